@@ -1,0 +1,85 @@
+"""What is still active after a cancel, each with the command that would end it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from omx.api.report import Active
+from omx.observe import fields
+from omx.observe.records import Record
+from omx.observe.snapshot import Snapshot
+from omx.plan.context import Context
+from omx.plan.intent import named_modes
+from omx.plan.modes import obstacle
+from omx.plan.request import Commands
+from omx.system import files
+
+
+def command_for(
+    snapshot: Snapshot, commands: Commands, record: Record, *, whole_session: bool = False
+) -> str:
+    needs_force = record.mode is None or record.problem or record.defect or not record.live
+    is_named = record.mode is not None and not (whole_session and record.owner and not needs_force)
+    words = [*([record.name] if is_named else []), *(["--force"] if needs_force else [])]
+    return commands.cancel(snapshot.adapter.name, record.owner, *words)
+
+
+def distinct(records: list[Record]) -> list[Record]:
+    """Without those that are just a side file of another."""
+    sides = {path for record in records for path in record.side_files}
+    return [record for record in records if record.path not in sides]
+
+
+def still_active(context: Context) -> Iterator[Active]:
+    snapshot, commands, host = context.snapshot, context.commands, context.adapter.name
+    for record in distinct([record for record in snapshot.records if record.live]):
+        what = f"{record.path.name}, unreadable" if record.problem else record.name
+        is_others = record.owner != context.intent.scope.session
+        command = command_for(snapshot, commands, record, whole_session=is_others)
+        yield Active(host, record.owner, what, str(record.path), command)
+    for team in (team for team in snapshot.teams if team.is_recorded):
+        command = commands.cancel_team(host, team.name, *(["--force"] if team.problem else []))
+        yield Active(host, next(iter(team.owners), None), f"team {team.name}", str(team.folder), command)
+    for orphan in snapshot.leftovers.orphans:
+        what = f"{orphan.worker.name}, an orphan of team {orphan.team}"
+        yield Active(host, None, what, None, commands.line("orphans", "--host", host))
+    yield from _next_door(context)
+
+
+def _next_door(context: Context) -> Iterator[Active]:
+    """Other projects' records that the caller may have had in mind."""
+    snapshot, here = context.snapshot, context.snapshot.workspace.project
+    for record in (record for record in snapshot.foreign if record.active):
+        project = files.absolute(fields.first(record.data, context.adapter.records.project))
+        if project is None:
+            continue
+        is_near = not here.is_checkout and (
+            here.cwd.is_relative_to(project) or project.is_relative_to(here.cwd)
+        )
+        is_callers = record.owner is not None and record.owner == context.intent.scope.session
+        if is_callers or (not context.clears_workspace and (is_near or record.root.tenants == "neighbours")):
+            command = command_for(
+                snapshot, replace(context.commands, directory=str(project)), record, whole_session=True
+            )
+            yield Active(
+                context.adapter.name, record.owner, f"{record.name}, in {project}", str(record.path), command
+            )
+
+
+def doubts(context: Context) -> list[str]:
+    """Unreadable files that were not targeted, but might have been if they could say whose they are."""
+    snapshot, scope, request = context.snapshot, context.intent.scope, context.request
+    if scope.kind == "workspace" or (scope.kind in ("team", "ownerless") and scope.how == "known"):
+        return []
+    targeted = {run.path for target in context.intent.targets for run in target.runs}
+    named = named_modes(context.adapter, request)
+    found = [
+        obstacle(context, record, record.owner)
+        for record in snapshot.records
+        if record.problem and record.path not in targeted and (record.owner is None or scope.how == "default")
+        if not request.modes or record.name in named or record.path.name == record.name
+    ]
+    if not request.modes or any(context.adapter.mode_named[name].team == "tmux" for name in named):
+        for team in (team for team in snapshot.teams if team.problem and not team.owners):
+            force = context.commands.cancel_team(context.adapter.name, team.name, "--force")
+            found.append(f"{team.problem}. To stop its workers and remove its records: {force}")
+    return [doubt for doubt in found if doubt]

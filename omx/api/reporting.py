@@ -1,0 +1,225 @@
+"""From the outcomes of a cancel, and the last look at the workspace, to its report."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from omx.api.call import Call, worth_showing
+from omx.api.remaining import doubts, still_active
+from omx.api.report import Action, Choice, KeptWorktree, Report, TeamReport
+from omx.apply.runner import Outcome, Runner
+from omx.observe.snapshot import Snapshot
+from omx.observe.worktrees import team_worktrees
+from omx.plan.context import Context
+from omx.plan.intent import named_modes
+from omx.plan.scope import Scope
+from omx.text import count, fill
+
+_HOW = {
+    "inferred": " (inferred: the only one active)",
+    "freshest": " (inferred: the only one that is not stale)",
+}
+
+
+def write_report(
+    call: Call, before: Sequence[Context], after: Sequence[Context], runner: Runner, notes: Sequence[str]
+) -> Report:
+    outcomes = [outcome for outcome in runner.outcomes.values() if outcome.status != "superseded"]
+    acted = {
+        outcome.task.key[0]
+        for outcome in outcomes
+        if outcome.paths or outcome.status != "done" or outcome.stopped
+    }
+    with_state = {
+        snapshot.adapter.name for snapshot in worth_showing([context.snapshot for context in before])
+    }
+    shown = [context for context in before if context.adapter.name in acted | with_state]
+    if not shown and len(before) < len(call.site.catalog.files):
+        shown = list(before[:1])  # the caller's own host
+
+    report = _frame([context.snapshot for context in shown], outcomes, notes)
+    _describe_scope(report, (shown or before)[0].intent.scope)
+    handled = {outcome.task.mode for outcome in outcomes}
+    asked = [
+        mode.name
+        for context in shown or before
+        for mode in context.adapter.modes
+        if not context.request.modes or mode.name in named_modes(context.adapter, context.request)
+    ]
+    report.cancelled = _unique(
+        each.task.mode for each in outcomes if each.task.mode and each.status == "done"
+    )
+    report.skipped = _unique(name for name in asked if name not in handled)
+    report.errors += [error for context in after for error in doubts(context)]
+    report.dependencies_cleared = not any(
+        each.status == "left" or (each.status == "failed" and each.task.reason.startswith("linked"))
+        for each in outcomes
+    )
+    report.legacy_cleanup_run = before[0].clears_workspace
+    report.still_active = [each for context in after for each in still_active(context)]
+    for context in before:
+        _add_teams(report, context, [each for each in outcomes if each.task.key[0] == context.adapter.name])
+        report.manual_steps += _warnings(context)
+    report.closing = _closing(call, report, shown or before, is_generic=not shown)
+    return _finish(report)
+
+
+def choice_report(call: Call, choices: list[Choice]) -> Report:
+    names = {host for choice in choices for host in choice.hosts}
+    hosts = {adapter.name: adapter.title for adapter in call.adapters if adapter.name in names}
+    return Report(
+        summary="Several sessions are active, and none was named. Nothing was changed.",
+        exit_code=3,
+        host=next(iter(hosts)) if len(hosts) == 1 else None,
+        hosts=hosts,
+        choices=choices,
+        notes=call.notes,
+    )
+
+
+def orphans_report(
+    call: Call, snapshots: Sequence[Snapshot], runner: Runner, team_name: str | None
+) -> Report:
+    report = _frame(worth_showing(snapshots), list(runner.outcomes.values()), call.notes)
+    for snapshot in snapshots:
+        if any(team.name == team_name for team in snapshot.teams):
+            command = call.commands.cancel_team(snapshot.adapter.name, str(team_name))
+            report.notes.append(
+                f"Team {team_name} has a record, so its workers are no orphans. To stop it: {command}"
+            )
+    report.closing = [] if runner.outcomes else ["No orphaned workers found."]
+    return _finish(report)
+
+
+def has_doubts(context: Context) -> bool:
+    return bool(context.snapshot.workspace.errors or doubts(context))
+
+
+def _unique(values: Iterator[str]) -> list[str]:
+    return list(dict.fromkeys(values))
+
+
+def _frame(snapshots: Sequence[Snapshot], outcomes: Sequence[Outcome], notes: Sequence[str]) -> Report:
+    report = Report(hosts={each.adapter.name: each.adapter.title for each in snapshots}, notes=list(notes))
+    report.host = snapshots[0].adapter.name if len(snapshots) == 1 else None
+    report.heading = " and ".join(report.hosts.values())
+    report.roots = [str(root.path) for each in snapshots for root in each.workspace.roots]
+    report.errors = [error for each in snapshots for error in each.workspace.errors]
+    for outcome in outcomes:
+        task, is_done = outcome.task, outcome.status == "done"
+        if is_done:
+            message = task.message
+            report.errors += task.errors
+            report.manual_steps += [*task.manual, *(each.cleanup for each in task.natives if each.cleanup)]
+        elif outcome.status == "failed":
+            message = outcome.error
+            report.errors.append(str(message))
+        else:
+            message = (
+                f"{task.mode} was left as it is, because {outcome.error} did not end." if task.mode else None
+            )
+        report.manual_steps += outcome.manual
+        if (message or outcome.paths) and outcome.status != "superseded":
+            details, hints = ([*task.details, *outcome.details], list(task.notes)) if is_done else ([], [])
+            paths = list(map(str, outcome.paths))
+            report.actions.append(
+                Action(*task.key[:2], task.mode, outcome.status, message, task.reason, details, hints, paths)
+            )
+    return report
+
+
+def _describe_scope(report: Report, scope: Scope) -> None:
+    report.scope, report.session = scope.kind, scope.session
+    report.team = scope.name if scope.kind == "team" else None
+    if scope.name and scope.how != "default":
+        report.session_source = "inferred" if scope.how == "freshest" else scope.how
+    where = {"workspace": "the whole workspace", "ownerless": "state that no session owns"}
+    place = where.get(scope.kind) or f"{scope.kind} {scope.name}{_HOW.get(scope.how, '')}"
+    report.heading = f"{report.heading}, {place}" if report.heading else ""
+
+
+def _add_teams(report: Report, context: Context, outcomes: Sequence[Outcome]) -> None:
+    host, layout = context.adapter.name, context.adapter.teams.tmux
+    for outcome in outcomes:
+        for native in outcome.task.natives if outcome.status != "left" else ():
+            team = TeamReport(host, native.name, "native", list(native.signaled), outcome.status == "done")
+            team.members, team.responded = list(native.members), list(native.responded)
+            team.unresponsive, team.manual_cleanup = list(native.unresponsive), native.cleanup is not None
+            report.teams.append(team)
+        if (stopped := outcome.stopped) and (found := outcome.task.team) and layout:
+            is_cleared = all(each.status == "done" for each in outcomes if each.task.team == found)
+            team = TeamReport(host, found.name, "tmux", list(stopped.signaled), is_cleared)
+            team.graceful_exits, team.force_killed = list(stopped.graceful), list(stopped.forced)
+            team.tmux_session_destroyed = stopped.session_destroyed
+            team.manual_cleanup = bool(outcome.manual or outcome.task.manual or not is_cleared)
+            for worktree in team_worktrees(layout, found):
+                unsaved = None if worktree.unsaved is None else list(worktree.unsaved)
+                team.worktrees.append(KeptWorktree(str(worktree.path), unsaved))
+                line = f"Kept {worktree.path}: {worktree.verdict}"
+                (report.notes if unsaved == [] else report.manual_steps).append(line)
+            report.teams.append(team)
+
+
+def _warnings(context: Context) -> Iterator[str]:
+    """What was seen on the way, and is the user's to decide."""
+    snapshot, adapter = context.snapshot, context.adapter
+    modes = (adapter.mode_named.get(target.name) for target in context.intent.targets)
+    if context.clears_workspace or any(mode and mode.team == "tmux" for mode in modes):
+        yield from (doubt for overlay in snapshot.overlays.values() for doubt in overlay.doubts)
+        yield from snapshot.leftovers.doubts if context.request.team is None else ()
+    for root, listing in snapshot.listing.items() if adapter.records.replayed_from else ():
+        patterns = [fill(each, {"file": adapter.file_of("*")}) for each in adapter.records.replayed_from]
+        for folder, names in listing.items():
+            if (
+                folder == root.state
+                or folder.name == context.intent.scope.session
+                or context.clears_workspace
+            ):
+                for name in (name for name in names if any(fnmatchcase(name, each) for each in patterns)):
+                    yield f"{folder / name} was left. The host may bring a mode back from it."
+
+
+def _closing(call: Call, report: Report, contexts: Sequence[Context], *, is_generic: bool) -> list[str]:
+    adapters = [context.adapter for context in contexts]
+    if report.errors:
+        return []
+    if report.legacy_cleanup_run:
+        cleared = (
+            ["All modes cleared. You are free to start fresh."]
+            if is_generic
+            else [each.reset_message for each in adapters]
+        )
+        return [] if report.still_active else cleared
+    if report.actions or report.teams:
+        return []
+    request, scope = contexts[0].request, contexts[0].intent.scope
+    if report.still_active:
+        where = f"in {scope.kind} {scope.name}" if scope.kind == "session" else "here"
+        what = f"team {request.team}" if request.team else " or ".join(request.modes) or "mode"
+        return [f"There is no {what} to cancel {where}."]
+    checked = [adapter.title for adapter in adapters] if is_generic else report.skipped
+    places = ", ".join(report.roots) or f"{call.site.cwd}, which has no state folder"
+    flag = "--all" if scope.session and scope.how == "known" else "--force"
+    return [
+        *(["No active modes detected."] if is_generic else [adapter.nothing_message for adapter in adapters]),
+        f"Checked for: {', '.join(checked)}",
+        f"Looked in: {places}",
+        *([] if request.resets else [f"Use {flag} to clear all state files anyway."]),
+    ]
+
+
+def _finish(report: Report) -> Report:
+    report.errors = list(dict.fromkeys(report.errors))
+    report.manual_steps = list(dict.fromkeys(report.manual_steps))
+    report.manual_steps_required = bool(report.manual_steps or report.errors)
+    report.exit_code = 1 if report.errors else 0
+    said = Counter(action.message for action in report.actions if action.status == "done" and action.message)
+    parts = [
+        message if times == 1 else f"{message} ({times} times)" for message, times in said.most_common(12)
+    ]
+    parts += (
+        [f"{count(len(report.errors), 'error')}: {report.errors[0]}"] if report.errors else report.closing[:1]
+    )
+    parts += [f"Still active: {len(report.still_active)}."] if report.still_active else []
+    report.summary = " ".join(parts) or "Left-over files were removed."
+    return report

@@ -1,0 +1,88 @@
+"""Picking up a cancel that was killed or failed half-way, when the same command is run again.
+
+The files alone would not do: once the first mode has ended, its links and the inferred session are
+no longer to be seen.
+"""
+
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from omx.api.call import Call
+from omx.apply.journal import is_under_way
+from omx.apply.operation import Operation
+from omx.apply.runner import Runner
+from omx.observe.fields import moment
+from omx.observe.snapshot import Snapshot, TeamRun
+from omx.plan.context import Context
+from omx.plan.intent import Intent
+from omx.plan.planner import plan
+from omx.plan.request import Request
+from omx.plan.scope import Scope, candidates
+
+_RECENT = 3600  # seconds within which a repeated command is taken for a retry even if nothing is left of it
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    operation: Operation
+    intents: list[Intent]
+
+    @property
+    def scopes(self) -> list[Scope]:
+        return [intent.scope for intent in self.intents]
+
+    @property
+    def teams(self) -> dict[str, list[TeamRun]]:
+        return {intent.host: intent.teams for intent in self.intents}
+
+    def still_applies(self, call: Call, snapshots: Sequence[Snapshot], request: Request) -> bool:
+        """Whether work is left, or else there is nothing newer that the command could mean."""
+        runner = Runner()
+        for snapshot, intent in zip(snapshots, self.intents, strict=True):
+            runner.run(plan(Context(snapshot, intent, request, call.commands)))
+        if runner.has_effect:
+            return True
+        guessed = {(scope.kind, scope.name) for scope in self.scopes if scope.how != "known"}
+        rivals = [
+            each
+            for each in candidates(snapshots)
+            if not each.is_stale and (each.kind, each.name) not in guessed
+        ]
+        age = call.site.clock.now() - (moment(self.operation.header.started_at) or 0)
+        return age < _RECENT and not (guessed and rivals)
+
+    def covers(self, intents: Sequence[Intent]) -> bool:
+        """Whether there are no new runs, so that one undo can take back both attempts."""
+        return all(new.runs <= old.runs for old, new in zip(self.intents, intents, strict=True))
+
+    def joined(self, call: Call, intents: Sequence[Intent]) -> list[Intent]:
+        return [
+            old.joined(new, adapter)
+            for old, new, adapter in zip(self.intents, intents, call.adapters, strict=True)
+        ]
+
+
+def identity(call: Call, request: Request) -> str:
+    sessions = {adapter.name: call.known_sessions(adapter)[:1] for adapter in call.adapters}
+    flags = [name for name in ("ownerless", "force", "all", "clear") if getattr(request, name)]
+    return json.dumps([sessions, sorted(request.modes), request.team, flags])
+
+
+def find(call: Call, request: Request) -> Unfinished | None:
+    wanted = identity(call, request)
+    for operation in itertools.islice(call.journal.operations(), 20):
+        header = operation.header
+        if header.request != wanted:
+            continue
+        if header.status == "done" or header.undone_by or is_under_way(operation):
+            return None
+        try:
+            stored = json.loads((operation.folder / "intent.json").read_bytes())
+            return Unfinished(operation, TypeAdapter(list[Intent]).validate_python(stored))
+        except (OSError, ValueError):
+            return None
+    return None

@@ -1,0 +1,1 @@
+"""Carrying out a Plan. This is the only layer that changes a workspace."""

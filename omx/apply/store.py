@@ -1,0 +1,246 @@
+"""The one way in which omx changes a file: lock it, read it again, check, journal, replace."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from enum import Enum
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from omx.apply.operation import Operation, Origin
+from omx.apply.versions import NOTHING, UNKNOWN, Version, fingerprint, version_at
+from omx.errors import OmxError, Unreadable
+from omx.observe.site import Site
+from omx.system import files, locks
+from omx.text import fill
+
+
+class Verdict(Enum):
+    KEEP = "keep"
+    REMOVE = "remove"
+
+
+class Store:
+    """Paths are real paths. One that has a symbolic link above it by now is refused."""
+
+    def __init__(self, site: Site, operation: Operation | None) -> None:
+        self.site, self.operation = site, operation
+        self.changed: list[Path] = []
+        self._locks: set[Path] = set()
+        self._swept: set[Path] = set()
+
+    def change(self, path: Path, origin: Origin, decide: Callable[[], bytes | Verdict]) -> bool:
+        """Do to a file what `decide` says, which is asked under the lock. Says whether that was anything."""
+        with self.locked(path, origin):
+            for _ in range(20):  # more than once only if a writer that takes no lock gets in between
+                seen = fingerprint(path)
+                verdict = decide()
+                if verdict is Verdict.KEEP or (verdict is Verdict.REMOVE and seen is None):
+                    return False
+                if isinstance(verdict, bytes):
+                    after, content = Version("file", hashlib.sha256(verdict).hexdigest()), verdict
+                else:
+                    after, content = NOTHING, None
+                    self._empty(path, origin)
+                if self._swap(path, origin, after, content, None if path.is_dir() else seen):
+                    return True
+        raise OmxError(f"{path}: something keeps rewriting it")
+
+    def write(self, path: Path, origin: Origin, content: bytes) -> bool:
+        self.make_parents(path, origin)
+        return self.change(path, origin, lambda: content)
+
+    def remove(self, path: Path, origin: Origin) -> bool:
+        return os.path.lexists(path) and self.change(path, origin, lambda: Verdict.REMOVE)
+
+    def remove_if_empty(self, folder: Path, origin: Origin) -> bool:
+        self.check(folder)
+        self._sweep(folder)
+        try:
+            return not os.listdir(folder) and self._swap(folder, origin, NOTHING, None, None)
+        except OSError:  # gone, or in use again
+            return False
+
+    def restore(
+        self, path: Path, origin: Origin, version: Version, copy: Path | None, allowed: list[Version]
+    ) -> None:
+        """Put a saved version back, if the path still holds one of those allowed."""
+        if version != NOTHING:
+            self.make_parents(path, origin)
+        with self.locked(path, origin):
+            seen, current = fingerprint(path), version_at(path)
+            if current != version:
+                is_allowed = current in allowed or UNKNOWN in allowed
+                if not is_allowed or not self._swap(path, origin, version, copy, seen):
+                    raise OmxError(f"{path} has changed since")
+
+    @contextlib.contextmanager
+    def entrust(self, paths: list[Path], origin: Origin) -> Iterator[None]:
+        """Journal files that a library is about to change in place."""
+        befores = {}
+        for path in paths if self.operation else ():
+            self.check(path)
+            befores[path] = self._announce(path, origin, UNKNOWN)
+        try:
+            yield
+        finally:
+            for path, before in befores.items():
+                after = version_at(path)
+                if self.operation and after == before:
+                    self.operation.retract(path)
+                elif self.operation:
+                    self.operation.record(path, origin, before, after)
+
+    def make_parents(self, path: Path, origin: Origin) -> None:
+        for folder in files.missing_parents(path):
+            self.check(folder)
+            self._swap(folder, origin, Version("folder", mode=0o700), None, None)
+
+    def lasting(self, subject: str, note: str) -> None:
+        if self.operation:
+            self.operation.lasting(subject, note)
+
+    def check(self, path: Path) -> None:
+        if not files.is_direct(path):
+            raise OmxError(f"{path} is behind a symbolic link, which omx does not follow")
+
+    @contextlib.contextmanager
+    def locked(self, path: Path, origin: Origin) -> Iterator[None]:
+        """Hold every lock that the host takes for this file."""
+        with contextlib.ExitStack() as stack:
+            self.check(path)
+            self._take_locks(stack, path, origin)
+            self._sweep(path.parent)
+            yield
+
+    def _take_locks(self, stack: contextlib.ExitStack, path: Path, origin: Origin) -> None:
+        if origin.host not in self.site.catalog.files:  # an undo, after the adapter was taken away
+            return
+        state = Path(origin.state)
+        names = (path.name, f"/{path.name}") if path.parent == state else (path.name,)
+        for lock in self.site.catalog.get(origin.host).locks:
+            if any(fnmatchcase(name, pattern) for name in names for pattern in lock.files):
+                name_hash = hashlib.sha256(os.fsencode(state / path.name)).hexdigest()
+                values = {
+                    "path": path,
+                    "state": state,
+                    "project": state.parent.parent,
+                    "name_hash": name_hash,
+                }
+                place = Path(fill(lock.path, values))
+                # Where the host has made no folder for its locks, it holds none.
+                if place not in self._locks and os.path.isdir(place.parent):
+                    self.check(place)
+                    self._locks.add(place)
+                    stack.callback(self._locks.remove, place)
+                    protocol = locks.PROTOCOLS[lock.protocol]
+                    with _blaming(path):
+                        stack.enter_context(
+                            protocol(place, lock.owner, self.site.clock, self.site.settings.lock_wait)
+                        )
+                    self._sweep(place.parent)
+
+    def _sweep(self, folder: Path) -> None:
+        if folder not in self._swept:
+            self._swept.add(folder)
+            files.sweep(folder)
+
+    def _empty(self, folder: Path, origin: Origin) -> None:
+        """Remove what is in a folder, deepest first. A link is removed, and never entered."""
+        inside = list(contents(folder))
+        if repository := next((path.parent for path in inside if path.name == ".git"), None):
+            raise OmxError(f"{repository} is a git checkout, which omx never removes")
+        for path in inside:
+            self.check(path)
+            self._sweep(path.parent)
+            if os.path.lexists(path):
+                self._swap(path, origin, NOTHING, None, None)
+
+    def _announce(self, path: Path, origin: Origin, after: Version) -> Version:
+        if self.operation is None:
+            return NOTHING
+        before = self.operation.save(path, origin)
+        self.operation.record(path, origin, before, after)
+        return before
+
+    def _swap(
+        self, path: Path, origin: Origin, after: Version, content: bytes | Path | None, seen: object
+    ) -> bool:
+        """Make one change, unless the path no longer has the fingerprint `seen`."""
+        is_done = False
+        with contextlib.ExitStack() as stack, _blaming(path):
+            ready = stack.enter_context(_staged(path, after, content))
+            self._announce(path, origin, after)
+            try:
+                if seen is None or fingerprint(path) == seen:
+                    _commit(path, after, ready)
+                    is_done = True
+            except OSError:
+                self._retract(path)
+                raise
+        if is_done:
+            self.changed.append(path)
+        else:
+            self._retract(path)
+        return is_done
+
+    def _retract(self, path: Path) -> None:
+        if self.operation:
+            with contextlib.suppress(OSError):
+                self.operation.retract(path)
+
+
+def contents(folder: Path) -> Iterable[Path]:
+    """All that a real folder holds, each folder after what is in it. Anything else holds nothing."""
+    found = [folder]
+    for path in found:
+        if not path.is_symlink() and path.is_dir():
+            found += (path / name for name in sorted(os.listdir(path)))
+    return found[:0:-1]
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Name the user's file in a failure, where the system names a temporary one or none."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None or os.path.basename(error.filename).startswith(".omx-cli-"):
+            error.filename, error.filename2 = str(path), None
+        raise
+    except Unreadable as cause:
+        raise OmxError(f"{path}: {cause}") from None
+
+
+@contextlib.contextmanager
+def _staged(path: Path, after: Version, content: bytes | Path | None) -> Iterator[Path | None]:
+    """A file's new content, ready beside it. An edit keeps the file's mode and, for root, its owner."""
+    if content is None:
+        yield None
+        return
+    model = os.stat(path if path.is_file() else path.parent)
+    if isinstance(content, bytes) and path.is_file():
+        after = replace(after, mode=model.st_mode & 0o7777)
+    with files.staged(path.parent, content, after.mode) as ready:
+        if hasattr(os, "chown") and os.geteuid() == 0:
+            with contextlib.suppress(PermissionError):
+                os.chown(ready, model.st_uid, model.st_gid)
+        if after.mtime_ns is not None:
+            os.utime(ready, ns=(after.mtime_ns, after.mtime_ns))
+        yield ready
+
+
+def _commit(path: Path, after: Version, ready: Path | None) -> None:
+    if ready:
+        os.replace(ready, path)
+        return
+    if os.path.lexists(path):
+        (os.rmdir if path.is_dir() and not path.is_symlink() else os.unlink)(path)
+    if after.kind == "folder":
+        os.mkdir(path, after.mode | 0o700)
+    elif after.kind == "link":
+        os.symlink(after.content, path)
+    elif after.kind == "pipe":
+        os.mkfifo(path, after.mode)

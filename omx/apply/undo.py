@@ -1,0 +1,90 @@
+"""Taking an operation back: check every path first, then restore."""
+
+import contextlib
+import os
+from dataclasses import dataclass, field
+
+from omx.apply.operation import Change, Operation
+from omx.apply.store import Store
+from omx.apply.versions import NOTHING, UNKNOWN, digest, version_at
+from omx.errors import OmxError, Unreadable, explain
+from omx.system import files
+
+
+@dataclass
+class UndoPlan:
+    source: Operation
+    changes: list[Change] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def plan_undo(source: Operation) -> UndoPlan:
+    plan, history = UndoPlan(source), source.history()
+    kept: dict[str, list[str]] = {subject: [] for subject in history.lasting}
+    for change in history.changes:
+        path, origin = change.path, change.origin
+        if origin.team in kept:
+            kept[origin.team] += [str(source.folder / change.before.copy)] if change.before.copy else []
+            continue
+        try:
+            current = version_at(path)
+            if origin.role == "signal" and change.before.kind != "folder" and current.kind != "folder":
+                change = Change(
+                    path, origin, NOTHING, [current]
+                )  # whosever it is by now, it would mute the run
+            if current == change.before:
+                continue
+            if current in change.versions or UNKNOWN in change.versions:
+                plan.conflicts += _obstacles(source, change)
+                plan.changes.append(change)
+            elif origin.role == "bookkeeping":
+                plan.notes.append(f"{path} was left, as the host has written it anew.")
+            else:
+                saved = (
+                    f" Its earlier content is in {source.folder / change.before.copy}"
+                    if change.before.copy
+                    else ""
+                )
+                plan.conflicts.append(f"{path} has changed since.{saved}")
+        except OSError as error:
+            plan.conflicts.append(explain(error))
+    for subject, copies in kept.items():
+        records = f" Its records are in {os.path.commonpath(copies)}" if copies else ""
+        plan.notes.append(history.lasting[subject] + records)
+    return plan
+
+
+def _obstacles(source: Operation, change: Change) -> list[str]:
+    if not files.is_direct(change.path):
+        return [f"{change.path} is now behind a symbolic link."]
+    if change.before.copy is None:
+        return []
+    copy = source.folder / change.before.copy
+    try:
+        is_whole = digest(copy) == change.before.content
+    except (OSError, Unreadable):
+        is_whole = False
+    return [] if is_whole else [f"{copy}, the journal's copy of {change.path}, is damaged."]
+
+
+def tidy_up(store: Store, operation: Operation) -> None:
+    """Clear away the locks and temporary files that a killed operation left."""
+    if operation.header.status == "running":
+        for path, origin in operation.history().touched.items():
+            if os.path.isdir(path.parent):
+                with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
+                    pass  # taking the locks reclaims them, and sweeps the folder
+
+
+def apply_undo(store: Store, plan: UndoPlan) -> None:
+    """In reverse, so that a folder is back before its files, and a signal is gone before its run returns."""
+    tidy_up(store, plan.source)
+    for index, change in enumerate(reversed(plan.changes), 1):
+        if index % 100 == 0:
+            store.site.progress(f"Restoring: {index} of {len(plan.changes)}")
+        if change.before == NOTHING and change.versions[-1].kind == "folder":
+            store.remove_if_empty(change.path, change.origin)
+        else:
+            copy = plan.source.folder / change.before.copy if change.before.copy else None
+            store.restore(change.path, change.origin, change.before, copy, change.versions)

@@ -1,0 +1,99 @@
+"""The options that commands share, and how a command calls the API."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from omx.api import Choice, Options
+
+
+def new_app(help: str | None = None) -> typer.Typer:
+    """With `help`, a group of commands; without, a single one."""
+    return typer.Typer(
+        add_completion=False, help=help, no_args_is_help=help is not None, rich_markup_mode=None
+    )
+
+
+def examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def _host_names(incomplete: str) -> list[str]:
+    from omx.api.call import default_catalog
+
+    return [name for name in default_catalog().files if name.startswith(incomplete)]
+
+
+def mode_names(context: typer.Context, incomplete: str) -> list[str]:
+    from omx.api.call import default_catalog
+
+    adapters = (each for each in default_catalog().all if context.params.get("host") in (None, each.name))
+    return sorted(
+        {name for adapter in adapters for name in adapter.mode_named if name.startswith(incomplete)}
+    )
+
+
+Host = Annotated[
+    str | None,
+    typer.Option(
+        "--host",
+        metavar="HOST",
+        autocompletion=_host_names,
+        help="The plugin. By default the one whose session you are in, or else every one with state here.",
+    ),
+]
+OneHost = Annotated[
+    str, typer.Option("--host", metavar="HOST", autocompletion=_host_names, help="The plugin.")
+]
+Session = Annotated[
+    str | None,
+    typer.Option("--session", metavar="ID", help="The session. By default the one that you are in."),
+]
+Directory = Annotated[str | None, typer.Option("-C", metavar="DIR", help="Act as if started in this folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be done, and change nothing.")]
+
+
+def program() -> str:
+    """The name that omx was called by, since another program may be the `omx` on this PATH."""
+    return "omx-cli" if os.path.basename(sys.argv[0]).startswith("omx-cli") else "omx"
+
+
+@contextlib.contextmanager
+def api_options(*, as_json: bool) -> Iterator[Options]:
+    """Live progress and a numbered choice, where there is a terminal for them."""
+    from omx.api import Options
+    from omx.cli.output import ProgressLine
+
+    with contextlib.closing(ProgressLine()) as progress:
+
+        def choose(choices: Sequence[Choice]) -> Choice | None:
+            progress.close()
+            return _ask(choices)
+
+        can_ask = not as_json and all(
+            stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)
+        )
+        yield Options(progress=progress.show, choose=choose if can_ask else None, program=program())
+
+
+def _ask(choices: Sequence[Choice]) -> Choice | None:
+    from omx.api.render import describe_choice
+    from omx.cli.output import show
+
+    show(
+        (("plain", f"{number}. {describe_choice(each)}") for number, each in enumerate(choices, 1)), err=True
+    )
+    numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
+    while True:
+        typer.echo(f"Which one? [1-{len(choices)}, or Enter for none] ", nl=False, err=True)
+        answer = sys.stdin.readline().strip()
+        if not answer or answer in numbered:
+            return numbered.get(answer)

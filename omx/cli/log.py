@@ -1,0 +1,46 @@
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from omx import api
+from omx.api.render import Line
+from omx.cli.common import Directory, Json, examples, new_app
+from omx.cli.output import show, show_json
+from omx.text import count, shorten
+
+app = new_app()
+
+
+@app.command(epilog=examples("omx log", "omx log --purge"))
+def log(
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Delete them, and the prompts that they hold.")
+    ] = False,
+    as_json: Json = False,
+    directory: Directory = None,
+) -> None:
+    """List this workspace's operations, newest first."""
+    purged = api.purge_log(cwd=directory) if purge else 0
+    entries = api.log(cwd=directory)
+    if as_json:
+        show_json({"operations": [entry.to_dict() for entry in entries], "purged": purged, "format": 1})
+    elif purge:
+        show([("plain", f"Deleted {count(purged, 'operation')} from the journal.")])
+    else:
+        show(_lines(entries) if entries else [("plain", "The journal has nothing for this workspace.")])
+
+
+def _lines(entries: list[api.LogEntry]) -> Iterator[Line]:
+    for entry in entries:
+        state = "undone" if entry.undone_by else "" if entry.status == "done" else entry.status
+        facts = (
+            entry.id,
+            entry.kind,
+            shorten(entry.hosts),
+            shorten(entry.sessions, 60),
+            state and f"({state})",
+        )
+        yield "faint" if entry.undone_by else "heading", "  ".join(filter(None, facts))
+        if entry.summary:
+            yield "plain", f"  {shorten(entry.summary, 200)}"

@@ -1,0 +1,134 @@
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from omx.api import Options, Report, state
+from omx.api.choosing import ChoiceNeeded
+from omx.api.render import Line, status_lines
+from omx.cli.common import Directory, Host, Json, Session, api_options, examples, mode_names, new_app
+from omx.cli.output import finish, finish_report
+from omx.errors import Unreadable, UsageError
+from omx.system.documents import dump_json, parse_json
+
+app = new_app("Read and change one mode's state, for scripts and skills.")
+Mode = Annotated[str, typer.Argument(metavar="MODE", autocompletion=mode_names, help="The mode.")]
+
+
+@contextlib.contextmanager
+def _choosing(*, as_json: bool) -> Iterator[Options]:
+    try:
+        with api_options(as_json=as_json) as options:
+            yield options
+    except ChoiceNeeded as needed:
+        report = Report(summary="Several sessions could be meant.", choices=needed.choices, exit_code=3)
+        finish_report(report, as_json=as_json)
+
+
+@app.command("list-active", epilog=examples("omx state list-active --json"))
+def list_active(
+    host: Host = None, session: Session = None, as_json: Json = False, directory: Directory = None
+) -> None:
+    """List the active modes of the session, or of all if none is known."""
+    with _choosing(as_json=as_json) as options:
+        found = state.list_active(host=host, session=session, cwd=directory, options=options)
+    finish(found, status_lines(found), as_json=as_json)
+
+
+@app.command("get-status", epilog=examples("omx state get-status --host kimi"))
+def get_status(
+    host: Host = None, session: Session = None, as_json: Json = False, directory: Directory = None
+) -> None:
+    """Show one session's active and paused modes."""
+    with _choosing(as_json=as_json) as options:
+        found = state.get_status(host=host, session=session, cwd=directory, options=options)
+    finish(found, status_lines(found), as_json=as_json)
+
+
+@app.command(epilog=examples("omx state read autopilot --json"))
+def read(
+    mode: Mode, host: Host = None, session: Session = None, as_json: Json = False, directory: Directory = None
+) -> None:
+    """Print a mode's state, with its run id and SHA-256."""
+    with _choosing(as_json=as_json) as options:
+        found = state.read(mode, host=host, session=session, cwd=directory, options=options)
+    finish(found, _lines(found), as_json=as_json)
+
+
+@app.command(
+    epilog=examples(
+        "omx state write autopilot --set active=false", """omx state write ralph --data '{"iteration": 3}'"""
+    )
+)
+def write(
+    mode: Mode,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A key to set. A value that is not JSON is a string."
+        ),
+    ] = None,
+    data: Annotated[str | None, typer.Option(metavar="JSON", help="An object of keys to set.")] = None,
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Write only if this is still the run.")
+    ] = None,
+    sha256: Annotated[
+        str | None, typer.Option(metavar="HEX", help="Write only if the state has this hash.")
+    ] = None,
+    host: Host = None,
+    session: Session = None,
+    as_json: Json = False,
+    directory: Directory = None,
+) -> None:
+    """Set some keys of a mode's state under the host's lock, and keep the rest."""
+    try:
+        values = parse_json(data.encode(errors="surrogateescape")) if data is not None else {}
+    except Unreadable as cause:
+        raise UsageError(f"--data: {cause}") from None
+    values |= dict(map(_assignment, assignments or ()))
+    with _choosing(as_json=as_json) as options:
+        found = state.write(
+            mode,
+            values,
+            run_id=run_id,
+            sha256=sha256,
+            host=host,
+            session=session,
+            cwd=directory,
+            options=options,
+        )
+    finish(found, _lines(found), as_json=as_json)
+
+
+@app.command(epilog=examples("omx state clear ralph"))
+def clear(
+    mode: Mode, host: Host = None, session: Session = None, as_json: Json = False, directory: Directory = None
+) -> None:
+    """Remove one mode's files in one session, and leave linked modes alone."""
+    with _choosing(as_json=as_json) as options:
+        report = state.clear(mode, host=host, session=session, cwd=directory, options=options)
+    finish_report(report, as_json=as_json)
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise UsageError(f"--set takes KEY=VALUE, not {text!r}.")
+    try:
+        return key, json.loads(value, parse_constant=str)
+    except (ValueError, RecursionError):
+        return key, value
+
+
+def _lines(found: state.ModeState) -> Iterator[Line]:
+    if found.state is None:
+        yield "plain", f"There is no {found.mode} state here."
+        return
+    yield from (
+        ("faint", f"{name}: {value}")
+        for name, value in (("file", found.file), ("run id", found.run_id), ("sha256", found.sha256))
+        if value
+    )
+    yield from (("verbatim", line) for line in dump_json(found.state).decode().split("\n"))

@@ -1,0 +1,14 @@
+from omx import api
+from omx.api.render import status_lines
+from omx.cli.common import Directory, Host, Json, api_options, examples, new_app
+from omx.cli.output import finish
+
+app = new_app()
+
+
+@app.command(epilog=examples("omx status", "omx status --host kimi --json"))
+def status(host: Host = None, as_json: Json = False, directory: Directory = None) -> None:
+    """Show what is active, and what would end it."""
+    with api_options(as_json=as_json) as options:
+        found = api.status(host=host, cwd=directory, options=options)
+    finish(found, status_lines(found), as_json=as_json)

@@ -1,0 +1,25 @@
+"""The failures that omx expects. Their text is written for the user."""
+
+
+class OmxError(Exception):
+    """Something could not be done, for the reason in the message."""
+
+    exit_code = 1
+
+
+class UsageError(OmxError):
+    """The request itself is wrong, so nothing was tried."""
+
+    exit_code = 2
+
+
+class Unreadable(OmxError):
+    """A file's content cannot be used. The message is the cause, without the file's name."""
+
+
+def explain(error: Exception) -> str:
+    """A failure as one line that names its file, where it has one."""
+    if isinstance(error, OSError) and error.strerror:
+        path = error.filename2 or error.filename
+        return f"{path}: {error.strerror}" if path else error.strerror
+    return str(error)

@@ -1,0 +1,206 @@
+"""A team's living workers: the panes and processes that are proven to be its own."""
+
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from omx.observe import fields
+from omx.observe.evidence import Evidence
+from omx.observe.teams import Member, Team
+from omx.system import git, processes
+from omx.system.processes import Process
+from omx.system.tmux import Pane
+from omx.text import fill, shorten
+
+
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    heads: tuple[Process, ...]  # it has exited when these have
+    family: tuple[Process, ...]  # everything that has to go with it
+    pane: Pane | None = None
+
+
+@dataclass(frozen=True)
+class Crew:
+    workers: tuple[Worker, ...] = ()
+    session: Pane | None = None  # a pane of the tmux session that is the team's own
+    unproven: tuple[str, ...] = ()
+    leaders: tuple[Process, ...] = ()
+
+    @property
+    def living(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.heads]
+
+
+def make_worker(evidence: Evidence, name: str, proven: Iterable[Process], pane: Pane | None = None) -> Worker:
+    """A worker from its proven processes. A shell at its prompt is what a worker leaves, not a worker."""
+    own = [each for each in proven if each.pid not in evidence.protected]
+    inside = evidence.inside(pane) if pane else []
+    family = [each for each in evidence.table.family([*own, *inside]) if each.pid not in evidence.protected]
+    busy = {each.pid: each for each in own if (each in inside and not each.is_prompt) or pane is None}
+    heads = [each for each in busy.values() if each.parent not in busy]
+    if pane:  # what an exited process left behind in the terminal is not waited for
+        tree = evidence.table.family(inside[:1])
+        heads = [each for each in heads if each in tree]
+    return Worker(name, tuple(heads), tuple(family), pane)
+
+
+def find_crew(evidence: Evidence, team: Team, noted: Sequence[tuple[int, str]] = ()) -> Crew:
+    """`noted` has the pids and start marks that an earlier look at this team proved."""
+    members = {member.name: member for member in team.members}
+    proven = _proven_processes(evidence, team)
+    name_of = {each.pid: name for name, own in proven.items() for each in own}
+    session, unproven = _own_session(evidence, team)
+    workers: list[Worker] = []
+    for pane in {pane.identity: pane for pane in evidence.panes_for(team)}.values():
+        inside = evidence.inside(pane)
+        listed = next((member for member in team.members if member.pane == pane.id), None)
+        names = list(dict.fromkeys(name_of[each.pid] for each in inside if each.pid in name_of))
+        if pane.identity not in session and evidence.is_untouchable(pane):
+            continue
+        if len(names) == 1 and (pane.pid in name_of or listed or _lists_name_alone(members.get(names[0]))):
+            workers.append(make_worker(evidence, names[0], proven.pop(names[0], inside), pane))
+        elif pane.identity in session or _is_labelled(evidence, team, pane, listed):
+            workers.append(make_worker(evidence, listed.name if listed else pane.id, inside, pane))
+        elif listed:
+            unproven.append(
+                f"Pane {pane.id} is listed for {listed.name}, but nothing proves it. It was left."
+            )
+
+    taken = {each for worker in workers for each in worker.family}
+    for name, own in proven.items():
+        if rest := [each for each in own if each not in taken]:
+            workers.append(make_worker(evidence, name, rest))
+            taken.update(workers[-1].family)
+    if left := [
+        each for pid, mark in noted if (each := _recorded(evidence, pid, mark)) and each not in taken
+    ]:
+        workers.append(Worker("what workers left behind", (), make_worker(evidence, "", left).family))
+    for member in team.members:
+        process = evidence.table.by_pid.get(member.pid or 0)
+        if process and not member.pane and process not in taken:
+            unproven.append(
+                f"Process {process.pid} is listed for {member.name}, but nothing proves it. It was left."
+            )
+    return Crew(
+        tuple(workers), next(iter(session.values()), None), tuple(unproven), tuple(evidence.leaders_of(team))
+    )
+
+
+def _lists_name_alone(member: Member | None) -> bool:
+    """Otherwise a worker found below a pane's shell may just have been started from the user's pane."""
+    return member is not None and member.pane is None and member.pid is None
+
+
+def _proven_processes(evidence: Evidence, team: Team) -> dict[str, list[Process]]:
+    proven: dict[str, list[Process]] = defaultdict(list)
+    for member in team.members:
+        proven[member.name] += filter(None, (_recorded(evidence, *launch) for launch in member.launches))
+        process = evidence.table.by_pid.get(member.pid or 0)
+        if process and member.heartbeat and _beats_for(evidence, team, process, member.heartbeat):
+            proven[member.name].append(process)
+    listed = {member.pid: member.name for member in team.members if member.pid}
+    is_shared = team.root.tenants != "none" and not team.is_recorded
+    for pid, claim in evidence.claims.items():
+        process = evidence.table.by_pid[pid]
+        if claim.team != team.name or claim.root != team.root:
+            continue
+        if not is_shared or evidence.workspace.project.holds(process.cwd):
+            proven[shorten(claim.worker or listed.get(pid) or f"process {pid}", 64)].append(process)
+    return {name: own for name, own in proven.items() if own}
+
+
+def _recorded(evidence: Evidence, pid: int, mark: str) -> Process | None:
+    process = evidence.table.by_pid.get(pid)
+    is_same = process and pid not in evidence.protected and processes.started_at(process.started, mark)
+    return process if is_same else None
+
+
+def _beats_for(evidence: Evidence, team: Team, process: Process, beat: float) -> bool:
+    """A heartbeat has no start time. Its pid counts if it is older than the beat and names the team here."""
+    names_team = any(team.name in re.split(r"[/\\=.]", word) for word in process.argv[1:])
+    is_here = evidence.workspace.root_at(process.cwd) == team.root
+    is_here = is_here or any(evidence.root_holding(word) == team.root for word in process.argv[1:])
+    return names_team and is_here and process.started <= beat + 1 and process.pid not in evidence.protected
+
+
+def _is_labelled(evidence: Evidence, team: Team, pane: Pane, listed: Member | None) -> bool:
+    """Whether the pane's start command or tag names this team and this root."""
+    layout = evidence.layout
+    if any(claim.team != team.name or claim.root != team.root for claim in evidence.serves(pane)):
+        return False
+    sets = r"""(?:^"?|[ '"]){}=['"]?{}"""
+    says_team = (sets.format(name, re.escape(f"{team.name}/")) for name in layout.worker_variables)
+    says_root = sets.format(layout.root_variable, re.escape(str(team.root.state)) + r"""(?:[/ '"]|$)""")
+    if any(re.search(says, pane.start_command) for says in says_team):
+        return re.search(says_root, pane.start_command) is not None
+    if layout.pane_tag and listed and listed.pid == pane.pid:
+        is_here = all(evidence.workspace.root_at(each.cwd) == team.root for each in evidence.inside(pane)[:1])
+        return is_here and pane.tag == fill(layout.pane_tag[1], {"team": team.name})
+    return False
+
+
+def session_names(evidence: Evidence, team: Team) -> list[str]:
+    """What the team's own tmux session may be called."""
+    layout, recorded = evidence.layout, team.tmux_session or ""
+    given = [recorded] if recorded.startswith(layout.session_prefixes) else []
+    return [fill(layout.own_session, {"team": team.name}), *given]
+
+
+def _own_session(evidence: Evidence, team: Team) -> tuple[dict[object, Pane], list[str]]:
+    """The panes of the team's own tmux session, and a line for each session that only has its name."""
+    sessions: dict[tuple[Path, str], list[Pane]] = defaultdict(list)
+    for pane in evidence.panes_for(team):
+        if pane.session in session_names(evidence, team):
+            sessions[pane.socket, pane.session_id].append(pane)
+    own: dict[object, Pane] = {}
+    doubts = []
+    for panes in sessions.values():
+        if doubt := next(filter(None, (_doubt(evidence, team, pane) for pane in panes)), None):
+            doubts.append(f"tmux session {panes[0].session} was left, as {doubt}. {kill_hint(panes[0])}")
+        else:
+            own |= {pane.identity: pane for pane in panes}
+    return own, doubts
+
+
+def _doubt(evidence: Evidence, team: Team, pane: Pane) -> str | None:
+    inside = evidence.inside(pane)
+    if evidence.is_untouchable(pane):
+        # A host that makes a session for its team records an empty shell in it as the leader.
+        is_made = fields.first(team.data, evidence.layout.owns_session) is True
+        is_empty = len(inside) == 1 and inside[0].is_prompt
+        if evidence.holds_caller(pane) or not (is_made and is_empty):
+            return "it holds the leader or this terminal"
+    if sum(other.identity == pane.identity for other in evidence.panes) > 1:
+        return "it shares a window with another session"
+    if any(claim.team != team.name or claim.root != team.root for claim in evidence.serves(pane)):
+        return "its panes work for another team"
+    for process in inside[:1]:
+        named = process.env.get(evidence.layout.root_variable)
+        if named and evidence.root_holding(named) != team.root:
+            return "its panes work for another project"
+        if not named and process.cwd and _is_elsewhere(evidence, team, process.cwd):
+            return "its panes work in another project"
+    return None
+
+
+def _is_elsewhere(evidence: Evidence, team: Team, folder: Path) -> bool:
+    workspace = evidence.workspace
+    if root := workspace.root_at(folder):
+        return root != team.root and root.base != team.root.base
+    checkout, home = git.checkout_of(folder), workspace.project.home
+    if checkout and checkout != home:
+        return git.primary_of(checkout) != git.primary_of(workspace.project.top)
+    above = (each for each in (folder, *folder.parents) if each != home)
+    return any(os.path.isdir(each / workspace.adapter.roots.folder) for each in above)
+
+
+def kill_hint(pane: Pane) -> str:
+    # Quoted by hand, since zsh expands a bare `=name`.
+    target = "'=" + pane.session.replace("'", "'\\''") + "'"
+    return f"To end it: tmux -S {shlex.quote(str(pane.socket))} kill-session -t {target}"

@@ -1,0 +1,230 @@
+"""Every root that a host may use for this workspace."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, assert_never
+
+from omx.adapter import roots as rules
+from omx.adapter.schema import Adapter
+from omx.errors import Unreadable
+from omx.observe.fields import first
+from omx.observe.search import Search, search_below
+from omx.observe.site import Project, Site
+from omx.system import documents, files, git
+
+# Who else keeps records in a root: nobody, neighbouring repositories, other checkouts of this
+# project, or anyone.
+Tenants = Literal["none", "neighbours", "checkouts", "anyone"]
+
+
+@dataclass(frozen=True)
+class Root:
+    path: Path
+    state: Path
+    base: Path  # the folder that the host works in
+    tenants: Tenants = "none"
+
+    def holds(self, path: Path) -> bool:
+        return path.parent == self.path or path.is_relative_to(self.state)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """One host's view of the project."""
+
+    adapter: Adapter
+    project: Project
+    roots: tuple[Root, ...]
+    notes: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+
+    def claims(self, root: Root, project: Path | None, *, by_known_session: bool) -> bool:
+        """Whether a record in this root, which names that project, is this workspace's."""
+        here = self.project
+        if root.tenants == "none" or (by_known_session and root.tenants != "checkouts"):
+            return True
+        if root.tenants == "anyone":
+            return here.holds(project) if here.is_checkout else project in here.ancestry
+        if project is None or here.holds(project):
+            return True
+        return here.top.is_relative_to(project) and git.checkout_of(project) is None  # a marker's folder
+
+    def root_at(self, folder: Path | None) -> Root | None:
+        """The root that something working in this folder belongs to."""
+        if folder is None:
+            return None
+        for root in self.roots:
+            if root.tenants == "none" and folder.is_relative_to(root.path):
+                return root  # a team's worktree
+        if not self.project.holds(folder):
+            return None
+        above = [root for root in self.roots if folder.is_relative_to(root.base)]
+        return max(above, key=lambda root: len(root.base.parts), default=None)
+
+
+def find_workspaces(site: Site, adapters: Sequence[Adapter]) -> list[Workspace]:
+    names = {Path(adapter.roots.folder).parts[0] for adapter in adapters}
+    searches: dict[Path | None, Search] = {None: Search([])}
+    workspaces = []
+    for adapter in adapters:
+        project = Project.around(site, adapter.roots.folder)
+        if (extent := project.extent) is not None and extent not in searches:
+            searches[extent] = search_below(site, extent, names)
+        workspaces.append(_Finder(site, adapter, project).workspace(searches[extent]))
+    return workspaces
+
+
+class _Finder:
+    def __init__(self, site: Site, adapter: Adapter, project: Project) -> None:
+        self.site, self.adapter, self.project = site, adapter, project
+        self.notes: list[str] = []
+
+    def workspace(self, below: Search) -> Workspace:
+        bases = dict.fromkeys([*self.project.ancestry, *(path.parent for path in below.found)])
+        candidates = [self._beside(base) for base in bases]
+        for rule in self.adapter.roots.also:
+            found = list(self._follow(rule))
+            # The home root stays shared when the caller stands in the home folder.
+            candidates = found + candidates if isinstance(rule, rules.Home) else candidates + found
+        roots: dict[Path, Root] = {}
+        errors = []
+        for root in candidates:
+            if not os.path.isdir(root.path):
+                continue
+            path = files.real(root.path)
+            state = path / root.state.relative_to(root.path)
+            if root.path.is_symlink() and not self._may_follow(root.path):
+                errors.append(
+                    f"{root.path} is a symbolic link that git may track, so omx does not follow it."
+                )
+            elif files.real(state) != state:
+                errors.append(f"{state} is a symbolic link, so omx does not follow it.")
+            else:
+                roots.setdefault(state, Root(path, state, root.base, root.tenants))
+        notes = [*self.notes, *filter(None, [below.note])]
+        ordered = sorted(roots.values(), key=lambda root: root.tenants == "anyone")
+        return Workspace(self.adapter, self.project, tuple(ordered), tuple(notes), tuple(errors))
+
+    def _may_follow(self, link: Path) -> bool:
+        """A link that came with a clone could point anywhere. One in the home folder is the user's."""
+        return link.parent == self.site.home or not git.may_track(link)
+
+    def _at(self, path: Path, base: Path, tenants: Tenants) -> Root:
+        return Root(path, path / (self.adapter.roots.state or ""), base, tenants)
+
+    def _beside(self, folder: Path, tenants: Tenants = "none") -> Root:
+        base = folder if tenants == "none" else self.project.top
+        return self._at(folder / self.adapter.roots.folder, base, tenants)
+
+    def _follow(self, rule: rules.Rule) -> Iterator[Root]:
+        match rule:
+            case rules.Superproject():
+                if self.project.is_checkout:
+                    yield self._beside(git.outermost(self.project.top))
+            case rules.Marker():
+                if marker := self._marker():
+                    yield self._beside(marker.parent, "neighbours")
+            case rules.Home():
+                yield self._beside(self.site.home, "anyone")
+            case rules.Central():
+                yield from self._central(rule)
+            case rules.Variable():
+                yield from self._variable(rule)
+            case rules.Registry():
+                yield from self._registry(rule)
+            case _:
+                assert_never(rule)
+
+    def _marker(self) -> Path | None:
+        rule = next((rule for rule in self.adapter.roots.also if isinstance(rule, rules.Marker)), None)
+        if rule is None or self.site.env.get(rule.disabled_by or "") == "1":
+            return None
+        for folder in (self.site.cwd, *self.site.cwd.parents):
+            if folder == self.site.home:
+                break
+            if os.path.exists(folder / rule.file):
+                return folder / rule.file
+        return None
+
+    def _central(self, rule: rules.Central) -> Iterator[Root]:
+        folders = self._central_folders(rule)
+        if not folders:
+            return
+        top = self.project.top
+        identities = []
+        if marker := self._marker():
+            named = documents.peek(marker).get("id")
+            name = _clean(named.strip()) if isinstance(named, str) else ""
+            identities.append(_identity(name or marker.parent.name, name or str(marker.parent)))
+        if self.project.is_checkout:
+            primary = git.primary_of(top)
+            identities.append(_identity(primary.name, git.origin(top) or str(primary)))
+        for folder in folders:
+            for entry in files.names(folder):
+                name, _, digest = entry.rpartition("-")
+                if (name, digest) in identities:
+                    yield self._at(folder / entry, top, "checkouts")
+                # Half an id is a submodule's subfolder, a changed origin, or a host that saw no git.
+                elif entry == rule.outside_git or any(name == n or digest == d for n, d in identities):
+                    yield self._at(folder / entry, top, "anyone")
+
+    def _central_folders(self, rule: rules.Central) -> list[Path]:
+        """The variable's value here, and in the settings files from which the client gives it to hooks."""
+        values = [self.site.env.get(rule.variable)]
+        paths = (files.expand(name, self.site.env) for name in rule.settings_files)
+        for file in dict.fromkeys(folder / path for path in paths for folder in self.project.ancestry):
+            try:
+                values.append(first(documents.read_document(file), [f"env.{rule.variable}"]))
+            except FileNotFoundError:
+                continue
+            except Unreadable as cause:
+                self.notes.append(f"{file} could set {rule.variable}, but was not read: {cause}.")
+        texts = (os.path.expanduser(value) for value in values if value and isinstance(value, str))
+        found = (files.absolute(os.path.join(base, text)) for text in texts for base in self.project.ancestry)
+        return [folder for folder in dict.fromkeys(found) if folder]
+
+    def _variable(self, rule: rules.Variable) -> Iterator[Root]:
+        if not (value := self.site.env.get(rule.variable, "").strip()):
+            return
+        path = files.real(self.site.cwd / value)
+        # A worker is handed its leader's root, where only its own session is its business.
+        tenants: Tenants = "anyone" if self.site.worker_of(self.adapter) else "checkouts"
+        if rule.names == "project":
+            yield self._beside(path, tenants)
+        else:
+            state = path.parent.parent if rule.names == "team" else path
+            is_usual = state.name == self.adapter.roots.state
+            if is_usual or rule.names == "state":
+                yield Root(state.parent if is_usual else state, state, self.project.top, tenants)
+
+    def _registry(self, rule: rules.Registry) -> Iterator[Root]:
+        folder = files.real(files.expand(rule.folder, self.site.env))
+        for file in (file for pattern in rule.files for file in files.matching(folder, pattern)):
+            for entry in _registry_entries(file):
+                run = files.absolute(first(entry, rule.run))
+                projects = (files.absolute(entry.get(field)) for field in rule.project)
+                base = next((project for project in projects if self.project.holds(project)), None)
+                if base and run and run.is_relative_to(folder):
+                    yield self._at(run / self.adapter.roots.folder, base, "none")
+
+
+def _registry_entries(file: Path) -> Iterator[documents.Data]:
+    with contextlib.suppress(OSError, Unreadable):
+        raw = files.read(file)
+        for text in raw.splitlines() if file.suffix == ".jsonl" else [raw]:
+            with contextlib.suppress(Unreadable):
+                yield documents.parse_json(text)
+
+
+def _clean(name: str) -> str:
+    """As JavaScript does it, where a character outside the first plane counts twice."""
+    return re.sub(r"[^A-Za-z0-9_-]", lambda match: "__" if ord(match[0]) > 0xFFFF else "_", name)
+
+
+def _identity(name: str, source: str) -> tuple[str, str]:
+    return _clean(name), hashlib.sha256(os.fsencode(source)).hexdigest()[:16]

@@ -1,0 +1,166 @@
+"""One look at one host's state in the workspace."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from omx.adapter.schema import Adapter
+from omx.adapter.teams import TmuxTeams
+from omx.observe import fields
+from omx.observe.crews import Crew, find_crew
+from omx.observe.evidence import Evidence
+from omx.observe.native import NativeTeam, read_native_team
+from omx.observe.orphans import Leftovers, find_leftovers
+from omx.observe.overlay import OverlaidFile, read_overlay
+from omx.observe.records import Record, RecordReader, read_pointer
+from omx.observe.roots import Root, Workspace
+from omx.observe.site import Site
+from omx.observe.teams import Team, read_teams, remnants, worker_folder
+from omx.observe.workbench import Bench, read_bench
+from omx.system import files, tmux
+from omx.system.documents import Data
+from omx.system.processes import Process, start_mark
+
+TeamKey = tuple[Path, str]
+Marks = tuple[tuple[int, str], ...]  # processes, each as its pid and start mark
+
+
+@dataclass(frozen=True)
+class TeamRun:
+    """A team, with what one look proved about its processes and a later look may no longer see."""
+
+    state: Path
+    name: str
+    id: str | None
+    processes: Marks
+    leaders: Marks
+
+    @classmethod
+    def of(cls, team: Team, crew: Crew) -> "TeamRun":
+        def marks(found: Iterable[Process]) -> Marks:
+            return tuple((each.pid, start_mark(each.started)) for each in found)
+
+        family = (each for worker in crew.workers for each in worker.family)
+        return cls(*team.key, team.run, marks(family), marks(crew.leaders))
+
+    @property
+    def key(self) -> TeamKey:
+        return self.state, self.name
+
+    @property
+    def label(self) -> str:
+        """What the journal calls the team."""
+        return f"{self.name} in {self.state}"
+
+
+@dataclass
+class Snapshot:
+    """Filled in by `observe`, and only read afterwards."""
+
+    workspace: Workspace
+    now: float
+    aliases: dict[str, str] = field(default_factory=dict)
+    records: list[Record] = field(default_factory=list)
+    foreign: list[Record] = field(default_factory=list)  # other projects', in a root that we share
+    listing: dict[Root, dict[Path, list[str]]] = field(default_factory=dict)
+    natives: dict[Path, NativeTeam] = field(default_factory=dict)
+    benches: dict[Path, Bench] = field(default_factory=dict)
+    teams: list[Team] = field(default_factory=list)
+    foreign_teams: list[Team] = field(default_factory=list)
+    crews: dict[TeamKey, Crew] = field(default_factory=dict)
+    remnants: dict[TeamKey, list[Path]] = field(default_factory=dict)  # also of folders without a config
+    backups: dict[TeamKey, dict[str, Path]] = field(default_factory=dict)
+    led_by_caller: set[TeamKey] = field(default_factory=set)
+    overlays: dict[Root, OverlaidFile] = field(default_factory=dict)
+    leftovers: Leftovers = field(default_factory=Leftovers)
+    leader_sessions: set[str] = field(default_factory=set)  # if the caller is a worker
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.workspace.adapter
+
+    def is_stale(self, item: Record | Team) -> bool:
+        if isinstance(item, Team) and self.crews[item.key].living:
+            return False
+        return self.now - item.touched > self.adapter.records.stale_hours * 3600
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self.records or self.teams or self.leftovers.orphans or self.workspace.errors)
+
+
+def observe(
+    site: Site,
+    workspace: Workspace,
+    known: str | None,
+    *,
+    thorough: bool = False,
+    noted: Sequence[TeamRun] = (),
+) -> Snapshot:
+    """Processes and panes are looked at if there is a team, or `thorough` asks for orphans anyway."""
+    adapter, layout = workspace.adapter, workspace.adapter.teams.tmux
+    snapshot = Snapshot(workspace, site.clock.now())
+    for root in workspace.roots:
+        snapshot.aliases |= read_pointer(adapter, root)[1]
+    known = snapshot.aliases.get(known or "", known)
+
+    def is_ours(root: Root, data: Data, names: Sequence[str], owners: Sequence[str | None]) -> bool:
+        project = None if root.tenants == "none" else files.absolute(fields.first(data, names))
+        return workspace.claims(root, project, by_known_session=known is not None and known in owners)
+
+    for root in workspace.roots:
+        reader = RecordReader(site, adapter, root, snapshot.aliases)
+        records = list(reader.read())
+        snapshot.listing[root] = reader.listing
+        ours = set()
+        for record in records:
+            is_own = is_ours(root, record.data, adapter.records.project, [record.owner])
+            (snapshot.records if is_own else snapshot.foreign).append(record)
+            ours |= {record.owner} if is_own else set()
+        for team in read_teams(site, adapter, layout, root, records, snapshot.aliases) if layout else ():
+            names_project = "leader_cwd" in team.data or not team.owners
+            is_own = is_ours(root, team.data, ["leader_cwd"], team.owners)
+            is_own = is_own if names_project or root.tenants == "none" else not ours.isdisjoint(team.owners)
+            (snapshot.teams if is_own else snapshot.foreign_teams).append(team)
+            if team.name == site.worker_of(adapter):
+                snapshot.leader_sessions |= {*team.owners, *filter(None, [reader.current])}
+
+    for record in snapshot.records:
+        if record.mode and record.mode.team == "native" and adapter.teams.native:
+            snapshot.natives[record.path] = read_native_team(site, workspace, adapter.teams.native, record)
+        if record.mode and record.mode.workbench and record.active:
+            snapshot.benches[record.path] = read_bench(
+                workspace, record.mode.workbench, record, snapshot.records
+            )
+    has_team_mode = any(
+        record.live and record.mode and record.mode.team == "tmux" for record in snapshot.records
+    )
+    if layout and (thorough or noted or snapshot.teams or has_team_mode):
+        _observe_teams(site, snapshot, layout, noted)
+    return snapshot
+
+
+def _observe_teams(site: Site, snapshot: Snapshot, layout: TmuxTeams, noted: Sequence[TeamRun]) -> None:
+    workspace = snapshot.workspace
+    everyone = [*snapshot.teams, *snapshot.foreign_teams]
+    evidence = Evidence(site, workspace, layout, everyone, [mark for run in noted for mark in run.leaders])
+    for team in snapshot.teams:
+        marks = [mark for run in noted if (run.key, run.id) == (team.key, team.run) for mark in run.processes]
+        crew = snapshot.crews[team.key] = find_crew(evidence, team, marks)
+        snapshot.remnants[team.key] = remnants(layout, team.root, team.name)
+        if layout.backup:
+            paths = files.matching(worker_folder(team.folder, ""), f"*/{layout.backup.file}")
+            snapshot.backups[team.key] = {path.parent.name: path for path in paths}
+        leader = (tmux.socket_of(site.env), site.env.get("TMUX_PANE"))
+        sockets = {worker.pane.socket for worker in crew.workers if worker.pane}
+        panes = (pane for pane in evidence.panes_for(team) if not sockets or pane.socket in sockets)
+        if any((pane.socket, pane.id) == leader and pane.id == team.leader_pane for pane in panes):
+            snapshot.led_by_caller.add(team.key)
+    spoken_for = {team.key for team in everyone}
+    for root in workspace.roots:
+        for name in files.names(root.state / layout.folder):
+            if (root.state, name) not in spoken_for:
+                snapshot.remnants[root.state, name] = remnants(layout, root, name)
+        if layout.overlay and root.tenants != "anyone":
+            snapshot.overlays[root] = read_overlay(layout.overlay, root, workspace.project.top)
+    snapshot.leftovers = find_leftovers(evidence, everyone, list(snapshot.crews.values()))

@@ -1,0 +1,179 @@
+"""What the host's files say about its tmux teams. None of it is proof of a living worker."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from omx.adapter.schema import Adapter, is_plain_name
+from omx.adapter.teams import TmuxTeams
+from omx.errors import Unreadable
+from omx.observe import fields
+from omx.observe.records import Record
+from omx.observe.roots import Root
+from omx.observe.site import Site
+from omx.system import documents, files
+from omx.system.documents import Data
+from omx.text import fill, shorten
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    pane: str | None = None
+    pid: int | None = None
+    launches: tuple[tuple[int, str], ...] = ()  # pid and start mark
+    heartbeat: float | None = None
+    request_file: Path | None = None  # where a worker with a heartbeat looks for a shutdown request
+
+
+@dataclass(frozen=True)
+class Team:
+    root: Root
+    name: str
+    folder: Path
+    data: Data
+    owners: tuple[str, ...]
+    members: tuple[Member, ...]
+    run: str | None
+    touched: float
+    problem: str | None  # with the file's name
+    is_recorded: bool  # by more than a mode file that names it
+
+    @property
+    def key(self) -> tuple[Path, str]:
+        return self.root.state, self.name
+
+    @property
+    def leader_pane(self) -> str | None:
+        return fields.first_text(self.data, ["leader_pane_id"])
+
+    @property
+    def tmux_session(self) -> str | None:
+        target = fields.first_text(self.data, ["tmux_session", "session_name"])
+        return target.partition(":")[0] if target else None
+
+
+def team_name(adapter: Adapter, record: Record) -> str | None:
+    """The team that a mode's record names."""
+    if record.mode is None or record.mode.team is None:
+        return None
+    return fields.first_text(record.data, adapter.teams.name, adapter.records.nested)
+
+
+def read_teams(
+    site: Site,
+    adapter: Adapter,
+    layout: TmuxTeams,
+    root: Root,
+    records: Sequence[Record],
+    aliases: Mapping[str, str],
+) -> Iterator[Team]:
+    naming: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        if record.active and (name := team_name(adapter, record)):
+            naming[name].append(record)
+    heartbeats = _heartbeats(site, layout, root)
+    names = [*files.names(root.state / layout.folder), *heartbeats, *filter(is_plain_name, naming)]
+    for name in dict.fromkeys(names):
+        folder = root.state / layout.folder / name
+        config, problem = _config(layout, folder)
+        stated = [record for record in naming[name] if record.mode and record.mode.team == "tmux"]
+        is_recorded = config is not None or name in heartbeats
+        if not (is_recorded or stated):
+            continue
+        data = config or {}
+        if config is None and stated:
+            data = {key: stated[0].data[key] for key in ("tmux_session", "workers") if key in stated[0].data}
+        leaders = (fields.first(data, [field]) for field in layout.owner)
+        leader = next((aliases.get(each, each) for each in leaders if adapter.sessions.is_valid(each)), None)
+        namers = [record.owner for record in naming[name] if record.owner]
+        owners = [leader] if leader in namers else [*namers, leader]
+        members = {
+            member.name: member for member in (*_members(layout, folder, data), *heartbeats.get(name, ()))
+        }
+        run = fields.first(data, ["instance_id", "created_at"])
+        times = [fields.newest(data, ["created_at", "updated_at"]), *(each.touched for each in naming[name])]
+        times += [member.heartbeat for member in members.values()]
+        yield Team(
+            root=root,
+            name=name,
+            folder=folder,
+            data=data,
+            owners=tuple(dict.fromkeys(filter(None, owners))),
+            members=tuple(members.values()),
+            run=None if run is None else shorten(run),
+            touched=max(filter(None, times), default=0) or files.modified(folder),
+            problem=problem,
+            is_recorded=is_recorded,
+        )
+
+
+def _config(layout: TmuxTeams, folder: Path) -> tuple[Data | None, str | None]:
+    """The team's config files merged, the first winning. One that is readable is enough."""
+    if files.real(folder) != folder:
+        return {}, f"{folder}: it is behind a symbolic link, which omx does not follow"
+    found, problems = [], []
+    for path in (folder / name for name in layout.configs if os.path.isdir(folder)):
+        try:
+            found.append(documents.read_document(path))
+        except FileNotFoundError:
+            continue
+        except Unreadable as cause:
+            problems.append(f"{path}: {cause}")
+    if found:
+        return {
+            key: value for each in reversed(found) for key, value in each.items() if value is not None
+        }, None
+    return ({}, problems[0]) if problems else (None, None)
+
+
+def _members(layout: TmuxTeams, folder: Path, data: Data) -> Iterator[Member]:
+    for entry in fields.objects(data.get("workers")):
+        if is_plain_name(name := entry.get("name")):
+            member = Member(
+                str(name), fields.first_text(entry, ["pane_id"]), fields.whole_number(entry.get("pid"))
+            )
+            if layout.launch_records:
+                paths = files.matching(worker_folder(folder, member.name), layout.launch_records)
+                member = replace(member, launches=tuple(_launches(map(documents.peek, paths))))
+            yield member
+
+
+def _launches(records: Iterator[dict[str, Any]]) -> Iterator[tuple[int, str]]:
+    for record in records:
+        if (pid := fields.whole_number(record.get("pid"))) and record.get("process_start_identity"):
+            yield pid, shorten(record["process_start_identity"])
+
+
+def _heartbeats(site: Site, layout: TmuxTeams, root: Root) -> dict[str, list[Member]]:
+    found: dict[str, list[Member]] = {}
+    if bridge := layout.bridge:
+        for path in files.matching(root.state / bridge.folder, f"*/*{bridge.suffix}"):
+            name, data = path.name.removesuffix(bridge.suffix), documents.peek(path)
+            if is_plain_name(name) and is_plain_name(path.parent.name):
+                beat = fields.newest(data, ["lastPollAt"]) or files.modified(path)
+                request = files.expand(
+                    fill(bridge.request, {"team": path.parent.name, "worker": name}), site.env
+                )
+                pid = fields.whole_number(data.get("pid"))
+                member = Member(
+                    name, pid=pid, heartbeat=beat, request_file=files.real(request.parent) / request.name
+                )
+                found.setdefault(path.parent.name, []).append(member)
+    return found
+
+
+def worker_folder(team_folder: Path, worker: str) -> Path:
+    return team_folder / "workers" / worker
+
+
+def remnants(layout: TmuxTeams, root: Root, name: str) -> list[Path]:
+    """Whatever records a team in this root, with its own folder last."""
+    patterns = [*layout.remnants, *([f"{layout.bridge.folder}/{{team}}"] if layout.bridge else [])]
+    usable = patterns if is_plain_name(name) else []
+    paths = [path for pattern in usable for path in files.matching(root.state, fill(pattern, {"team": name}))]
+    folder = root.state / layout.folder / name
+    return [*paths, folder] if os.path.lexists(folder) else paths

@@ -1,0 +1,48 @@
+"""Waiting out a hook that read a record before omx ended it, and is about to write it back."""
+
+import os
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from omx.adapter.schema import WriteBack
+from omx.observe.roots import Workspace
+from omx.observe.site import Site
+from omx.system import files, processes
+from omx.text import fill
+
+
+def await_writers(site: Site, workspace: Workspace, rule: WriteBack, paths: Collection[Path]) -> list[str]:
+    """Return once nothing that is under way can still write these files, or name what can.
+
+    A hook that can be seen is waited for however slow it is. The fixed wait is for one that cannot,
+    as from inside a sandbox.
+    """
+    clock = site.clock
+    earliest_end = clock.elapsed() + rule.seconds
+    hooks = [
+        process
+        for process in (processes.Table().by_pid.values() if rule.scripts else ())
+        if any(os.path.basename(word) in rule.scripts for word in process.argv[:4])
+        and (process.cwd is None or workspace.root_at(process.cwd) or workspace.project.holds(process.cwd))
+        and clock.now() - process.started < rule.timeout
+    ]
+    clock.sleep(earliest_end - clock.elapsed())
+    folders: dict[Path, list[str]] = {}
+    for path in paths:
+        folders.setdefault(path.parent, []).extend(fill(each, {"file": path.name}) for each in rule.temporary)
+    drafts = [
+        folder / name
+        for folder, patterns in folders.items()
+        for name in files.names(folder)
+        if any(fnmatchcase(name, pattern) for pattern in patterns)
+    ]
+
+    def pending() -> list[str]:
+        fresh = (path for path in drafts if abs(clock.now() - files.modified(path)) < rule.timeout)
+        return [*(f"process {hook.pid}" for hook in hooks if hook.alive()), *map(str, fresh)]
+
+    if pending():
+        site.progress("Waiting for the host's hook to finish")
+        clock.wait(rule.timeout, lambda: not pending(), every=0.01)
+    return pending()

@@ -1,0 +1,70 @@
+"""What the report says about a mode that has ended."""
+
+from collections.abc import Iterator, Sequence
+
+from omx.adapter.modes import Stages
+from omx.observe import fields
+from omx.observe.records import Record
+from omx.observe.teams import team_name
+from omx.plan.context import Context
+from omx.plan.intent import Target
+from omx.text import PLACEHOLDER, fill, shorten
+
+
+def message(context: Context, target: Target, records: Sequence[Record]) -> str:
+    mode = context.adapter.mode_named.get(target.name)
+    if mode is None or (context.request.resets and not (mode.audit or mode.team)):
+        return f"Removed {target.name} state."
+    phase = next((record.phase for record in records if record.phase), "unknown")
+    return fill(mode.message, {"mode": mode.name, "phase": phase})
+
+
+def details(context: Context, target: Target, records: Sequence[Record]) -> tuple[str, ...]:
+    """Each of the mode's `details` whose fields the record has, and the team that went before it."""
+    found = []
+    for record in records[:1]:
+        for template in record.mode.details if record.mode else ():
+            names = PLACEHOLDER.findall(template)
+            values = {
+                name: fields.first(record.data, [name], context.adapter.records.nested) for name in names
+            }
+            if all(value not in (None, []) for value in values.values()):
+                found.append(fill(template, {name: shorten(value, 200) for name, value in values.items()}))
+        if record.mode and record.mode.stages and (stages := list(_unfinished(record, record.mode.stages))):
+            found.append(f"cancelled stages: {shorten(stages, 400)}")
+    if target.after:
+        found += [f"linked team {name} cancelled first" for name in _linked_teams(context, target)]
+    return tuple(found)
+
+
+def notes(context: Context, target: Target) -> tuple[str, ...]:
+    mode = context.adapter.mode_named.get(target.name)
+    if mode is None or context.request.resets:
+        return ()
+    lines = list(mode.notes)
+    if mode.resume is not None:
+        lines.append(
+            f"To {'keep its phase' if lines else 'carry on at that phase'}: {context.commands.line('resume')}"
+        )
+    return (" ".join(lines),) if lines else ()
+
+
+def _unfinished(record: Record, stages: Stages) -> Iterator[str]:
+    position = fields.whole_number(record.data.get(stages.position)) or 0
+    for index, stage in enumerate(fields.objects(record.data.get(stages.field))):
+        is_finished = stage["status"] in stages.finished if "status" in stage else index < position
+        if not is_finished:
+            yield shorten(fields.first(stage, ["name", "agent", "id"]) or f"stage {index + 1}")
+
+
+def _linked_teams(context: Context, target: Target) -> list[str]:
+    adapter = context.adapter
+    linked = {
+        link.parent for link in adapter.links if link.child == target.name and link.parent in target.after
+    }
+    parents = [context.targets[target.owner, name] for name in linked if adapter.mode_named[name].team]
+    names = [team.name for parent in parents for team in parent.teams]
+    names += filter(
+        None, (team_name(adapter, each) for parent in parents for each in context.records_of(parent))
+    )
+    return [shorten(name) for name in dict.fromkeys(names)]

@@ -1,0 +1,1 @@
+"""Files, locks, git, tmux and processes: thin, and ignorant of modes."""

@@ -1,0 +1,86 @@
+"""git. Checkouts are found from the files alone, so a plain cancel needs no git program."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from omx.errors import Unreadable
+from omx.system import files
+
+
+def checkout_of(path: Path) -> Path | None:
+    """The top of the checkout that `path` is in."""
+    return next((folder for folder in (path, *path.parents) if os.path.lexists(folder / ".git")), None)
+
+
+def _git_folder(checkout: Path) -> Path:
+    """`.git`, or the folder that it points to in a submodule or a linked worktree."""
+    try:
+        pointer = os.fsdecode(files.read(checkout / ".git"))
+        return files.real(checkout / pointer.removeprefix("gitdir:").strip())
+    except (OSError, ValueError, Unreadable):
+        return checkout / ".git"
+
+
+def primary_of(checkout: Path) -> Path:
+    """The checkout that a linked worktree was made from. Any other checkout is its own."""
+    parents = _git_folder(checkout).parents
+    return parents[2] if [parent.name for parent in parents[:2]] == ["worktrees", ".git"] else checkout
+
+
+def outermost(checkout: Path) -> Path:
+    """The superproject of a submodule, all the way up. Any other checkout is its own."""
+    parts = _git_folder(checkout).parts
+    is_submodule = ".git" in parts and "modules" in parts[parts.index(".git") :]
+    outer = checkout_of(checkout.parent) if is_submodule and primary_of(checkout) == checkout else None
+    return outermost(outer) if outer else checkout
+
+
+def origin(checkout: Path) -> str | None:
+    return (_run(checkout, "remote", "get-url", "origin") or "").strip() or None
+
+
+def may_track(path: Path) -> bool:
+    """Whether git tracks `path`, or is not there to deny it."""
+    return checkout_of(path.parent) is not None and _run(path.parent, "ls-files", "--", path.name) != ""
+
+
+def worktrees(checkout: Path) -> list[Path]:
+    lines = (_run(checkout, "worktree", "list", "--porcelain") or "").splitlines()
+    return [files.real(line.removeprefix("worktree ")) for line in lines if line.startswith("worktree ")]
+
+
+def unsaved(worktree: Path, *, thorough: bool = False) -> list[str] | None:
+    """What only this worktree holds, or None if git cannot say. `thorough` counts what git overlooks."""
+    extra = ["--ignored", "--ignore-submodules=none"] if thorough else []
+    status = _run(worktree, "status", "--porcelain", "--untracked-files=normal", *extra)
+    loose = _run(worktree, "rev-list", "--max-count=1", "HEAD", "--not", "--branches", "--remotes")
+    flags = _run(worktree, "ls-files", "-v") if thorough else ""
+    if status is None or loose is None or flags is None:
+        return None
+    changes = status.splitlines()
+    findings = {
+        "uncommitted work": any(not line.startswith("!!") for line in changes),
+        "ignored files": any(line.startswith("!!") for line in changes),
+        "files whose changes git is told to skip": any(line[0] != "H" for line in flags.splitlines()),
+        "commits on no branch": bool(loose),
+    }
+    return [finding for finding, found in findings.items() if found]
+
+
+def remove_worktree(checkout: Path, worktree: Path) -> bool:
+    return _run(checkout, "worktree", "remove", str(worktree)) is not None
+
+
+def _run(folder: Path, *arguments: str) -> str | None:
+    """git's output, or None if it failed or is not installed. A read changes nothing, not even the index."""
+    redirects = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+    env = {name: value for name, value in os.environ.items() if name not in redirects}
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false", *arguments]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None

@@ -1,0 +1,44 @@
+"""Small pieces of wording, and the rule that text from a file stays text."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
+
+
+def fill(template: str, values: Mapping[str, object]) -> str:
+    """Replace each `{name}` that has a value. Unlike `str.format`, it evaluates nothing."""
+    return PLACEHOLDER.sub(lambda match: str(values.get(match[1], match[0])), template)
+
+
+def printable(text: str) -> str:
+    """The text with escapes, line breaks and direction overrides spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in "\u00a0\u3000" else ascii(c)[1:-1] for c in text)
+
+
+def shorten(value: object, width: int = 100) -> str:
+    """A field's value as one short line."""
+    parts = value[:width] if isinstance(value, list) else [value]
+    text = ", ".join("…" if isinstance(part, list | dict) else str(part) for part in parts)
+    line = " ".join(text[: width * 4].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{number} {noun}{'' if number == 1 else plural}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{int(seconds // size)} {unit}"
+    return f"{max(0, int(seconds))} s"
+
+
+def timestamp(moment: float) -> str:
+    """ISO 8601 in UTC, to the millisecond, as JavaScript writes it."""
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
