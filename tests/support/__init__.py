@@ -1,0 +1,1 @@
+"""Sandboxes, stand-in workers and drivers for the real hosts."""
