@@ -32,7 +32,7 @@ class Workbench(Table):
 
 
 class Entries(Table):
-    """A file that lists what runs in each session, so that only some of its entries end."""
+    """A file that lists what runs in each session, and is removed once its last entry has ended."""
 
     field: str
     name: str

@@ -141,6 +141,7 @@ class Adapter(Table):
                 "set: must hold active = false, as 'mark' changes nothing else": mode.treatment == "mark"
                 and mode.set.get("active") is not False,
                 "treatment: must be 'remove' for even_inactive": mode.even_inactive and edits,
+                "treatment: must be 'remove' for entries": mode.entries and edits,
                 "treatment: must be 'pause' for resume": mode.resume is not None
                 and mode.treatment != "pause",
                 "treatment: cannot be 'remove' for audit": mode.audit and not edits,

@@ -15,7 +15,6 @@ from omx.apply.operation import Operation
 from omx.apply.runner import Outcome, Runner
 from omx.apply.store import Store
 from omx.apply.turn import Turn
-from omx.apply.undo import tidy_up
 from omx.errors import OmxError, UsageError
 from omx.observe.orphans import Leftovers
 from omx.observe.writers import await_writers
@@ -111,7 +110,6 @@ class Cancellation:
             self.notes.append("--force was ignored, as a team's worker never resets.")
         self.request = request
         self.continued: Operation | None = None
-        self.killed: Operation | None = None
 
     def foresee(self) -> Report:
         try:
@@ -136,11 +134,11 @@ class Cancellation:
         if not (foreseen.has_effect or self.continued or _has_empty_folder(contexts)):
             return write_report(call, contexts, contexts, foreseen, self.notes)
 
+        if self.continued:
+            call.journal.tidy_up()
         operation = self._open(contexts, tasks) if undoable else None
         with call.recording(operation) as store:
             with Turn(call.site, [root for each in call.workspaces for root in each.roots]) as turn:
-                if self.killed:
-                    tidy_up(store, self.killed)
                 executor = Executor(store, turn)
                 after = self._apply(executor, contexts, tasks)
                 executor.run(self._signals(after, executor))
@@ -168,7 +166,6 @@ class Cancellation:
             for snapshot, scope in zip(snapshots, scopes, strict=True)
         ]
         if earlier:
-            self.killed = earlier.operation if earlier.operation.header.status == "running" else None
             self.continued = earlier.operation if earlier.covers(intents) else None
             intents = earlier.joined(call, intents)
         return [

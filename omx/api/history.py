@@ -7,9 +7,8 @@ from omx.api.call import Call, Directory, Options
 from omx.api.report import Document
 from omx.apply.journal import is_under_way
 from omx.apply.operation import Operation
-from omx.apply.store import Store
 from omx.apply.turn import Turn
-from omx.apply.undo import apply_undo, plan_undo, tidy_up
+from omx.apply.undo import apply_undo, plan_undo
 from omx.errors import OmxError, UsageError, explain
 from omx.observe.records import read_pointer
 from omx.text import count
@@ -79,6 +78,7 @@ def undo(
     """Take back this operation, or the newest one of the workspace (of the session, if that is known)."""
     call = Call(None, session, cwd, options, every_host=True)
     with Turn(call.site, [root for workspace in call.workspaces for root in workspace.roots]):
+        call.journal.tidy_up()
         source = _newest(call) if operation is None else _named(call, operation)
         notes = list(dict.fromkeys(call.journal.problems))
         if source is None:
@@ -143,7 +143,6 @@ def _newest(call: Call) -> Operation | None:
         history = operation.history()
         if history.changes or history.lasting or is_under_way(operation):
             return operation
-        tidy_up(Store(call.site, None), operation)  # it was killed before its first change
     return None
 
 

@@ -190,9 +190,13 @@ def _closing(call: Call, report: Report, contexts: Sequence[Context], *, is_gene
             else [each.reset_message for each in adapters]
         )
         return [] if report.still_active else cleared
+    request, scope = contexts[0].request, contexts[0].intent.scope
+    if request.force and scope.session and any(each.session != scope.session for each in report.still_active):
+        return [
+            f"Only session {scope.session} was reset. To reset every session: {call.commands.line('cancel', '--all')}"
+        ]
     if report.actions or report.teams:
         return []
-    request, scope = contexts[0].request, contexts[0].intent.scope
     if report.still_active:
         where = f"in {scope.kind} {scope.name}" if scope.kind == "session" else "here"
         what = f"team {request.team}" if request.team else " or ".join(request.modes) or "mode"

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import stat
@@ -10,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from omx.apply.operation import Header, Operation
+from omx.apply.store import Store
 from omx.errors import OmxError, Unreadable, explain
 from omx.observe.fields import moment
 from omx.observe.roots import Workspace
@@ -89,6 +91,16 @@ class Journal:
             operation.publish()
         self._prune(operation)
         return True
+
+    def tidy_up(self) -> None:
+        """Clear away the locks and temporary files that killed operations left."""
+        store = Store(self.site, None)
+        for operation in itertools.islice(self.operations(), 20):
+            if operation.header.status == "running" and not is_under_way(operation):
+                for path, origin in operation.history().touched.items():
+                    if os.path.isdir(path.parent):
+                        with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
+                            pass  # taking the locks reclaims them, and sweeps the folder
 
     def purge(self) -> int:
         operations = [each for each in self.operations() if not is_under_way(each)]

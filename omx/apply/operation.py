@@ -108,6 +108,11 @@ class Operation:
             self._unsynced.clear()
         self.sync()
 
+    def expect_lock(self, path: Path, origin: Origin) -> None:
+        """Note a path that is about to be locked, so that the lock is found if this process is killed."""
+        if path not in self._saved:
+            self._append({"event": "lock", "path": str(path), **asdict(origin)})
+
     def retract(self, path: Path) -> None:
         """Note that the last change to a path was not made after all."""
         self._append({"event": "retract", "path": str(path)})
@@ -126,7 +131,10 @@ class Operation:
         steps: dict[str, list[dict[str, Any]]] = {}
         saved: dict[str, dict[str, Any]] = {}
         lasting: dict[str, str] = {}
+        touched: dict[Path, Origin] = {}
         for event in self._events():
+            if "host" in event:
+                touched[Path(event["path"])] = _origin(event)
             match event["event"]:
                 case "saved":
                     saved.setdefault(event["path"], event)
@@ -136,7 +144,6 @@ class Operation:
                     steps[event["path"]].pop()
                 case "lasting":
                     lasting[event["subject"]] = event["note"]
-        touched = {Path(path): _origin(event) for path, event in saved.items()}
         if self.header.status == "running":  # a power cut can lose the line of a removal that was made
             for path, event in saved.items():
                 if path not in steps and event["before"]["kind"] != "nothing" and not os.path.lexists(path):

@@ -96,17 +96,13 @@ def end_entries(store: Store, adapter: Adapter, origin: Origin, step: EndEntries
             if named_owner(adapter, entry) in step.ids
             and (step.names is None or fields.first_text(entry, [name]) in step.names)
         ]
-        if not ended and (listed or not fields.truthy(data.get("active"))):
-            return Verdict.KEEP
         for entry in ended:
             entry.update(step.entries.set)
-        if remaining := live_entries(data, step.entries):
-            if all(
-                entry.get(name) != data.get(name) for entry in remaining
-            ):  # the top level repeats one entry
-                data |= {key: remaining[0][key] for key in (name, "phase") if key in remaining[0]}
-            return dump(path, data)
-        return Verdict.REMOVE if step.remove_when_idle else dump(path, edited(store, data, step.edit))
+        if not (remaining := live_entries(data, step.entries)):
+            return Verdict.REMOVE
+        if all(entry.get(name) != data.get(name) for entry in remaining):  # the top level repeats one entry
+            data |= {key: remaining[0][key] for key in (name, "phase") if key in remaining[0]}
+        return dump(path, data) if ended else Verdict.KEEP
 
     store.change(path, origin, decide)
 

@@ -1,6 +1,7 @@
 """The one way in which omx changes a file: lock it, read it again, check, journal, replace."""
 
 import contextlib
+import errno
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -60,8 +61,10 @@ class Store:
         self._sweep(folder)
         try:
             return not os.listdir(folder) and self._swap(folder, origin, NOTHING, None, None)
-        except OSError:  # gone, or in use again
-            return False
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTEMPTY):  # gone, or in use again
+                return False
+            raise
 
     def restore(
         self, path: Path, origin: Origin, version: Version, copy: Path | None, allowed: list[Version]
@@ -133,6 +136,8 @@ class Store:
                 # Where the host has made no folder for its locks, it holds none.
                 if place not in self._locks and os.path.isdir(place.parent):
                     self.check(place)
+                    if self.operation:
+                        self.operation.expect_lock(path, origin)
                     self._locks.add(place)
                     stack.callback(self._locks.remove, place)
                     protocol = locks.PROTOCOLS[lock.protocol]

@@ -1,13 +1,12 @@
 """Taking an operation back: check every path first, then restore."""
 
-import contextlib
 import os
 from dataclasses import dataclass, field
 
 from omx.apply.operation import Change, Operation
 from omx.apply.store import Store
 from omx.apply.versions import NOTHING, UNKNOWN, digest, version_at
-from omx.errors import OmxError, Unreadable, explain
+from omx.errors import Unreadable, explain
 from omx.system import files
 
 
@@ -68,18 +67,8 @@ def _obstacles(source: Operation, change: Change) -> list[str]:
     return [] if is_whole else [f"{copy}, the journal's copy of {change.path}, is damaged."]
 
 
-def tidy_up(store: Store, operation: Operation) -> None:
-    """Clear away the locks and temporary files that a killed operation left."""
-    if operation.header.status == "running":
-        for path, origin in operation.history().touched.items():
-            if os.path.isdir(path.parent):
-                with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
-                    pass  # taking the locks reclaims them, and sweeps the folder
-
-
 def apply_undo(store: Store, plan: UndoPlan) -> None:
     """In reverse, so that a folder is back before its files, and a signal is gone before its run returns."""
-    tidy_up(store, plan.source)
     for index, change in enumerate(reversed(plan.changes), 1):
         if index % 100 == 0:
             store.site.progress(f"Restoring: {index} of {len(plan.changes)}")

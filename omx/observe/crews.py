@@ -87,6 +87,7 @@ def find_crew(evidence: Evidence, team: Team, noted: Sequence[tuple[int, str]] =
             unproven.append(
                 f"Process {process.pid} is listed for {member.name}, but nothing proves it. It was left."
             )
+    workers.sort(key=lambda worker: worker.name)
     return Crew(
         tuple(workers), next(iter(session.values()), None), tuple(unproven), tuple(evidence.leaders_of(team))
     )
@@ -141,7 +142,7 @@ def _is_labelled(evidence: Evidence, team: Team, pane: Pane, listed: Member | No
         return re.search(says_root, pane.start_command) is not None
     if layout.pane_tag and listed and listed.pid == pane.pid:
         is_here = all(evidence.workspace.root_at(each.cwd) == team.root for each in evidence.inside(pane)[:1])
-        return is_here and pane.tag == fill(layout.pane_tag[1], {"team": team.name})
+        return is_here and pane.extra[layout.pane_tag[0]] == fill(layout.pane_tag[1], {"team": team.name})
     return False
 
 

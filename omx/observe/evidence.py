@@ -41,8 +41,10 @@ class Evidence:
         claims = {pid: claim for pid, each in self.table.by_pid.items() if (claim := self._claim(each))}
         sockets = [tmux.socket_of(site.env), tmux.default_socket(site.env), *map(self.socket_of, teams)]
         sockets += [tmux.socket_of(self.table.by_pid[pid].env) for pid, claim in claims.items() if claim.root]
-        tag = layout.pane_tag[0] if layout.pane_tag else None
-        self.panes = [pane for socket in dict.fromkeys(sockets) if socket for pane in tmux.panes(socket, tag)]
+        extra = [*layout.worker_variables, *(layout.pane_tag[:1] if layout.pane_tag else ())]
+        self.panes = [
+            pane for socket in dict.fromkeys(sockets) if socket for pane in tmux.panes(socket, extra)
+        ]
 
         self.leader_panes = {pane.identity for team in teams for pane in self._leader_panes(team, claims)}
         # A leader stays one after its team's record has gone.
@@ -50,6 +52,8 @@ class Evidence:
         self.leader_panes |= {pane.identity for pane in self.panes if pane.pid in leaders}
         servers = {pid for pid, each in self.table.by_pid.items() if each.program.startswith("tmux")}
         self.protected = {*self.table.own_line, *servers, *(identity[-1] for identity in self.leader_panes)}
+        for pid in self._handed_down():
+            claims.pop(pid, None)
         self.claims = {
             pid: claim
             for pid, claim in claims.items()
@@ -117,6 +121,15 @@ class Evidence:
                 if place == root.path or place.is_relative_to(root.state):
                     return root
         return None
+
+    def _handed_down(self) -> Iterator[int]:
+        """The processes that have a worker's variable only as their tmux session gives it to each new pane."""
+        founders: set[tuple[Path, str]] = set()
+        for pane in sorted(self.panes, key=lambda pane: int(pane.id[1:])):
+            given = {name: pane.extra[name] for name in self.layout.worker_variables if pane.extra[name]}
+            if given and (pane.socket, pane.session_id) in founders:
+                yield from (each.pid for each in self.inside(pane) if given.items() <= each.env.items())
+            founders.add((pane.socket, pane.session_id))
 
     def _only_inherited(self, process: Process, claim: Claim) -> bool:
         """Whether the claim says nothing, as everything below a tmux server or a leader has it."""

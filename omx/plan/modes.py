@@ -139,7 +139,7 @@ def _steps(context: Context, target: Target, record: Record) -> Iterator[Step]:
         yield EndRecord(record, None, record.side_files)
         return
     edit = _edit(mode, target) if mode.audit or not resets else None
-    if mode.entries and (record.active or not resets):
+    if mode.entries:
         yield from _entry_steps(context, target, record, mode, mode.entries)
         return
     sides = record.side_files
@@ -172,11 +172,10 @@ def _entry_steps(
         ids.add(None)  # an entry that names nobody is the file's owner's
     listed = live_entries(record.data, entries)
     ours = [entry for entry in listed if named_owner(adapter, entry) in ids] if listed else [record.data]
-    if any(names is None or fields.first_text(entry, [entries.name]) in names for entry in ours):
-        # A root-level file with no live entry would keep the host from enforcing any later run.
-        remove = request.resets or record.path.parent == record.root.state
-        edit = _edit(mode, target) or Edit({"active": False})
-        yield EndEntries(record, entries, edit, names, frozenset(ids), remove)
+    if not record.active or any(
+        names is None or fields.first_text(each, [entries.name]) in names for each in ours
+    ):
+        yield EndEntries(record, entries, names, frozenset(ids))
 
 
 def _bench_lines(bench: Bench) -> list[str]:

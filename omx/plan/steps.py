@@ -35,10 +35,8 @@ class EndEntries:
 
     record: Record
     entries: Entries
-    edit: Edit
     names: frozenset[str] | None
     ids: frozenset[str | None]  # every id that an entry of this session may carry
-    remove_when_idle: bool
 
 
 @dataclass(frozen=True)

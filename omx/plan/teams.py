@@ -161,6 +161,7 @@ def leftover_tasks(host: str, found: Leftovers, needs: tuple[Key, ...] = ()) -> 
             steps=(StopWorkers(Crew((orphan.worker,)), interrupt=False),),
             needs=needs,
             message=f"Ended an orphan of team {orphan.team}: {orphan.worker.name}.",
+            details=(f"pid {orphan.worker.heads[0].pid}",),
         )
         for orphan in found.orphans
     ]

@@ -1,6 +1,7 @@
 """The ways in which hosts lock a file. Each is a context manager that waits, then names the holder."""
 
 import contextlib
+import glob
 import json
 import os
 import sys
@@ -67,18 +68,20 @@ def directory(path: Path, owner: Owner, clock: Clock, patience: float) -> Iterat
 
     def take() -> bool:
         nonlocal holder
-        try:
-            os.mkdir(path)
-        except FileExistsError:
+        if os.path.lexists(path):
             pid = _folder_owner(path, owner)
             holder = f"process {pid}" if pid else holder
-            if _is_forsaken(path, pid, clock):
-                _drop_folder(path)
-            return False
-        return True
+            receipts = list(path.parent.glob(f"{glob.escape(path.name)}.released-*"))
+            if not _is_forsaken(path, pid, clock, is_released=bool(receipts)):
+                return False
+            _drop_folder(path)
+            for receipt in receipts:
+                files.discard(receipt)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path)
+            return True
+        return False
 
-    if os.path.lexists(path) and _is_forsaken(path, _folder_owner(path, owner), clock):
-        _drop_folder(path)
     with files.staged(path.parent, mine) as ready:
         if not clock.wait(patience, take):
             raise OmxError(f"{path} is held by {holder}")
@@ -86,7 +89,8 @@ def directory(path: Path, owner: Owner, clock: Clock, patience: float) -> Iterat
             os.rename(ready, path / name)
             yield
         finally:
-            _drop_folder(path)
+            if not _drop_folder(path):  # a rename can need space, where deleting does not
+                files.discard(path)
 
 
 def _folder_owner(path: Path, owner: Owner) -> int | None:
@@ -97,21 +101,25 @@ def _folder_owner(path: Path, owner: Owner) -> int | None:
     return next((int(token[1]) for token in tokens if token[1].isdecimal()), None)
 
 
-def _is_forsaken(path: Path, pid: int | None, clock: Clock) -> bool:
+def _is_forsaken(path: Path, pid: int | None, clock: Clock, *, is_released: bool) -> bool:
     if pid is not None:
         return not processes.is_running(pid)
-    try:
-        # An omx that was killed just after making the folder left its owner file beside it.
-        return bool(files.abandoned(path.parent)) or clock.now() - os.lstat(path).st_mtime > _OWNERLESS_LIMIT
-    except FileNotFoundError:
-        return False
+    # A token's owner lets go by emptying the folder and leaving a receipt beside it. An omx that was
+    # killed just after making the folder left its owner file there.
+    if not files.names(path) and (is_released or files.abandoned(path.parent)):
+        return True
+    return os.path.lexists(path) and clock.now() - files.modified(path) > _OWNERLESS_LIMIT
 
 
-def _drop_folder(path: Path) -> None:
+def _drop_folder(path: Path) -> bool:
+    """In one step, so that the lock is never there without its owner."""
     aside = files.temporary(path.parent)
-    with contextlib.suppress(OSError):
+    try:
         os.rename(path, aside)
+    except OSError:
+        return False
     files.discard(aside)
+    return True
 
 
 @contextlib.contextmanager

@@ -116,14 +116,16 @@ def _user(handle: psutil.Process) -> object:
 
 
 def _describe(handle: psutil.Process, variables: Collection[str]) -> Process:
-    seen = handle.as_dict(["cmdline", "cwd", *(["environ"] if variables else [])])
+    seen = handle.as_dict(["cmdline"])
+    if seen["cmdline"]:  # a kernel thread has none, nor anything else
+        seen |= handle.as_dict(["cwd", "environ"] if variables else ["cwd"])
     env = seen.get("environ") or {}
     return Process(
         pid=handle.pid,
         started=handle.create_time(),
         parent=handle.ppid(),
         argv=tuple(seen["cmdline"] or ()),
-        cwd=Path(seen["cwd"]) if seen["cwd"] else None,
+        cwd=Path(seen["cwd"]) if seen.get("cwd") else None,
         env={name: env[name] for name in variables if env.get(name)},
         handle=handle,
     )

@@ -5,8 +5,8 @@ import re
 import stat
 import subprocess
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from omx.system import files
@@ -38,7 +38,7 @@ class Pane:
     synchronized: bool
     program: str
     start_command: str
-    tag: str
+    extra: Mapping[str, str] = field(compare=False)
 
     @property
     def identity(self) -> tuple[Path, int, str, int]:
@@ -57,19 +57,18 @@ def default_socket(env: Mapping[str, str]) -> Path | None:
     return files.real(Path(env.get("TMUX_TMPDIR") or "/tmp", f"tmux-{os.getuid()}", "default"))
 
 
-def panes(socket: Path, tag: str | None = None) -> list[Pane]:
-    """Every pane, once for each session that shows it, with the value of the pane option `tag`."""
+def panes(socket: Path, extra: Sequence[str] = ()) -> list[Pane]:
+    """Every pane, once for each session that shows it, with these pane options or session variables."""
     fence = os.urandom(8).hex()  # a name or a command may hold any other separator
-    row = "".join(f"#{{{name}}}{fence}" for name in _FIELDS) + (f"#{{{tag}}}" if tag else "")
+    row = fence.join(f"#{{{name}}}" for name in (*_FIELDS, *extra))
     found = []
     for line in (_run(socket, "list-panes", "-a", "-F", f"{row}{fence}.") or "").split(f"{fence}.\n"):
         values = line.split(fence)
-        if len(values) == len(_FIELDS) + 1 and re.fullmatch(r"%\d+", values[3]):
-            server, session_id, session, pane, pid, dead, mode, synchronized, program, start, label = values
+        if len(values) == len(_FIELDS) + len(extra) and re.fullmatch(r"%\d+", values[3]):
+            server, session_id, session, pane, pid, dead, mode, synchronized, program, start, *rest = values
+            place = (socket, int(server), session_id, session, pane, int(pid))
             flags = (dead == "1", mode not in ("", "0"), synchronized == "1")
-            found.append(
-                Pane(socket, int(server), session_id, session, pane, int(pid), *flags, program, start, label)
-            )
+            found.append(Pane(*place, *flags, program, start, dict(zip(extra, rest, strict=True))))
     return found
 
 

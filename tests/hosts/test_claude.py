@@ -152,7 +152,7 @@ def test_a_sessions_record_counts_wherever_it_lies(box, claude, folder):
     assert claude.blocks() is None
 
 
-def test_ultragoal_guard_is_released_from_a_terminal(box, claude):
+def test_omc_3630_ultragoal_guard_is_released_from_a_terminal(box, claude):
     claude.start("ultragoal")
     save(box.repo / ".omc/ultragoal/goals.json", {"goals": [{"status": "pending"}]})
     save(box.repo / ".omc/ultragoal/ledger.jsonl", '{"event": "start"}\n')

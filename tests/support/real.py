@@ -1,9 +1,12 @@
 """Drivers for the real hosts: start a mode as the host does, and ask whether it would carry on."""
 
 import json
+import os
+import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -66,10 +69,12 @@ class Host:
         return config.parent
 
     def _stub_folder(self):
-        # oh-my-claudecode refuses an agent program that lies in a temporary folder.
-        folder = Path(
-            tempfile.mkdtemp(prefix="stubs-", dir="/dev/shm" if Path("/dev/shm").is_dir() else HOSTS)
+        """oh-my-claudecode refuses an agent program that lies in a temporary folder, as the checkout may."""
+        places = [HOSTS, Path("/run/lock"), Path(sys.base_prefix)]
+        usable = (
+            each for each in places if os.access(each, os.W_OK) and not re.match("(/var)?/tmp/", str(each))
         )
+        folder = Path(tempfile.mkdtemp(prefix="stubs-", dir=next(usable, HOSTS)))
         self.box.outside.append(folder)
         return folder
 

@@ -1,0 +1,145 @@
+"""The journal, undo and the log."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support.box import SkippingClock, load, save, tree
+
+from omx import api
+
+FORMAT_1 = Path(__file__).with_name("journal-format-1")
+
+
+def test_each_undo_takes_the_next_older_cancel(box):
+    first, second = box.live("claude", "ralph"), box.live("claude", "pipeline")
+    mtime = first.stat().st_mtime_ns
+    for mode in ("ralph", "pipeline"):
+        box.cancel(mode, host="claude")
+    box.undo()
+    assert (first.exists(), second.exists()) == (False, True)
+    box.undo()
+    assert first.stat().st_mtime_ns == mtime
+    assert box.undo().summary == "There is nothing to undo."
+    entries = box.omx("log", "--json").json["operations"]
+    assert [(each["kind"], bool(each["undone_by"])) for each in entries] == [("undo", False)] * 2 + [
+        ("cancel", True)
+    ] * 2
+
+
+def test_undo_keeps_to_the_known_session_and_the_workspace(box):
+    other = box.git_init(box.folder / "other")
+    paths = [
+        box.live("claude", "ralph"),
+        box.live("claude", "ralph", "B"),
+        box.live("claude", "ralph", state=box.state("claude", other)),
+    ]
+    box.cancel(session="A")
+    box.cancel(session="B")
+    box.cancel(cwd=other)
+    box.undo(env={"CLAUDE_CODE_SESSION_ID": "A"}, cwd=box.repo / ".omc")
+    assert [path.exists() for path in paths] == [True, False, False]
+
+
+def test_an_operation_can_be_named_and_an_undo_undone(box):
+    first, second = box.live("claude", "ralph"), box.live("claude", "ralph", "B")
+    older = box.cancel(session="A").operation
+    box.cancel(session="B")
+    undone = box.undo(older[-4:])
+    assert (first.exists(), second.exists()) == (True, False)
+    box.undo(undone.operation)
+    assert not first.exists()
+    assert box.omx("undo", "../nope").code == 2
+
+
+def test_undo_checks_first_and_overwrites_nothing(box):
+    box.live("claude", "pipeline")
+    box.live("claude", "ralph", prompt="old")
+    box.cancel()
+    path = box.live("claude", "ralph", prompt="new")
+    before = tree(box.repo)
+    report = box.undo()
+    assert (report.exit_code, tree(box.repo)) == (1, before)
+    assert report.errors[0].startswith(f"{path} has changed since.")
+    assert load(Path(report.errors[0].rpartition(" ")[2]))["prompt"] == "old"
+
+
+def test_a_status_file_that_the_host_rewrote_does_not_block_undo(box):
+    ralph, hud = box.live("claude", "ralph"), save(box.state("claude") / "hud-state.json", {"n": 1})
+    box.cancel(all=True)
+    save(hud, {"n": 2})
+    assert str(hud) in box.undo().notes[0]
+    assert (ralph.exists(), load(hud)) == (True, {"n": 2})
+
+
+def test_a_damaged_copy_is_not_restored(box):
+    path = box.live("claude", "ralph")
+    box.cancel()
+    save(next(box.journal.rglob(path.name)), "{}")
+    assert "damaged" in box.undo().errors[0]
+    assert not path.exists()
+
+
+def test_only_the_user_can_read_it(box):
+    box.live("claude", "ralph", prompt="a secret").chmod(0o666)
+    box.cancel()
+    assert {path.stat().st_mode & 0o077 for path in (box.journal, *box.journal.rglob("*"))} == {0}
+    assert box.omx("log", "--purge").out == "Deleted 1 operation from the journal.\n"
+    assert [path for path in box.journal.rglob("*") if path.is_file()] == []
+
+
+def test_it_falls_back_to_an_ignored_folder_in_the_root(box):
+    save(box.home / ".local", "in the way")
+    path = box.live("kimi", "ralph")
+    box.git("add", "-A")
+    assert box.cancel().operation
+    assert ".omx-journal" not in box.git("status", "--porcelain", "-uall")
+    box.undo()
+    assert load(path)["active"] is True
+
+
+def test_without_a_journal_nothing_changes_unless_told(box):
+    save(box.home / ".local", "in the way")
+    save(box.repo / ".omk/.omx-journal", "in the way")
+    path = box.live("kimi", "ralph")
+    result = box.omx("cancel", "--json")
+    assert (result.code, load(path)["active"]) == (1, True)
+    assert "--no-undo" in result.json["errors"][0]
+    result = box.omx("cancel", "--no-undo")
+    assert (result.code, load(path)["active"], "omx undo" in result.out) == (0, False, False)
+
+
+@pytest.mark.parametrize(
+    ("days", "settings", "kept"), [(29, {}, 2), (31, {}, 1), (0, {"journal_megabytes": 0.15}, 1)]
+)
+def test_it_is_capped_by_age_and_size(box, days, settings, kept):
+    clock = SkippingClock()
+    for session in "AB":
+        box.live("claude", "ralph", session, prompt="x" * 100_000)
+        newest = box.cancel(clock=clock, settings=settings).operation
+        clock.sleep(days * 86400)
+    assert (len(api.log()), api.log()[0].id) == (kept, newest)
+
+
+def test_a_newer_format_is_left_alone_and_named(box):
+    box.live("claude", "ralph")
+    box.cancel()
+    header = next(box.journal.rglob("operation.json"))
+    save(header, load(header) | {"format": 2})
+    assert "needs a newer omx" in box.undo().notes[0]
+
+
+def test_format_1_is_still_undone(box):
+    """The fixture is a journal as format 1 wrote it, with its workspace as /WORKSPACE."""
+    box.live("claude", "pipeline", "B")
+    box.cancel()
+    (current,) = box.journal.glob("*/*")
+    shutil.rmtree(current)
+    folder = shutil.copytree(FORMAT_1, current.with_name(load(FORMAT_1 / "operation.json")["id"]))
+    for file in (folder / "operation.json", folder / "changes.jsonl"):
+        save(file, file.read_text().replace("/WORKSPACE", str(box.repo)))
+    save(box.path("claude", "autopilot"), json.dumps({"active": False, "phase": "qa"}, indent=2))
+    assert box.undo().exit_code == 0
+    assert load(box.path("claude", "autopilot")) == {"active": True, "phase": "qa"}
+    assert load(box.path("claude", "ralph")) == {"active": True, "iteration": 7}

@@ -1,0 +1,178 @@
+"""The program's surface: exit codes, streams, help, colour, choices and settings."""
+
+import shlex
+
+import pytest
+from support.box import CATALOG, OMX, load, tree, wait_for
+
+import omx
+
+SEVEN = [
+    "cancelled",
+    "skipped",
+    "errors",
+    "dependencies_cleared",
+    "legacy_cleanup_run",
+    "manual_steps_required",
+    "summary",
+]
+
+
+@pytest.mark.parametrize("program", [["omx"], ["omx-cli"], OMX], ids=["omx", "omx-cli", "module"])
+def test_version(box, program):
+    assert box.run(*program, "--version").out == f"omx {omx.__version__}\n"
+
+
+def test_suggestions_use_the_name_that_was_called(box):
+    box.live("kimi", "ralph")
+    assert box.run("omx-cli", "cancel").out.endswith("To take this back: omx-cli undo\n")
+
+
+def test_the_text_report(box):
+    box.live("kimi", "autopilot", "omk-1767", current_phase="qa")
+    box.live("kimi", "ralph", "omk-1767", iteration=7)
+    result = box.omx("cancel", "--host", "kimi")
+    assert (result.code, result.err) == (0, "")
+    assert result.out.splitlines() == [
+        "oh-my-kimi, session omk-1767 (inferred: the only one active)",
+        "  ✓ Autopilot cancelled at phase: qa. Progress preserved for resume.",
+        "    Run /autopilot to resume. To keep its phase: omx resume",
+        "  ✓ Ralph cancelled. Persistent mode deactivated. (iteration 7)",
+        "To take this back: omx undo",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("host", "env", "message", "flag"),
+    [
+        ("claude", {}, "No active OMC modes detected.", "--force"),
+        ("kimi", {"OMK_SESSION_ID": "A"}, "No active oh-my-kimi modes detected.", "--all"),
+    ],
+)
+def test_nothing_found(box, host, env, message, flag):
+    box.state(host).mkdir(parents=True)
+    lines = box.omx("cancel", "--host", host, env=env).out.splitlines()
+    assert (lines[0], lines[-1]) == (message, f"Use {flag} to clear all state files anyway.")
+    assert "autopilot, ralph" in lines[1]
+    assert CATALOG.get(host).roots.folder in lines[2]
+
+
+@pytest.mark.parametrize(
+    ("modes", "code"), [([], 0), (["ralph"], 0), (["novel"], 1), (["ralph", "pipeline"], 3)]
+)
+def test_stdout_is_one_json_document(box, modes, code):
+    for session, mode in zip("AB", modes, strict=False):
+        box.live("claude", mode, session)
+    result = box.omx("cancel", "--host", "claude", "--json")
+    assert (result.code, result.json["exit_code"], list(result.json)[:7]) == (code, code, SEVEN)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        (["--host", "nope"], "claude, codex, kimi, ralph-loop"),
+        (["ralhp", "--host", "kimi"], "autopilot, ralph, ultrawork"),
+        (["--grace", "-1"], "--grace"),
+        (["--grace", "nan"], "--grace"),
+        (["-C", "nowhere"], "not a folder"),
+        (["--team", ""], "--team"),
+        (["--team", "t", "--all"], "--team"),
+        (["--ownerless", "--session", "A"], "--ownerless"),
+        (["--frobnicate"], "--frobnicate"),
+    ],
+)
+def test_bad_usage(box, arguments, text):
+    box.live("kimi", "ralph")
+    before = tree(box.folder)
+    result = box.omx("cancel", *arguments)
+    assert (result.code, result.out, tree(box.folder)) == (2, "", before)
+    assert text in result.err
+
+
+def test_commands_in_a_report_work_from_where_omx_was_called(box):
+    path = box.live("claude", "ralph")
+    undo = box.omx("cancel", "-C", "repo", cwd=box.folder).out.rpartition(": ")[2]
+    assert box.run("sh", "-c", undo, cwd=box.folder).code == 0
+    assert path.exists()
+
+
+def test_status_shows_every_fact(box):
+    box.live(
+        "kimi",
+        "ralph",
+        current_phase="fixing",
+        iteration="4",
+        started_at="2020-01-01",
+        task="ship",
+        linked_ultrawork=True,
+    )
+    box.live("kimi", "ultrawork")
+    box.live("kimi", "autopilot", active=False)
+    box.live("kimi", "ultraqa", active=False)
+    modes = box.omx("status", "--json").json["hosts"][0]["sessions"][0]["modes"]
+    assert [(each["mode"], each["state"]) for each in modes] == [
+        ("autopilot", "paused"),
+        ("ralph", "active"),
+        ("ultrawork", "active"),
+    ]
+    assert [modes[1][key] for key in ("phase", "iteration", "stale", "links", "task")] == [
+        "fixing",
+        4,
+        True,
+        ["ultrawork"],
+        "ship",
+    ]
+    assert box.run(*shlex.split(modes[1]["command"])).code == 0
+    assert load(box.path("kimi", "ralph"))["active"] is False
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [("omx ca", "cancel"), ("omx cancel --host k", "kimi"), ("omx cancel --host kimi ec", "ecomode")],
+)
+def test_completion(box, words, expected):
+    env = {"_OMX_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert box.run("omx", env=env).out.split() == [expected]
+
+
+@pytest.mark.parametrize(("prefix", "has_colour"), [("", True), ("NO_COLOR=1 ", False)])
+def test_colour_on_a_terminal(box, tmux, prefix, has_colour):
+    box.live("kimi", "ralph")
+    pane = tmux.session("terminal")
+    tmux.type(pane, f"{prefix}omx cancel")
+    wait_for(lambda: "omx undo" in tmux.screen(pane))
+    assert ("\x1b[32m" in tmux("capture-pane", "-p", "-e", "-t", pane)) == has_colour
+
+
+@pytest.mark.parametrize(("answers", "code", "left"), [(["7", "2"], 0, "B"), ([""], 3, "AB")])
+def test_a_terminal_gets_a_numbered_choice(box, tmux, answers, code, left):
+    paths = {
+        session: box.live("claude", "ralph", session, started_at=f"2020-01-0{day}")
+        for day, session in ((1, "A"), (2, "B"))
+    }
+    pane = tmux.session("terminal")
+    tmux.type(pane, "omx cancel; echo exit $?")
+    for number, answer in enumerate(answers, 1):
+        wait_for(lambda number=number: tmux.screen(pane).count("Which one?") == number)
+        tmux.type(pane, answer)
+    wait_for(lambda: f"exit {code}" in tmux.screen(pane))
+    assert "".join(session for session, path in paths.items() if path.exists()) == left
+
+
+def test_a_plain_cancel_loads_no_heavy_library(box):
+    box.live("kimi", "ralph")
+    imports = box.omx("cancel", "--host", "kimi", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "pydantic" in loaded
+    assert not loaded & {"jinja2", "rich", "psutil", "sqlite3", "tomlkit", "babel"}
+
+
+@pytest.mark.parametrize("host", [None, *CATALOG.files])
+def test_the_demo_cancels_in_a_workspace_of_its_own(box, tmux, host):
+    box.live("claude", "ralph", state=box.state("claude", box.home), session_id="demo-1")
+    before = tree(box.folder)
+    result = box.omx("demo", *(["--host", host] if host else []), env={"CLAUDE_CODE_SESSION_ID": "mine"})
+    assert result.code == 0
+    assert "cancelled" in result.out
+    assert ("Graceful exits: 2" in result.out) == (host != "ralph-loop")
+    assert tree(box.folder) == before

@@ -1,0 +1,122 @@
+"""What holds for every mode of every bundled adapter."""
+
+import pytest
+from support.box import CATALOG, load, tree
+
+from omx import api
+
+every_mode = pytest.mark.parametrize(
+    ("host", "mode"), [(adapter.name, mode.name) for adapter in CATALOG.all for mode in adapter.modes]
+)
+every_host = pytest.mark.parametrize("host", CATALOG.files)
+both_ways = pytest.mark.parametrize("force", [False, True], ids=["plain", "force"])
+
+
+def active(box, host):
+    sessions = (session for each in box.status(host=host).hosts for session in each.sessions)
+    return {
+        (session.session, mode.mode)
+        for session in sessions
+        for mode in session.modes
+        if mode.state == "active"
+    }
+
+
+@pytest.fixture
+def other(box, host):
+    """Another session's copy of every mode, in a root of its own so that a host with one file has room for it."""
+    places = {box.state(host, box.repo / "other")}
+    if CATALOG.get(host).sessions.folder:
+        places.add(box.state(host))
+    paths = [
+        box.live(host, mode.name, "B", state=state) for state in places for mode in CATALOG.get(host).modes
+    ]
+    return lambda: [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths]
+
+
+def test_all_four_adapters_load():
+    assert [adapter.name for adapter in CATALOG.all] == ["claude", "codex", "kimi", "ralph-loop"]
+
+
+@every_mode
+@both_ways
+def test_the_mode_ends_and_undo_restores_it(box, host, mode, other, force):
+    path = box.live(host, mode, note="ünïcödé")
+    path.chmod(0o640)
+    before, others, was_active = tree(box.repo), other(), active(box, host)
+    assert ("A", mode) in was_active
+
+    report = box.cancel(host=host, session="A", force=force)
+
+    assert (report.exit_code, report.cancelled) == (0, [mode])
+    assert active(box, host) == was_active - {("A", mode)}
+    assert other() == others
+    assert box.undo().exit_code == 0
+    assert tree(box.repo) == before
+
+
+@every_mode
+def test_the_treatment_is_the_adapters(box, host, mode):
+    declared = CATALOG.get(host).mode_named[mode]
+    path = box.live(host, mode, zebra=1, apple=[2])
+    path.chmod(0o640)
+    before = None if declared.treatment == "remove" else load(path)
+    assert box.cancel(mode, host=host).exit_code == 0
+    if before is None:
+        assert not path.exists()
+        return
+    after = load(path)
+    assert list(after.items())[: len(before)] == list((before | {"active": False}).items())
+    assert path.stat().st_mode & 0o777 == 0o640
+    if declared.treatment == "pause":
+        assert len(after) == len(before)
+    if declared.treatment == "terminalize":
+        assert after["current_phase"] == "cancelled"
+        assert after["completed_at"].endswith("Z")
+
+
+@every_mode
+@both_ways
+def test_a_dry_run_foresees_the_report_and_a_second_run_changes_nothing(box, host, mode, force):
+    box.live(host, mode)
+    before = tree(box.folder, times=True)
+    foreseen = box.cancel(host=host, session="A", force=force, dry_run=True)
+    assert tree(box.folder, times=True) == before
+
+    report = box.cancel(host=host, session="A", force=force)
+    for key in ("cancelled", "skipped", "errors", "summary", "still_active", "closing"):
+        assert getattr(foreseen, key) == getattr(report, key)
+
+    before = tree(box.folder, times=True)
+    again = box.cancel(host=host, session="A", force=force)
+    assert (again.exit_code, again.cancelled, again.operation) == (0, [], None)
+    assert tree(box.folder, times=True) == before
+
+
+@every_host
+def test_a_reset_ends_everything_and_undo_restores_it(box, host, other):
+    for mode in CATALOG.get(host).modes:
+        box.live(host, mode.name)
+    before = tree(box.repo)
+    report = box.cancel(host=host, all=True)
+    assert report.closing == [CATALOG.get(host).reset_message]
+    assert active(box, host) == set()
+    assert box.undo().exit_code == 0
+    assert tree(box.repo) == before
+
+
+@every_host
+def test_reading_an_empty_workspace_creates_nothing(box, host):
+    before = tree(box.folder, times=True)
+    assert box.cancel(host=host).closing[0] == CATALOG.get(host).nothing_message
+    assert box.cancel(host=host, all=True).exit_code == 0
+    assert active(box, host) == set()
+    assert api.log() == []
+    assert box.undo().undone is None
+    assert tree(box.folder, times=True) == before
+
+
+@every_host
+def test_the_adapter_passes_its_own_check(box, host):
+    result = box.omx("hosts", "check", CATALOG.files[host], "--json")
+    assert (result.code, result.json["passed"]) == (0, [mode.name for mode in CATALOG.get(host).modes])

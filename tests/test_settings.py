@@ -1,0 +1,39 @@
+import pytest
+from support.box import save
+
+from omx.errors import UsageError
+from omx.settings import load_settings
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"grace = 3\nlock_wait = 4", b"\xef\xbb\xbf# gr\xc3\xbc\xc3\x9f\r\n  grace=3\r\nlock_wait\t=\t'4'\r\n"],
+)
+def test_a_variable_outranks_the_file(box, monkeypatch, content):
+    save(box.config / "config.toml", content)
+    monkeypatch.setenv("OMXCLI_LOCK_WAIT", "9")
+    monkeypatch.setenv("OMXCLI_GRACE", "")
+    monkeypatch.setenv("OMX_TERMINATE_WAIT", "1")
+    settings = load_settings()
+    assert (settings.grace, settings.lock_wait, settings.terminate_wait) == (3, 9, 5)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("grace = ", "line 1|end of document"),
+        ("grace = -1", "grace: Input should be greater"),
+        ("grase = 1", "no setting 'grase'"),
+        ("format = 2", "format"),
+        ("grace = 1".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(box, content, cause):
+    path = save(box.config / "config.toml", content)
+    with pytest.raises(UsageError, match=f"{path}: .*({cause})"):
+        load_settings()
+
+
+def test_a_bad_variable_is_named(box):
+    result = box.omx("cancel", env={"OMXCLI_GRACE": "soon"})
+    assert (result.code, result.err.partition(": Input")[0]) == (2, "omx: OMXCLI_GRACE")
