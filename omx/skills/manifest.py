@@ -1,0 +1,51 @@
+"""The record in an installed skill's folder of what omx wrote there."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from omx.adapter.base import Inside, Table
+from omx.errors import OmxError, Unreadable
+from omx.system import documents, files
+
+FILE = ".omx-manifest.json"
+
+
+class Manifest(Table):
+    format: Literal[1]
+    host: str
+    language: str
+    files: dict[Inside, str]  # each one's SHA-256
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_at(path: Path) -> str | None:
+    """None if nothing is there. What omx cannot have written, such as a link, matches no hash."""
+    if not os.path.lexists(path):
+        return None
+    try:
+        return digest(files.read(path)) if files.real(path) == path else ""
+    except (OSError, Unreadable):
+        return ""
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    try:
+        return Manifest.model_validate(documents.read_document(folder / FILE))
+    except FileNotFoundError:
+        return None
+    except Unreadable as error:
+        cause = str(error)
+    except ValidationError:
+        cause = "it is not a manifest of format 1"
+    raise OmxError(f"{folder / FILE} cannot say which files omx wrote: {cause}.")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    files.replace(folder / FILE, documents.dump_json(manifest.model_dump()) + b"\n", 0o644)
