@@ -1,0 +1,1 @@
+"""The prompt hook, which answers a stop word with no model call, and its installer."""

@@ -1,0 +1,99 @@
+"""Answering a payload in which the entry script has seen one of its words."""
+
+import contextlib
+import functools
+import json
+import sys
+
+from omx import api
+from omx.adapter.clients import Hook, Trigger, required
+from omx.adapter.schema import Adapter
+from omx.api.call import default_catalog
+from omx.api.render import as_text
+from omx.hook.command import ANSWERED
+from omx.hook.haste import HurriedClock, shortened
+from omx.observe import fields
+from omx.settings import load_settings
+from omx.system import files
+from omx.system.documents import Data, parse_json
+
+_FLAGS = ("--force", "--all", "--dry-run")
+_RUNNING_TURN = "This does not end a turn that is already running. Interrupt it to stop at once."
+_IN_PLACE = "omx has carried out this call in place of the skill. Pass its report on to the user."
+
+
+def main(host: str, client: str, event: str, payload: bytes) -> int:
+    """Whatever goes wrong, the prompt goes on to the model, where the host's own handling still applies."""
+    with contextlib.suppress(Exception):
+        if answer := respond(host, client, event, parse_json(payload)):
+            sys.stdout.buffer.write(answer.encode(errors="replace") + b"\n")
+            return ANSWERED
+    return 0
+
+
+def respond(host: str, client: str, event: str, payload: Data) -> str | None:
+    """Cancel if the payload asks for it, and return what the client is to be told."""
+    catalog = default_catalog()
+    adapter = catalog.get(host)
+    skill = required(adapter.skill, host)
+    hook = skill.named(client)[0].hook
+    if hook is None:
+        return None
+    trigger = next(each for each in (hook.prompt, *hook.takeovers) if each.event == event)
+    is_takeover = trigger is not hook.prompt
+    text = _text(fields.first(payload, [trigger.text]))
+    if text is None or text.strip().lower() not in ((skill.replaces,) if is_takeover else skill.stop_words):
+        return None
+    words = _arguments(adapter, trigger, payload)
+    cwd = files.absolute(payload.get("cwd"))
+    if words is None or cwd is None or not _names_its_session(adapter, hook, payload):
+        return None
+
+    settings = shortened(load_settings())
+    cancel = functools.partial(
+        api.cancel,
+        [word for word in words if word not in _FLAGS],
+        host=host,
+        session=fields.first(payload, [hook.session]) if hook.session else None,
+        force="--force" in words,
+        all="--all" in words,
+        cwd=cwd,
+        options=api.Options(settings, program="omx-cli", clock=HurriedClock(), catalog=catalog),
+    )
+    if is_takeover and any(team.kind == "native" for team in cancel(dry_run=True).teams):
+        return None  # only the model, as their lead, can ask the teammates to stop
+    return _in_form(trigger, as_text(cancel(dry_run="--dry-run" in words), str(cwd)))
+
+
+def _text(value: object) -> str | None:
+    """A string, or a list of parts that are all text."""
+    if not isinstance(value, list):
+        return value if isinstance(value, str) else None
+    texts = [part["text"] for part in value if isinstance(part, dict) and isinstance(part.get("text"), str)]
+    return "\n".join(texts) if len(texts) == len(value) else None
+
+
+def _arguments(adapter: Adapter, trigger: Trigger, payload: Data) -> list[str] | None:
+    """The modes and flags of the call. None for anything else: only a model can tell what that means."""
+    given = fields.first(payload, [trigger.arguments]) if trigger.arguments else None
+    words = str(given or "").split()
+    return words if all(word in _FLAGS or word in adapter.mode_named for word in words) else None
+
+
+def _names_its_session(adapter: Adapter, hook: Hook, payload: Data) -> bool:
+    """A missing id must not count as no id, from which omx would infer a session."""
+    return hook.session is None or adapter.sessions.is_valid(fields.first(payload, [hook.session]))
+
+
+def _in_form(trigger: Trigger, report: str) -> str:
+    text = f"{report}\n{_RUNNING_TURN}"
+    match trigger.answer:
+        case "stderr":
+            return text
+        case "halt":
+            return json.dumps({"continue": False, "stopReason": text})
+        case "block":
+            return json.dumps({"decision": "block", "reason": text})
+        case "deny":
+            decision = {"permissionDecision": "deny", "permissionDecisionReason": f"{_IN_PLACE}\n{report}"}
+            return json.dumps({"hookSpecificOutput": {"hookEventName": trigger.event, **decision}})
