@@ -1,20 +1,21 @@
 """Settings: flags first, then `OMXCLI_*` variables, then `config.toml`."""
 
+import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import Field, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from omx.errors import UsageError
 from omx.system.documents import read_toml
 
+PREFIX = "OMXCLI_"
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="OMXCLI_", env_ignore_empty=True, frozen=True)
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     format: Literal[1] = Field(1, description="The version of the settings file's format.")
     grace: Amount = Field(15, description="Seconds that all workers together get to exit when asked.")
@@ -24,17 +25,6 @@ class Settings(BaseSettings):
     search_seconds: Amount = Field(2, description="Seconds that the search for roots in subfolders may take.")
     journal_days: Amount = Field(30, description="Days for which the journal keeps an operation.")
     journal_megabytes: Amount = Field(256, description="MiB above which the oldest operations are dropped.")
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings  # the file's values arrive as arguments
 
 
 def config_folder() -> Path:
@@ -51,11 +41,23 @@ def load_settings() -> Settings:
     if unknown := sorted(stored.keys() - Settings.model_fields.keys()):
         valid = ", ".join(Settings.model_fields)
         raise UsageError(f"{file}: there is no setting {unknown[0]!r}. The settings are: {valid}.")
+    variables = _from_environment()
     try:
-        return Settings(**stored)
+        return Settings.model_validate(stored | variables)
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
-        in_file = name in stored and repr(stored[name]) == repr(first["input"])
-        source = f"{file}: {name}" if in_file else f"OMXCLI_{name.upper()}"
+        source = f"{PREFIX}{name.upper()}" if name in variables else f"{file}: {name}"
         raise UsageError(f"{source}: {first['msg']}, not {first['input']!r}.") from None
+
+
+def _from_environment() -> dict[str, Any]:
+    # Importing pydantic-settings takes a quarter of a whole cancel, so only a variable pays for it.
+    if not any(name.upper().startswith(PREFIX) for name in os.environ):
+        return {}
+    from pydantic_settings import BaseSettings, EnvSettingsSource
+
+    class Variables(Settings, BaseSettings):  # type: ignore[misc]
+        pass
+
+    return EnvSettingsSource(Variables, env_prefix=PREFIX, env_ignore_empty=True)()
