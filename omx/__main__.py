@@ -1,12 +1,14 @@
 """The entry point of `omx`, `omx-cli` and `python -m omx`."""
 
 import gc
+import os
 
 
 def main() -> None:
-    # A run is short and makes few cycles, while collecting costs a fifth of it: during
-    # the imports, and again as the interpreter exits, which skips frozen objects.
-    gc.disable()
+    # Collecting garbage would cost a fifth of a usual run: during the imports, which stay below this
+    # threshold, and again as the interpreter exits, when it skips frozen objects.
+    gc.set_threshold(300_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # spares a search of every installed package
     from omx.cli.app import run
 
     try:

@@ -12,7 +12,8 @@ from omx import api
 from omx.adapter.schema import Adapter
 from omx.adapter.teams import TmuxTeams
 from omx.api.call import default_catalog
-from omx.api.render import Line, report_lines, status_lines
+from omx.api.render import Line, report_lines
+from omx.api.render_status import status_lines
 from omx.api.samples import Sample, sample_workspace
 from omx.errors import OmxError
 from omx.system import tmux

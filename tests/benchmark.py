@@ -60,9 +60,8 @@ def in_turns(contenders, rounds=ROUNDS):
 def compare(times, name, other, target=None):
     ratio = times[name] / times[other]
     verdict = f", target {target}: {'met' if ratio <= target else 'MISSED'}" if target else ""
-    print(
-        f"{name} ({times[name] * 1000:.0f} ms) / {other} ({times[other] * 1000:.0f} ms) = {ratio:.2f}{verdict}"
-    )
+    sides = (f"{each} ({times[each] * 1000:.0f} ms)" for each in (name, other))
+    print(f"{' / '.join(sides)} = {ratio:.2f}{verdict}")
 
 
 def cancel(box):
@@ -150,15 +149,12 @@ def scale(box):
             facts = ", ".join(
                 f"{size} {unit} in {seconds[size]:.2f} s and {peaks[size]:.0f} MB" for size in sizes
             )
-            print(
-                f"omx {' '.join(command)}: {facts}; 10 times the work takes {seconds[sizes[1]] / seconds[sizes[0]]:.1f} times as long"
-            )
+            growth = seconds[sizes[1]] / seconds[sizes[0]]
+            print(f"omx {' '.join(command)}: {facts}; 10 times the work takes {growth:.1f} times as long")
 
 
 if __name__ == "__main__":
-    print(
-        f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    )
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
     for part in sys.argv[1:] or ["cancel", "hook", "scale"]:
         with Box() as sandbox:
             {"cancel": cancel, "hook": hook, "scale": scale}[part](sandbox)

@@ -1,6 +1,9 @@
-"""Failures that the hosts' users reported, each reduced to its state files. A test is named after its report:
-omc is Yeachan-Heo/oh-my-claudecode, omx is Yeachan-Heo/oh-my-codex, rl is anthropics/claude-plugins-official
-and cc is anthropics/claude-code. Those about teams, races and real hooks carry such names in their own folders."""
+"""Failures that the hosts' users reported, each reduced to its state files.
+
+A test is named after its report: omc is Yeachan-Heo/oh-my-claudecode, omx is Yeachan-Heo/oh-my-codex, rl is
+anthropics/claude-plugins-official and cc is anthropics/claude-code. Those about teams, races and real hooks
+carry such names in their own folders.
+"""
 
 import hashlib
 import json

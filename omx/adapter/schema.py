@@ -157,6 +157,16 @@ class Adapter(Table):
         for index, lock in enumerate(self.locks):
             if lock.protocol == "hard-link" and not {"{pid}", "{nonce}"} <= set(lock.owner.values()):
                 raise ValueError(f"locks.{index}.owner: needs a '{{pid}}' and a '{{nonce}}' value")
+        tools = self.skill and self.skill.tools
+        mentions = {"shell_denied_by": self.skill.shell_denied_by} if self.skill else {}
+        mentions |= {
+            f"tools.{key}": getattr(tools, key)
+            for key in ("modes", "overwritten", "marked_by_clear")
+            if tools
+        }
+        for field, mentioned in mentions.items():
+            if unknown := set(mentioned or ()) - known:
+                raise ValueError(f"skill.{field}: there is no mode {min(unknown)!r}")
         if self.teams.tmux and not any(mode.team == "tmux" for mode in self.modes):
             raise ValueError("teams.tmux: needs a mode with team = 'tmux'")
         if self.signal and not self.sessions.folder:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from omx.api import unfinished
 from omx.api.call import Call, Directory, Options
@@ -106,7 +106,7 @@ class Cancellation:
         _check(call, request)
         self.call, self.notes = call, call.notes
         if call.is_worker and request.force:  # the host's hook tells every model to retry with it
-            request = replace(request, force=False)
+            request = request._replace(force=False)
             self.notes.append("--force was ignored, as a team's worker never resets.")
         self.request = request
         self.continued: Operation | None = None
@@ -185,7 +185,7 @@ class Cancellation:
             header.request = unfinished.identity(call, self.request)
             header.hosts = list(dict.fromkeys([*header.hosts, *hosts]))
             header.sessions = list(dict.fromkeys([*header.sessions, *filter(None, sessions)]))
-            operation.attach("intent.json", [asdict(context.intent) for context in contexts])
+            operation.attach("intent.json", [context.intent for context in contexts])
             save_ahead(operation, tasks, call.site.progress)
 
         if self.continued and call.journal.reopen(self.continued, prepare):

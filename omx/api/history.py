@@ -140,8 +140,7 @@ def _newest(call: Call) -> Operation | None:
         header = operation.header
         if header.kind == "undo" or header.undone_by or (sessions and sessions.isdisjoint(header.sessions)):
             continue
-        history = operation.history()
-        if history.changes or history.lasting or is_under_way(operation):
+        if operation.history().has_effect or is_under_way(operation):
             return operation
     return None
 

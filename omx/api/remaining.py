@@ -1,7 +1,6 @@
 """What is still active after a cancel, each with the command that would end it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from omx.api.report import Active
 from omx.observe import fields
@@ -58,7 +57,7 @@ def _next_door(context: Context) -> Iterator[Active]:
         is_callers = record.owner is not None and record.owner == context.intent.scope.session
         if is_callers or (not context.clears_workspace and (is_near or record.root.tenants == "neighbours")):
             command = command_for(
-                snapshot, replace(context.commands, directory=str(project)), record, whole_session=True
+                snapshot, context.commands._replace(directory=str(project)), record, whole_session=True
             )
             yield Active(
                 context.adapter.name, record.owner, f"{record.name}, in {project}", str(record.path), command

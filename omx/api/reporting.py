@@ -192,9 +192,8 @@ def _closing(call: Call, report: Report, contexts: Sequence[Context], *, is_gene
         return [] if report.still_active else cleared
     request, scope = contexts[0].request, contexts[0].intent.scope
     if request.force and scope.session and any(each.session != scope.session for each in report.still_active):
-        return [
-            f"Only session {scope.session} was reset. To reset every session: {call.commands.line('cancel', '--all')}"
-        ]
+        everything = call.commands.line("cancel", "--all")
+        return [f"Only session {scope.session} was reset. To reset every session: {everything}"]
     if report.actions or report.teams:
         return []
     if report.still_active:

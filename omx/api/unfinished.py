@@ -7,7 +7,7 @@ no longer to be seen.
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -26,8 +26,7 @@ from omx.plan.scope import Scope, candidates
 _RECENT = 3600  # seconds within which a repeated command is taken for a retry even if nothing is left of it
 
 
-@dataclass(frozen=True)
-class Unfinished:
+class Unfinished(NamedTuple):
     operation: Operation
     intents: list[Intent]
 

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.modes import Claims
 from omx.apply.operation import Origin
@@ -13,8 +13,7 @@ from omx.plan.steps import ReleaseClaims
 from omx.text import count
 
 
-@dataclass(frozen=True)
-class Released:
+class Released(NamedTuple):
     details: tuple[str, ...] = ()
     manual: tuple[str, ...] = ()
 
@@ -27,7 +26,7 @@ def release_claims(store: Store, origin: Origin, step: ReleaseClaims) -> Release
         return Released()
     if any(os.path.lexists(path) and (path.is_symlink() or not path.is_file()) for path in paths):
         return Released(manual=(f"No claims were released in {database}: it is not a regular file.",))
-    with store.entrust(paths, replace(origin, team=str(database))):
+    with store.entrust(paths, origin._replace(team=str(database))):
         outcome = _release(store.site, database, step.claims)
     if os.path.lexists(paths[-1]):  # SQLite removes it as the last connection closes
         store.lasting(str(database), f"Another process had {database} open, so it stays as it is.")

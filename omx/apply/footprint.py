@@ -1,7 +1,6 @@
 """Which paths a plan changes, and saving them before the first change."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from omx.apply.operation import Operation, Origin
@@ -22,9 +21,9 @@ def origin_of(task: Task, root: Root, step: Step | None = None) -> Origin:
         and step.record.mode
         and step.record.mode.resume is not None
     ):
-        return replace(origin, role="paused")
+        return origin._replace(role="paused")
     if task.is_signal or task.is_bookkeeping:
-        return replace(origin, role="signal" if task.is_signal else "bookkeeping")
+        return origin._replace(role="signal" if task.is_signal else "bookkeeping")
     return origin
 
 

@@ -81,8 +81,7 @@ class Journal:
 
     def close(self, operation: Operation) -> bool:
         """Publish the header, or drop an operation that changed nothing. Says whether it was kept."""
-        history = operation.history()
-        if not (history.changes or history.lasting or operation.header.undoes):
+        if not (operation.effects or operation.header.undoes or operation.history().has_effect):
             self._delete(operation.folder)
             return False
         # On a full disk the header stays "running", which undo takes just as well.

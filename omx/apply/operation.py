@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from omx.apply.versions import NOTHING, Version, version_at
-from omx.errors import Unreadable
+from omx.errors import OmxError, Unreadable
 from omx.system import documents, files
 
 FORMAT = 1
@@ -34,8 +34,7 @@ class Header:
     format: int = FORMAT
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     """On whose behalf a path changes."""
 
     host: str
@@ -60,12 +59,17 @@ class History:
     lasting: dict[str, str]  # what cannot be taken back: a team, a worktree, a database in use
     touched: dict[Path, Origin]  # every path that it set out to change
 
+    @property
+    def has_effect(self) -> bool:
+        return bool(self.changes or self.lasting)
+
 
 class Operation:
     def __init__(self, folder: Path, header: Header) -> None:
         self.folder, self.header = folder, header
         self._saved: dict[Path, Version] = {}
-        self._unsynced: dict[Path, None] = {}
+        self._unsynced: dict[str, None] = {}
+        self.effects = 0  # of this process: changes that were made, and things that last
 
     @classmethod
     def load(cls, folder: Path) -> "Operation":
@@ -82,7 +86,9 @@ class Operation:
         files.replace(self.folder / "operation.json", json.dumps(asdict(self.header), indent=2).encode())
 
     def attach(self, name: str, value: object) -> None:
-        files.replace(self.folder / name, json.dumps(value, default=os.fspath).encode())
+        """Keep plain values, paths and dataclasses beside the log."""
+        text = json.dumps(value, default=lambda each: str(each) if isinstance(each, Path) else vars(each))
+        files.replace(self.folder / name, text.encode())
 
     def save(self, path: Path, origin: Origin) -> Version:
         """Copy what a path holds now, unless that is saved already. It is durable after `sync`."""
@@ -95,14 +101,15 @@ class Operation:
                 version, content=self._copy(path, copy), copy=copy.relative_to(self.folder).as_posix()
             )
         self._saved[path] = version
-        self._append({"event": "saved", "path": str(path), **asdict(origin), "before": asdict(version)})
+        self._append({"event": "saved", "path": str(path), **origin._asdict(), "before": version.as_dict()})
         return version
 
     def record(self, path: Path, origin: Origin, before: Version, after: Version) -> None:
         """Note a change that is about to be made."""
-        versions = {"before": asdict(before), "after": asdict(after)}
+        versions = {"before": before.as_dict(), "after": after.as_dict()}
         is_durable = not self._unsynced
-        self._append({"event": "change", "path": str(path), **asdict(origin), **versions})
+        self.effects += 1
+        self._append({"event": "change", "path": str(path), **origin._asdict(), **versions})
         # A removal can be undone from its "saved" line alone, which spares a reset a sync for each file.
         if is_durable and after == NOTHING:
             self._unsynced.clear()
@@ -111,23 +118,33 @@ class Operation:
     def expect_lock(self, path: Path, origin: Origin) -> None:
         """Note a path that is about to be locked, so that the lock is found if this process is killed."""
         if path not in self._saved:
-            self._append({"event": "lock", "path": str(path), **asdict(origin)})
+            self._append({"event": "lock", "path": str(path), **origin._asdict()})
 
     def retract(self, path: Path) -> None:
         """Note that the last change to a path was not made after all."""
+        self.effects -= 1
         self._append({"event": "retract", "path": str(path)})
 
     def lasting(self, subject: str, note: str) -> None:
         """Note something that undo cannot take back."""
+        self.effects += 1
         self._append({"event": "lasting", "subject": subject, "note": note})
         self.sync()
 
     def sync(self) -> None:
         for path in self._unsynced:
-            files.sync(path)
+            files.sync(Path(path))
         self._unsynced.clear()
 
     def history(self) -> History:
+        try:
+            return self._history()
+        except (LookupError, TypeError, Unreadable):
+            raise OmxError(
+                f"{self.folder / 'changes.jsonl'} is damaged. Its saved files are beside it."
+            ) from None
+
+    def _history(self) -> History:
         steps: dict[str, list[dict[str, Any]]] = {}
         saved: dict[str, dict[str, Any]] = {}
         lasting: dict[str, str] = {}
@@ -147,7 +164,7 @@ class Operation:
         if self.header.status == "running":  # a power cut can lose the line of a removal that was made
             for path, event in saved.items():
                 if path not in steps and event["before"]["kind"] != "nothing" and not os.path.lexists(path):
-                    steps[path] = [event | {"after": asdict(NOTHING)}]
+                    steps[path] = [event | {"after": NOTHING.as_dict()}]
         return History([_change(events) for events in steps.values() if events], lasting, touched)
 
     def _events(self) -> Iterator[dict[str, Any]]:
@@ -192,7 +209,7 @@ class Operation:
         return running.hexdigest()
 
     def _mark(self, paths: Iterable[Path]) -> None:
-        self._unsynced.update(dict.fromkeys(paths))
+        self._unsynced.update(dict.fromkeys(map(str, paths)))
 
 
 def _private(name: str, flags: int) -> int:
@@ -204,7 +221,7 @@ def _change(events: list[dict[str, Any]]) -> Change:
     versions = [Version(**event[side]) for event in events for side in ("before", "after")]
     # What a library wrote stays unknown only if the operation was killed before it could look.
     known = [version for version in versions[:-1] if version.kind != "unknown"] + versions[-1:]
-    origin = replace(_origin(first), team=last["team"] or first["team"])
+    origin = _origin(first)._replace(team=last["team"] or first["team"])
     return Change(Path(first["path"]), origin, versions[0], known)
 
 

@@ -1,7 +1,6 @@
 """The steps that edit or remove a record."""
 
 import contextlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +76,7 @@ def end_record(store: Store, adapter: Adapter, origin: Origin, step: EndRecord) 
                 verdict = dump(path, edited(store, data, step.edit)) if current.active else Verdict.KEEP
         # The record goes last: as long as it is there, running the command again finds the rest.
         for side_file in step.side_files:
-            store.remove(side_file, replace(origin, role="record"))
+            store.remove(side_file, origin._replace(role="record"))
         return verdict
 
     store.change(path, origin, decide)

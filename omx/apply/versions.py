@@ -20,6 +20,9 @@ class Version:
     mtime_ns: int | None = field(default=None, compare=False)
     copy: str | None = field(default=None, compare=False)  # the saved bytes, relative to the operation
 
+    def as_dict(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in ("kind", "content", "mode", "mtime_ns", "copy")}
+
 
 NOTHING = Version("nothing")
 UNKNOWN = Version("unknown")  # whatever another library is about to write

@@ -1,8 +1,7 @@
 """Stopping workers: ask, wait, interrupt, close, terminate, kill. All of them go through it together."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from omx.observe.crews import Worker
 from omx.observe.site import Site
@@ -17,8 +16,7 @@ _PASTE_GAP = 0.15  # an Enter that comes sooner is taken for part of a paste
 _LAST_WAIT = 2  # for SIGKILL to take effect
 
 
-@dataclass(frozen=True)
-class Stopped:
+class Stopped(NamedTuple):
     signaled: tuple[str, ...] = ()
     graceful: tuple[str, ...] = ()
     forced: tuple[str, ...] = ()

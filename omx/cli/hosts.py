@@ -14,7 +14,7 @@ app = new_app()
 
 @app.callback(
     invoke_without_command=True,
-    epilog=examples("omx hosts", "omx hosts show kimi", "omx hosts check mine.toml"),
+    epilog=examples("omx hosts", "omx hosts show kimi", "omx hosts check acme.toml"),
 )
 def list_hosts(context: typer.Context, as_json: Json = False, directory: Directory = None) -> None:
     """List the hosts, where each adapter came from, and which have state here."""
@@ -29,7 +29,7 @@ def show(host: Annotated[str, typer.Argument(metavar="HOST", help="The host.")])
     typer.echo(hosts.adapter_text(host), nl=False)
 
 
-@app.command(epilog=examples("omx hosts check mine.toml"))
+@app.command(epilog=examples("omx hosts check acme.toml"))
 def check(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The adapter.")], as_json: Json = False
 ) -> None:

@@ -7,7 +7,8 @@ import typer
 
 from omx.api import Options, Report, state
 from omx.api.choosing import ChoiceNeeded
-from omx.api.render import Line, status_lines
+from omx.api.render import Line
+from omx.api.render_status import status_lines
 from omx.cli.common import Directory, Host, Json, Session, api_options, examples, mode_names, new_app
 from omx.cli.output import finish, finish_report
 from omx.errors import Unreadable, UsageError

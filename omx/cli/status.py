@@ -1,5 +1,5 @@
 from omx import api
-from omx.api.render import status_lines
+from omx.api.render_status import status_lines
 from omx.cli.common import Directory, Host, Json, api_options, examples, new_app
 from omx.cli.output import finish
 

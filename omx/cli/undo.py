@@ -9,7 +9,7 @@ from omx.cli.output import finish, remarks
 app = new_app()
 
 
-@app.command(epilog=examples("omx undo", "omx undo 3fa2"))
+@app.command(epilog=examples("omx undo", "omx undo --session 4f1c"))
 def undo(
     operation: Annotated[
         str | None,

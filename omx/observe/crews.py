@@ -5,8 +5,8 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.observe import fields
 from omx.observe.evidence import Evidence
@@ -17,16 +17,14 @@ from omx.system.tmux import Pane
 from omx.text import fill, shorten
 
 
-@dataclass(frozen=True)
-class Worker:
+class Worker(NamedTuple):
     name: str
     heads: tuple[Process, ...]  # it has exited when these have
     family: tuple[Process, ...]  # everything that has to go with it
     pane: Pane | None = None
 
 
-@dataclass(frozen=True)
-class Crew:
+class Crew(NamedTuple):
     workers: tuple[Worker, ...] = ()
     session: Pane | None = None  # a pane of the tmux session that is the team's own
     unproven: tuple[str, ...] = ()

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.teams import TmuxTeams
 from omx.observe import fields
@@ -15,8 +15,7 @@ from omx.system.processes import Process
 from omx.system.tmux import Pane
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """What a process says about itself."""
 
     team: str
@@ -123,7 +122,7 @@ class Evidence:
         return None
 
     def _handed_down(self) -> Iterator[int]:
-        """The processes that have a worker's variable only as their tmux session gives it to each new pane."""
+        """The processes that have a worker's variable only as their session gives it to each new pane."""
         founders: set[tuple[Path, str]] = set()
         for pane in sorted(self.panes, key=lambda pane: int(pane.id[1:])):
             given = {name: pane.extra[name] for name in self.layout.worker_variables if pane.extra[name]}

@@ -1,8 +1,8 @@
 """Teams that the client runs itself, as the plugin's state and the client's own files show them."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.schema import is_plain_name
 from omx.adapter.teams import NativeTeams
@@ -16,8 +16,7 @@ from omx.system.documents import Data
 from omx.text import fill, shorten
 
 
-@dataclass(frozen=True)
-class NativeTeam:
+class NativeTeam(NamedTuple):
     name: str
     members: tuple[str, ...]  # by the plugin's state
     size: int

@@ -3,9 +3,9 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.schema import is_plain_name
 from omx.observe.crews import Crew, Worker, kill_hint, make_worker, session_names
@@ -18,14 +18,12 @@ from omx.system.tmux import Pane
 from omx.text import fill, shorten
 
 
-@dataclass(frozen=True)
-class Orphan:
+class Orphan(NamedTuple):
     team: str
     worker: Worker
 
 
-@dataclass(frozen=True)
-class Leftovers:
+class Leftovers(NamedTuple):
     orphans: tuple[Orphan, ...] = ()
     sessions: tuple[Crew, ...] = ()  # shown to work in this workspace
     doubts: tuple[str, ...] = ()  # the sessions that are not

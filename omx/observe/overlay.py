@@ -3,8 +3,8 @@
 import codecs
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.teams import Overlay
 from omx.errors import Unreadable, explain
@@ -14,8 +14,7 @@ from omx.system import files
 _FENCE = re.compile(rb" {0,3}(`{3,}(?=[^`]*$)|~{3,})(.*)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class OverlaidFile:
+class OverlaidFile(NamedTuple):
     path: Path | None = None  # where the text really is, if there is a block to strip
     doubts: tuple[str, ...] = ()
 

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from omx.adapter.modes import Claims, Entries, Mode
 from omx.adapter.schema import Adapter
@@ -21,8 +20,7 @@ REREAD_AFTER = 0.05  # seconds; ample for a host that is rewriting a file in pla
 _FINISHED = ("complete", "completed", "cancelled", "failed")
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(NamedTuple):
     root: Root
     path: Path
     name: str
@@ -60,8 +58,7 @@ def interpret(adapter: Adapter, found: Record, data: Data) -> Record:
     run, phase = (fields.first(data, names, form.nested) for names in (form.run, form.phase))
     defect = workflow.defect(data) if mode and mode.integrity else None
     flagged = form.active == "exists" or fields.truthy(fields.first(data, ["active"], form.nested))
-    return replace(
-        found,
+    return found._replace(
         data=data,
         active=flagged or defect is not None,
         run=None if run is None else shorten(run),
@@ -144,13 +141,13 @@ class RecordReader:
         except FileNotFoundError:
             return
         except Unreadable as cause:
-            yield replace(found, problem=str(cause), touched=files.modified(path))
+            yield found._replace(problem=str(cause), touched=files.modified(path))
             return
         owner = self._session(named_owner(self.adapter, data)) or owner
-        record = interpret(self.adapter, replace(found, owner=owner), data)
+        record = interpret(self.adapter, found._replace(owner=owner), data)
         if mode and mode.entries and (entries := live_entries(data, mode.entries)):
             owners = (self._session(named_owner(self.adapter, entry)) or owner for entry in entries)
-            yield from (replace(record, owner=each, active=True) for each in dict.fromkeys(owners))
+            yield from (record._replace(owner=each, active=True) for each in dict.fromkeys(owners))
         else:
             yield record
 
@@ -178,7 +175,7 @@ class RecordReader:
                     about = self.adapter.mode_named.get(fields.first_text(data, ["mode"]) or "", record.mode)
                     if is_ours and about is record.mode:
                         found.append(folder / name)
-        return replace(record, side_files=tuple(found)) if found else record
+        return record._replace(side_files=tuple(found)) if found else record
 
     def _claims(self, mode: Mode, claims: Claims) -> Iterator[Record]:
         """The marker and the summary. They name no session, whatever their own `session_id` says."""
@@ -186,9 +183,9 @@ class RecordReader:
         present = [state / name for name in (claims.marker, claims.summary) if name in self.listing[state]]
         for path in present:
             found = Record(self.root, path, mode.name, mode, None, {})
-            record = replace(interpret(self.adapter, found, documents.peek(state / claims.summary)), run=None)
+            record = interpret(self.adapter, found, documents.peek(state / claims.summary))._replace(run=None)
             is_marker = path.name == claims.marker
-            yield replace(record, active=True, side_files=tuple(present[1:])) if is_marker else record
+            yield record._replace(active=True, side_files=tuple(present[1:])) if is_marker else record
 
 
 def read_pointer(adapter: Adapter, root: Root) -> tuple[str | None, dict[str, str]]:

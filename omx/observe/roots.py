@@ -5,9 +5,8 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, assert_never
+from typing import Literal, NamedTuple, assert_never
 
 from omx.adapter import roots as rules
 from omx.adapter.schema import Adapter
@@ -22,8 +21,7 @@ from omx.system import documents, files, git
 Tenants = Literal["none", "neighbours", "checkouts", "anyone"]
 
 
-@dataclass(frozen=True)
-class Root:
+class Root(NamedTuple):
     path: Path
     state: Path
     base: Path  # the folder that the host works in
@@ -33,8 +31,7 @@ class Root:
         return path.parent == self.path or path.is_relative_to(self.state)
 
 
-@dataclass(frozen=True)
-class Workspace:
+class Workspace(NamedTuple):
     """One host's view of the project."""
 
     adapter: Adapter

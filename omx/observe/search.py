@@ -3,8 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.observe.site import Site
 
@@ -16,8 +16,7 @@ SKIPPED = frozenset(
 _FOREIGN = frozenset({".git", "pyvenv.cfg", "CACHEDIR.TAG"})
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     found: list[Path]
     note: str | None = None
 

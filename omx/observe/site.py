@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.catalog import Catalog
 from omx.adapter.schema import Adapter
@@ -18,8 +18,7 @@ def no_progress(text: str) -> None:
     """For callers that show none."""
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """All that a call depends on besides its request and the files."""
 
     cwd: Path
@@ -27,8 +26,8 @@ class Site:
     env: Mapping[str, str]
     settings: Settings
     catalog: Catalog
-    clock: Clock = field(default_factory=Clock)
-    progress: Progress = no_progress
+    clock: Clock
+    progress: Progress
 
     def worker_of(self, adapter: Adapter) -> str | None:
         """The team that the caller is a worker of, if it is one."""
@@ -36,8 +35,7 @@ class Site:
         return next((self.env[name].partition("/")[0] for name in variables if self.env.get(name)), None)
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(NamedTuple):
     top: Path
     cwd: Path
     home: Path

@@ -3,9 +3,8 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from omx.adapter.schema import Adapter, is_plain_name
 from omx.adapter.teams import TmuxTeams
@@ -19,8 +18,7 @@ from omx.system.documents import Data
 from omx.text import fill, shorten
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     name: str
     pane: str | None = None
     pid: int | None = None
@@ -29,8 +27,7 @@ class Member:
     request_file: Path | None = None  # where a worker with a heartbeat looks for a shutdown request
 
 
-@dataclass(frozen=True)
-class Team:
+class Team(NamedTuple):
     root: Root
     name: str
     folder: Path
@@ -138,7 +135,7 @@ def _members(layout: TmuxTeams, folder: Path, data: Data) -> Iterator[Member]:
             )
             if layout.launch_records:
                 paths = files.matching(worker_folder(folder, member.name), layout.launch_records)
-                member = replace(member, launches=tuple(_launches(map(documents.peek, paths))))
+                member = member._replace(launches=tuple(_launches(map(documents.peek, paths))))
             yield member
 
 

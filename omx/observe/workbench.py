@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.modes import Workbench
 from omx.adapter.schema import is_plain_name
@@ -15,8 +15,7 @@ from omx.system import documents, files, git, processes
 from omx.text import fill
 
 
-@dataclass(frozen=True)
-class Bench:
+class Bench(NamedTuple):
     status_file: Path | None = None
     scratch: tuple[Path, ...] = ()
     worktrees: tuple[Worktree, ...] = ()

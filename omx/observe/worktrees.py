@@ -1,8 +1,8 @@
 """The worktrees that a team leaves behind. omx only ever reports them."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.schema import is_plain_name
 from omx.adapter.teams import TmuxTeams
@@ -12,8 +12,7 @@ from omx.system import files, git
 from omx.text import fill
 
 
-@dataclass(frozen=True)
-class Worktree:
+class Worktree(NamedTuple):
     path: Path
     unsaved: tuple[str, ...] | None  # None if git cannot say
 

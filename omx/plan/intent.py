@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.base import Values
 from omx.adapter.modes import Link
@@ -104,8 +105,7 @@ def named_modes(adapter: Adapter, request: Request) -> set[str]:
     return {adapter.mode_named[name].name for name in request.modes if name in adapter.mode_named}
 
 
-@dataclass(frozen=True)
-class _Picker:
+class _Picker(NamedTuple):
     snapshot: Snapshot
     request: Request
     caller: Caller

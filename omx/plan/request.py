@@ -1,11 +1,10 @@
 """What the caller asked for, and how to write such a request as a command."""
 
 import shlex
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     modes: tuple[str, ...] = ()
     team: str | None = None
     ownerless: bool = False
@@ -21,16 +20,14 @@ class Request:
         return self.force or self.all or self.clear
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     """Who is asking, as one host sees it."""
 
     session: str | None = None
     is_worker: bool = False
 
 
-@dataclass(frozen=True)
-class Commands:
+class Commands(NamedTuple):
     """Writes command lines that work when pasted where omx was called."""
 
     program: str = "omx"

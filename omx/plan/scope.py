@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
@@ -21,8 +21,7 @@ class Scope:
         return self.name if self.kind == "session" else None
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     """A session, or a team without one, that the caller may mean."""
 
     kind: Literal["session", "team"]

@@ -1,7 +1,7 @@
 """A plan is a list of tasks, and a task is a few steps from this closed set."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.base import Values
 from omx.adapter.modes import Claims, Entries
@@ -11,16 +11,14 @@ from omx.observe.roots import Root
 from omx.observe.teams import Team
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     """Keys to set and to drop. `{now}` in a value stands for the time of the write."""
 
     set: Values
     drop: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class EndRecord:
+class EndRecord(NamedTuple):
     """Edit a record, or remove it, if it is still the run that was planned for. Its side files go first."""
 
     record: Record
@@ -29,8 +27,7 @@ class EndRecord:
     strict: bool = False  # a changed run is a failure, and not just somebody else's business
 
 
-@dataclass(frozen=True)
-class EndEntries:
+class EndEntries(NamedTuple):
     """End one session's entries in a record that several share: those of `names`, or else all."""
 
     record: Record
@@ -39,22 +36,19 @@ class EndEntries:
     ids: frozenset[str | None]  # every id that an entry of this session may carry
 
 
-@dataclass(frozen=True)
-class Patch:
+class Patch(NamedTuple):
     root: Root
     path: Path
     edit: Edit
 
 
-@dataclass(frozen=True)
-class Write:
+class Write(NamedTuple):
     root: Root
     path: Path
     content: bytes
 
 
-@dataclass(frozen=True)
-class Preserve:
+class Preserve(NamedTuple):
     """Copy a file to where it outlives the journal."""
 
     root: Root
@@ -62,15 +56,13 @@ class Preserve:
     source: Path
 
 
-@dataclass(frozen=True)
-class Remove:
+class Remove(NamedTuple):
     root: Root
     path: Path
     only_if_empty: bool = False
 
 
-@dataclass(frozen=True)
-class StopWorkers:
+class StopWorkers(NamedTuple):
     crew: Crew
     grace: float = 0
     interrupt: bool = True
@@ -78,28 +70,24 @@ class StopWorkers:
     withdrawn: tuple[Remove, ...] = ()  # requests that would stop the next worker of the same name
 
 
-@dataclass(frozen=True)
-class ReleaseClaims:
+class ReleaseClaims(NamedTuple):
     root: Root
     claims: Claims
 
 
-@dataclass(frozen=True)
-class StripOverlay:
+class StripOverlay(NamedTuple):
     root: Root
     name: Path
     path: Path  # differs from `name` if that is a symbolic link
     markers: tuple[tuple[str, str], ...]
 
 
-@dataclass(frozen=True)
-class RemoveWorktree:
+class RemoveWorktree(NamedTuple):
     checkout: Path
     path: Path
 
 
-@dataclass(frozen=True)
-class Refuse:
+class Refuse(NamedTuple):
     why: str
 
 
@@ -119,8 +107,7 @@ Step = (
 Key = tuple[str, str | None, str]  # host, session, subject
 
 
-@dataclass(frozen=True)
-class NativeOutcome:
+class NativeOutcome(NamedTuple):
     """What is known about a native team's members. omx itself sends them nothing."""
 
     name: str
@@ -131,8 +118,7 @@ class NativeOutcome:
     cleanup: str | None
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """Steps that run in order, and only once the tasks in `needs` have succeeded."""
 
     key: Key

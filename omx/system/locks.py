@@ -156,7 +156,7 @@ def _record(owner: Owner, clock: Clock) -> bytes:
     texts = {"now": timestamp(now), "nonce": str(uuid.uuid4())}
     for name in ("start", "tagged_start"):
         if f"{{{name}}}" in owner.values():
-            texts[name] = processes.start_mark(tagged=name == "tagged_start")
+            texts[name] = processes.own_start_mark(os.getpid(), tagged=name == "tagged_start")
     record = {
         key: numbers.get(value) or (fill(value, texts) if isinstance(value, str) else value)
         for key, value in owner.items()

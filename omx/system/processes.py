@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections import defaultdict
@@ -131,12 +132,18 @@ def _describe(handle: psutil.Process, variables: Collection[str]) -> Process:
     )
 
 
-def start_mark(started: float | None = None, *, tagged: bool = False) -> str:
-    """A start time (this process's by default) as hosts write it beside a pid, bare or with its platform."""
+@functools.cache
+def own_start_mark(pid: int, *, tagged: bool) -> str:
+    """`pid` is this process's, which a fork changes."""
     import psutil
 
-    if started is None:
-        started = psutil.Process().create_time()
+    return start_mark(psutil.Process(pid).create_time(), tagged=tagged)
+
+
+def start_mark(started: float, *, tagged: bool = False) -> str:
+    """A start time as hosts write it beside a pid, bare or with its platform."""
+    import psutil
+
     if sys.platform == "win32":
         return f"{'win32' if tagged else 'ticks'}:{round((started + _WINDOWS_EPOCH) * 1e7)}"
     if sys.platform == "darwin":

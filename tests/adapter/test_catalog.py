@@ -73,6 +73,11 @@ def test_a_users_adapter_replaces_the_bundled_one(box):
             "links.0.child: there is no mode 'x'",
         ),
         ('"pause"', '"pause"\n[sessions]\npattern = "("', "sessions.pattern: is not a regular expression"),
+        (
+            '"pause"',
+            '"pause"\n[skill]\nshell_denied_by = ["x"]',
+            "skill.shell_denied_by: there is no mode 'x'",
+        ),
         ('".tiny"', '"/etc"', "roots.folder: must be a relative path"),
     ],
 )

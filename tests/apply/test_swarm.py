@@ -10,7 +10,7 @@ from support.box import iso, save, tree
 SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE swarm_session (id INTEGER PRIMARY KEY, active INTEGER, completed_at INTEGER);
-CREATE TABLE tasks (id TEXT, status TEXT CHECK (status IN ('pending', 'claimed', 'done')), claimed_by, claimed_at);
+CREATE TABLE tasks (id, status CHECK (status IN ('pending', 'claimed', 'done')), claimed_by, claimed_at);
 INSERT INTO swarm_session VALUES (1, 1, NULL);
 INSERT INTO tasks VALUES ('a', 'claimed', 'x', 1), ('b', 'claimed', 'y', 2), ('c', 'pending', NULL, NULL),
                          ('d', 'done', 'x', 3);

@@ -24,7 +24,7 @@ def active(box, host):
 
 @pytest.fixture
 def other(box, host):
-    """Another session's copy of every mode, in a root of its own so that a host with one file has room for it."""
+    """Another session's copy of every mode. A host with one file for all has room for it in a second root."""
     places = {box.state(host, box.repo / "other")}
     if CATALOG.get(host).sessions.folder:
         places.add(box.state(host))

@@ -47,7 +47,8 @@ def swarm(box):
     save(state / "swarm-active.marker", "")
     with contextlib.closing(sqlite3.connect(state / "swarm.db")) as db:
         db.executescript(
-            "CREATE TABLE tasks (status, claimed_by, claimed_at); INSERT INTO tasks VALUES ('claimed', 'x', 1);"
+            "CREATE TABLE tasks (status, claimed_by, claimed_at);"
+            "INSERT INTO tasks VALUES ('claimed', 'x', 1);"
             "CREATE TABLE swarm_session (active, completed_at);"
         )
     return {"host": "kimi"}
@@ -76,7 +77,7 @@ class Scene:
         shutil.copytree(self.box.folder / "pristine", self.box.repo, symlinks=True, dirs_exist_ok=True)
 
     def files(self):
-        """A fallback journal is omx's own, and so is a lock or a temporary file that a fault kept it from removing."""
+        """Without omx's own: a fallback journal, or a lock or temporary file that it could not remove."""
         own = re.compile(r"\.omx-journal|\.omx-cli-|\.lock")
         return {name: content for name, content in tree(self.box.repo).items() if not own.search(name)}
 

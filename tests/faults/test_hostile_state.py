@@ -88,8 +88,9 @@ ODD = [
     "9" * 5000,
     "0001-01-01",
 ]
-FIELDS = """session_id _meta state started_at updated_at phase current_phase iteration project_path prompt task team_name
-stages current_stage members workers agent_count linked_team linked_mode active_skills topic tmux_session input_lock"""
+FIELDS = """session_id _meta state started_at updated_at phase current_phase iteration project_path
+prompt task team_name stages current_stage members workers agent_count linked_team linked_mode
+active_skills topic tmux_session input_lock"""
 
 
 @pytest.mark.parametrize("value", ODD, ids=lambda value: repr(value)[:12])
@@ -126,7 +127,18 @@ def test_text_from_a_file_stays_text(box):
     assert box.cancel(session="C").still_active == []
 
 
-LINKED = [".omk", ".omk/state", ".omk/state/sessions", ".omk/state/sessions/A", ".omk/state/sessions/A/ralph-state.json", ".omk/state/team", ".omk/state/team/fix", ".omk/state/team/fix/workers", ".omk/state/checkpoints", ".omk/.omx-journal"]  # fmt: skip
+LINKED = [
+    ".omk",
+    ".omk/state",
+    ".omk/state/sessions",
+    ".omk/state/sessions/A",
+    ".omk/state/sessions/A/ralph-state.json",
+    ".omk/state/team",
+    ".omk/state/team/fix",
+    ".omk/state/team/fix/workers",
+    ".omk/state/checkpoints",
+    ".omk/.omx-journal",
+]
 
 
 @pytest.mark.parametrize("request_", [{"session": "A"}, {"all": True}], ids=str)

@@ -1,4 +1,4 @@
-"""The four promises, over generated workspaces. The model here is written from the manual, not from the planner."""
+"""The four promises, over generated workspaces, checked against a model that shares no code with omx."""
 
 import json
 import shutil

@@ -7,8 +7,18 @@ from support.box import load, save, tree
 
 # host, the session's records, the modes named -> the modes cancelled, in order
 LINKS = [
-    ("claude", {"autopilot": {}, "ralph": {}, "ultragoal": {}, "ultraqa": {}, "ralplan": {}, "pipeline": {}}, ["autopilot"], ["autopilot", "ralph", "ultragoal", "ultraqa"]),
-    ("claude", {"autopilot": {}, "ralph": {"linked_autopilot": False}, "ultragoal": {}}, ["autopilot"], ["autopilot"]),
+    (
+        "claude",
+        {"autopilot": {}, "ralph": {}, "ultragoal": {}, "ultraqa": {}, "ralplan": {}, "pipeline": {}},
+        ["autopilot"],
+        ["autopilot", "ralph", "ultragoal", "ultraqa"],
+    ),
+    (
+        "claude",
+        {"autopilot": {}, "ralph": {"linked_autopilot": False}, "ultragoal": {}},
+        ["autopilot"],
+        ["autopilot"],
+    ),
     ("claude", {"autopilot": {"active": False}, "ralph": {}}, ["autopilot"], []),
     ("claude", {"autopilot": {}, "ralph": {}, "ultragoal": {}}, ["ralph"], ["ralph"]),
     ("claude", {"ralph": {"linked_ultrawork": True}, "ultrawork": {}}, ["ralph"], ["ralph", "ultrawork"]),
@@ -17,7 +27,12 @@ LINKS = [
     ("claude", {"ralph": {}, "team": {"state": {"linked_ralph": True}}}, ["team"], ["team", "ralph"]),
     ("claude", {"ralph": {"linked_team": "false"}, "team": {"linked_ralph": True}}, ["team"], ["team"]),
     ("claude", {"ralph": {}, "team": {}}, [], ["ralph", "team"]),
-    ("claude", {"autopilot": {}, "ralph": {"linked_team": True}, "team": {}}, [], ["autopilot", "team", "ralph"]),
+    (
+        "claude",
+        {"autopilot": {}, "ralph": {"linked_team": True}, "team": {}},
+        [],
+        ["autopilot", "team", "ralph"],
+    ),
     ("claude", {"team": {}, "omc-teams": {}}, ["team"], ["team"]),
     ("claude", {"team": {}, "omc-teams": {}}, ["omc-teams"], ["omc-teams"]),
     ("claude", {"ralplan": {}}, ["plan-consensus"], ["ralplan"]),
@@ -25,13 +40,40 @@ LINKS = [
     ("claude", {"ralph": {}, "skill-active": {}}, ["ralph"], ["ralph", "skill-active"]),
     ("claude", {"ralph": {}, "pipeline": {}, "skill-active": {}}, ["ralph"], ["ralph"]),
     ("claude", {"skill-active": {}}, ["ralph"], []),
-    ("kimi", {"autopilot": {}, "ralph": {"linked_mode": "ultrawork"}, "ultrawork": {}, "ultraqa": {}, "ecomode": {}, "pipeline": {}}, ["autopilot"], ["autopilot", "ralph", "ultrawork", "ultraqa", "ecomode"]),
-    ("kimi", {"ralph": {}, "ecomode": {"linked_to_ralph": "True"}, "ultrawork": {}}, ["ralph"], ["ralph", "ecomode"]),
-    ("kimi", {"ralph": {"linked_ultrawork": True}, "ultrawork": {"linked_to_ralph": False}}, ["ralph"], ["ralph"]),
+    (
+        "kimi",
+        {
+            "autopilot": {},
+            "ralph": {"linked_mode": "ultrawork"},
+            "ultrawork": {},
+            "ultraqa": {},
+            "ecomode": {},
+            "pipeline": {},
+        },
+        ["autopilot"],
+        ["autopilot", "ralph", "ultrawork", "ultraqa", "ecomode"],
+    ),
+    (
+        "kimi",
+        {"ralph": {}, "ecomode": {"linked_to_ralph": "True"}, "ultrawork": {}},
+        ["ralph"],
+        ["ralph", "ecomode"],
+    ),
+    (
+        "kimi",
+        {"ralph": {"linked_ultrawork": True}, "ultrawork": {"linked_to_ralph": False}},
+        ["ralph"],
+        ["ralph"],
+    ),
     ("kimi", {"ralph": {"active": False}, "ultrawork": {"linked_to_ralph": True}}, ["ralph"], ["ultrawork"]),
-    ("kimi", {"ralph": {"active": False}, "ultrawork": {"linked_to_ralph": True}}, ["ultrawork"], ["ultrawork"]),
+    (
+        "kimi",
+        {"ralph": {"active": False}, "ultrawork": {"linked_to_ralph": True}},
+        ["ultrawork"],
+        ["ultrawork"],
+    ),
     ("kimi", {"ralph": {"active": False, "linked_ultrawork": True}, "ultrawork": {}}, ["ralph"], []),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("host", "records", "named", "cancelled"), LINKS)

@@ -3,11 +3,12 @@
 import pytest
 from support.box import load, save, tree
 
-LEGACY = """ralph-verification.json ultrapilot-ownership.json plan-consensus.json boulder.json hud-state.json
-subagent-tracking.json swarm.db swarm.db-wal swarm.db-shm swarm-tasks.db swarm-active.marker subagent-tracker.lock
-rate-limit-daemon.pid rate-limit-daemon.log checkpoints/a/b.json team/old/events.jsonl"""
-KEPT = """state/session.json state/sessions/A/AGENTS.md state/sessions/A/prd.json state/notes.md plans/p.md specs/s.md
-ultragoal/ledger.jsonl team/t/worktrees/w/work.py"""
+LEGACY = """ralph-verification.json ultrapilot-ownership.json plan-consensus.json boulder.json
+hud-state.json subagent-tracking.json swarm.db swarm.db-wal swarm.db-shm swarm-tasks.db
+swarm-active.marker subagent-tracker.lock rate-limit-daemon.pid rate-limit-daemon.log
+checkpoints/a/b.json team/old/events.jsonl"""
+KEPT = """state/session.json state/sessions/A/AGENTS.md state/sessions/A/prd.json state/notes.md
+plans/p.md specs/s.md ultragoal/ledger.jsonl team/t/worktrees/w/work.py"""
 
 
 def files(folder):

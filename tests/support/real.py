@@ -104,7 +104,7 @@ class Claude(Host):
         )
 
     def blocks(self, session="A", cwd=None):
-        """The Stop hook's reason for carrying on, or None. Cancel signals are deleted first, so it is never one."""
+        """Why the Stop hook carries on, or None. Cancel signals are deleted first, so they cannot help."""
         for signal in self.box.folder.rglob("cancel-signal-state.json"):
             if "journal" not in signal.parts:
                 signal.unlink()
@@ -151,7 +151,7 @@ class Claude(Host):
         return [result["content"][0]["text"] for result in results[1:]]
 
     def start(self, mode, session="A", cwd=None):
-        """Through the host's hooks where they still start the mode, and else as its older releases wrote it."""
+        """Through the host's hooks where they start the mode, and else as a model writes it."""
         if mode == "workflow":
             flow = {"version": 1, "stages": ["ralplan", "execution", "qa"]}
             save((cwd or self.box.repo) / ".claude/omc.jsonc", {"autopilot": {"workflows": {"flow": flow}}})

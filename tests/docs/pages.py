@@ -1,0 +1,129 @@
+"""The pages of the manual that are generated, so that they cannot drift from the program."""
+
+from typer.main import get_command
+
+from omx.cli.app import app
+from omx.settings import PREFIX, Settings
+
+
+def code(values, joint=", "):
+    return joint.join(f"`{value}`" for value in values)
+
+
+def table(head, rows):
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(cell.replace('|', '&#124;') for cell in line)} |" for line in lines)
+
+
+def page(title, source, *parts):
+    return (
+        "\n\n".join(
+            [f"# {title}", f"<!-- Generated from {source} by tests/docs/pages.py. -->", *filter(None, parts)]
+        )
+        + "\n"
+    )
+
+
+def commands():
+    def sections(command, name):
+        rows = []
+        for option in (each for each in command.params if not each.hidden):
+            names = option.opts if option.param_type_name == "option" else []
+            default = f" Default: `{option.default}`." if isinstance(option.default, str) else ""
+            rows.append([code([" ".join(filter(None, [*names, option.metavar]))]), option.help + default])
+        examples = [line.strip() for line in (command.epilog or "").splitlines() if line.startswith("  ")]
+        yield from (f"## `{name}`", command.help, rows and table(["Option", "Meaning"], rows))
+        if examples and name != "omx":
+            yield "\n".join(["```sh", *examples, "```"])
+        for child in command.list_commands(None) if hasattr(command, "list_commands") else ():
+            yield from sections(command.get_command(None, child), f"{name} {child}")
+
+    return page("Commands", "the program's help", *sections(get_command(app), "omx"))
+
+
+def settings():
+    rows = [
+        [f"`{name}`", str(field.default), field.description] for name, field in Settings.model_fields.items()
+    ]
+    return page(
+        "Settings",
+        "omx/settings.py",
+        f"A flag outranks a variable such as `{PREFIX}GRACE`, which outranks `config.toml` in omx's config\n"
+        "folder: `~/.config/omx-cli` on Linux (or below `XDG_CONFIG_HOME`),\n"
+        "`~/Library/Application Support/omx-cli` on macOS, and `%LOCALAPPDATA%\\omx-cli` on Windows.\n"
+        "An unknown key or a bad value is exit 2.",
+        table(["Key", "Default", "Meaning"], rows),
+        "Colour and live progress appear only on a terminal. `NO_COLOR` turns colour off.",
+    )
+
+
+def host(adapter):
+    roots, sessions, records, teams = adapter.roots, adapter.sessions, adapter.records, adapter.teams.tmux
+    state = "/".join(filter(None, [roots.folder, roots.state]))
+    rules = (
+        f"{each.rule} ({code([named])})" if (named := _subject(each)) else each.rule for each in roots.also
+    )
+    facts = {
+        "Records": code(
+            [f"{state}/{f'[{sessions.folder}/<id>/]' if sessions.folder else ''}{adapter.file_of('<mode>')}"]
+        ),
+        "[Further roots](../adapters.md#roots)": ", ".join(rules),
+        "Session variables": code(sessions.variables),
+        "Ownerless records": sessions.pointer
+        and f"Belong to the session that `{sessions.pointer.file}` names",
+        "Removed with any mode": code(records.side_files),
+        "Not modes": code(records.bookkeeping),
+        "Locks": "; ".join(f"{each.protocol} for {code(each.files)}" for each in adapter.locks),
+        "Cancel signal": adapter.signal and f"`{adapter.signal.file}`, for {adapter.signal.seconds} s",
+        "Teams": teams and f"{code(teams.configs)} in `{state}/{teams.folder}/<name>/`",
+        "Worker variables": teams and code([*teams.worker_variables, teams.root_variable]),
+        "A reset also removes": code(adapter.reset.legacy),
+        "but keeps": code(adapter.reset.keep),
+        "Skill and hook": ", ".join(each.title for each in adapter.skill.clients)
+        if adapter.skill
+        else "None",
+    }
+    modes = [
+        [code([mode.name, *mode.aliases]), _treatment(mode), code([mode.message])] for mode in adapter.modes
+    ]
+    links = [[code([link.parent]), code([link.child]), _condition(link)] for link in adapter.links]
+    return page(
+        f"{adapter.title} (`--host {adapter.name}`)",
+        f"adapters/{adapter.name}.toml",
+        table(["What", "Where or how"], [[name, value] for name, value in facts.items() if value]),
+        "## Modes, in order",
+        table(["Mode", "[Treatment](../adapters.md#modes)", "Message"], modes),
+        links and "## Links",
+        links and table(["Ending", "Also ends", "When"], links),
+    )
+
+
+def _subject(rule):
+    return next((getattr(rule, key) for key in ("variable", "file", "folder") if hasattr(rule, key)), None)
+
+
+def _treatment(mode):
+    remarks = [
+        mode.treatment.title() + ("" if mode.order == "listed" else f", {mode.order}"),
+        mode.even_inactive and "Even if inactive",
+        mode.team and f"After its {mode.team} team",
+        mode.claims and f"Claims in `{mode.claims.database}` are released",
+        mode.workbench and f"Its run's `{mode.workbench.status_file}` is marked as stopped",
+        mode.entries and "Other sessions' entries stay",
+        mode.binds_everyone and "An ownerless one is in every scope",
+        mode.audit and "A reset keeps it",
+        mode.resume is not None and "`omx resume` turns it back on",
+        mode.exemption and f"Some runs, told by {code(mode.exemption.match)}, are left to the host",
+        mode.side_files and f"Also removes {code(mode.side_files)}",
+        mode.preserved and f"Keeps {code(mode.preserved)}",
+    ]
+    return ". ".join(filter(None, remarks))
+
+
+def _condition(link):
+    flags = code(filter(None, [link.parent_flag, link.parent_names, link.child_flag]), " or ")
+    if link.implied:
+        when = f"Unless {flags} is false" if flags else f"With {link.through}" if link.through else "Always"
+    else:
+        when = f"It has {code(link.implied_by, ' or ')}" if link.implied_by else f"{flags} says so"
+    return when + (". Naming either ends both" if link.mutual else "")

@@ -1,0 +1,89 @@
+"""The manual is true: generated pages are current, commands run as shown, and links lead somewhere."""
+
+import dataclasses
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support.box import CATALOG, load, save
+
+from docs import pages
+from omx import api
+from omx.adapter.base import Table
+
+PROJECT = Path(__file__).parents[2]
+PAGES = sorted(
+    str(path.relative_to(PROJECT)) for path in [PROJECT / "README.md", *PROJECT.glob("docs/**/*.md")]
+)
+GENERATED = {"commands": pages.commands, "settings": pages.settings}
+GENERATED |= {f"hosts/{each.name}": lambda each=each: pages.host(each) for each in CATALOG.all}
+
+
+def text(page):
+    return (PROJECT / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text(page), re.DOTALL | re.MULTILINE)
+
+
+def runnable(page):
+    """Those that install omx or start tox are what runs these tests."""
+    return [block for block in blocks(page, "sh") if ".venv" not in block]
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_generated_page_is_current(name, request):
+    if request.config.getoption("--snapshot-update"):
+        save(PROJECT / f"docs/{name}.md", GENERATED[name]())
+    assert text(f"docs/{name}.md") == GENERATED[name]()
+
+
+def run_page(box, page):
+    save(box.repo / "acme.toml", blocks("docs/adapters.md", "toml")[0])
+    scripts = [("sh", "-exc", block) for block in runnable(page)]
+    for script in (*scripts, *((sys.executable, "-c", block) for block in blocks(page, "python"))):
+        shutil.rmtree(box.journal, ignore_errors=True)  # each block starts from the same two live modes
+        box.live("kimi", "autopilot")
+        box.live("kimi", "ralph")
+        result = box.run(*script)
+        assert result.code == 0, result.out + result.err
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
+def test_the_commands_run_as_shown(box, page):
+    run_page(box, page)
+
+
+def test_the_guides_host_gets_cancel_status_undo_and_a_valid_skill(box):
+    run_page(box, "docs/adapters.md")
+    marathon = box.repo / ".acme/state/runs/r1/marathon.json"
+    assert load(marathon) == {"active": True, "phase": "mile 20"}
+    review = save(marathon.with_name("review.json"), {"active": True})
+    assert "marathon: active, phase mile 20" in box.omx("status", "--host", "acme").out
+    assert "Marathon paused at mile 20." in box.omx("cancel", "marathon", env={"ACME_SESSION": "r1"}).out
+    assert (load(marathon)["active"], review.exists()) == (False, False)
+    assert box.run("agentskills", "validate", box.home / ".acme-client/skills/omx-cancel").code == 0
+
+
+def test_the_readme_shows_real_output(box, tmux):
+    assert blocks("README.md", "console")[0] in box.omx("demo").out
+
+
+def test_ci_runs_the_readmes_test_command():
+    assert text(".ci/run").splitlines()[-1] in text("README.md").splitlines()
+
+
+def test_the_guide_has_every_adapter_key_and_the_report_page_every_field():
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", text("docs/adapters.md")))))
+    assert {key for table in Table.__subclasses__() for key in table.model_fields} - documented == set()
+    fields = {field.name for field in dataclasses.fields(api.Report)} - {"format"}
+    assert {name for name in fields if f"`{name}`" not in text("docs/api.md")} == set()
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#]+)", text(page))]
+    assert links
+    assert [(page, link) for page, link in links if not ((PROJECT / page).parent / link).exists()] == []
