@@ -16,7 +16,7 @@ from omx.apply.store import Store
 from omx.errors import OmxError, UsageError, explain
 from omx.observe.roots import Workspace, find_workspaces
 from omx.observe.site import Progress, Site, no_progress
-from omx.observe.snapshot import Snapshot, TeamRun, observe
+from omx.observe.snapshot import Snapshot, TeamRun, observe, share_out_leftovers
 from omx.plan.request import Caller, Commands
 from omx.settings import Settings, config_folder, load_settings, state_folder
 from omx.system import files
@@ -64,7 +64,6 @@ class Call:
             clock=options.clock,
             progress=options.progress,
         )
-        self.commands = Commands(options.program, None if cwd is None else str(self.site.cwd))
         self.session = session
         if host is not None:
             self.adapters = [self.site.catalog.get(host)]
@@ -76,6 +75,7 @@ class Call:
             self.adapters = [each for each in self.adapters if each.sessions.is_valid(session)]
             if not self.adapters:
                 raise UsageError(_bad_session("--session", session))
+        self.commands = Commands(options.program, None if cwd is None else str(self.site.cwd))
         self.is_worker = any(map(self.site.worker_of, self.adapters))
 
     @cached_property
@@ -124,6 +124,7 @@ class Call:
                     self.site, workspace, self.caller(snapshot).session, thorough=thorough, noted=teams
                 )
             snapshots.append(snapshot)
+        share_out_leftovers(snapshots)
         return snapshots
 
     @contextlib.contextmanager

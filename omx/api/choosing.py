@@ -9,7 +9,7 @@ from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams import Team
 from omx.plan.request import Request
-from omx.plan.scope import Candidate, Scope, candidates, infer_scope, sessions_with, stated_scope
+from omx.plan.scope import Candidate, Scope, candidates, concerned, infer_scope, sessions_with, stated_scope
 from omx.text import shorten
 
 
@@ -26,6 +26,12 @@ def choose_scopes(
     `verb` is the command. Any but `cancel` has a use for ended records too, where nothing is active.
     """
     stated = [stated_scope(request, call.caller(snapshot)) for snapshot in snapshots]
+    if call.session is not None:
+        meant = concerned(snapshots, call.session)
+        stated = [
+            Scope("nothing") if scope and scope.session and not is_meant else scope
+            for scope, is_meant in zip(stated, meant, strict=True)
+        ]
     unsettled = [snapshot for snapshot, scope in zip(snapshots, stated, strict=True) if scope is None]
 
     def command(host: list[str], candidate: Candidate) -> str:

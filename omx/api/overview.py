@@ -90,12 +90,8 @@ def status(*, host: str | None = None, cwd: Directory = None, options: Options |
     call = Call(host, None, cwd, options)
     snapshots = worth_showing(call.look(thorough=True))
     hosts = [host_status(call, snapshot) for snapshot in snapshots]
-    seen: set[int] = set()
-    for each in hosts:  # a worker that is known only by its argument looks like every host's
-        each.orphans = [orphan for orphan in each.orphans if orphan.pid not in seen]
-        seen |= {orphan.pid for orphan in each.orphans}
-    doubts = (doubt for snapshot in snapshots for doubt in snapshot.leftovers.doubts)
-    return Status(hosts, list(dict.fromkeys([*call.notes, *doubts])))
+    strays = (stray.remark for snapshot in snapshots for stray in snapshot.leftovers.strays)
+    return Status(hosts, list(dict.fromkeys([*call.notes, *strays])))
 
 
 def host_status(call: Call, snapshot: Snapshot) -> HostStatus:
@@ -124,8 +120,7 @@ def host_status(call: Call, snapshot: Snapshot) -> HostStatus:
         ],
         teams=teams,
         orphans=[
-            WorkerStatus(each.team, each.worker.name, each.worker.heads[0].pid, None)
-            for each in snapshot.leftovers.orphans
+            WorkerStatus(each.team, each.worker.name, each.pid, None) for each in snapshot.leftovers.orphans
         ],
         orphans_command=commands.line("orphans", "--host", adapter.name),
         unreadable=unreadable,

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from omx.api.report import Active
-from omx.observe import fields
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
+from omx.observe.tenancy import project_of
+from omx.observe.tmux_sessions import kill_command
 from omx.plan.context import Context
 from omx.plan.intent import named_modes
 from omx.plan.modes import obstacle
 from omx.plan.request import Commands
-from omx.system import files
 
 
 def command_for(
@@ -41,15 +41,22 @@ def still_active(context: Context) -> Iterator[Active]:
     for orphan in snapshot.leftovers.orphans:
         what = f"{orphan.worker.name}, an orphan of team {orphan.team}"
         yield Active(host, None, what, None, commands.line("orphans", "--host", host))
+    for stray in (stray for stray in snapshot.leftovers.strays if stray.crew and not stray.namesakes):
+        yield Active(host, None, f"tmux session {stray.pane.session}", None, kill_command(stray.pane))
     yield from _next_door(context)
 
 
 def _next_door(context: Context) -> Iterator[Active]:
     """Other projects' records that the caller may have had in mind."""
     snapshot, here = context.snapshot, context.snapshot.workspace.project
+    placed = {record.owner for record in snapshot.foreign if project_of(snapshot.workspace, record)}
     for record in (record for record in snapshot.foreign if record.active):
-        project = files.absolute(fields.first(record.data, context.adapter.records.project))
+        project = project_of(snapshot.workspace, record)
         if project is None:
+            if record.owner and record.root == snapshot.workspace.preferred and record.owner not in placed:
+                command = command_for(snapshot, context.commands, record, whole_session=True)
+                what = f"{record.name}, which names no project"
+                yield Active(context.adapter.name, record.owner, what, str(record.path), command)
             continue
         is_near = not here.is_checkout and (
             here.cwd.is_relative_to(project) or project.is_relative_to(here.cwd)
@@ -67,7 +74,7 @@ def _next_door(context: Context) -> Iterator[Active]:
 def doubts(context: Context) -> list[str]:
     """Unreadable files that were not targeted, but might have been if they could say whose they are."""
     snapshot, scope, request = context.snapshot, context.intent.scope, context.request
-    if scope.kind == "workspace" or (scope.kind in ("team", "ownerless") and scope.how == "known"):
+    if scope.kind != "session" and scope.how == "known":
         return []
     targeted = {run.path for target in context.intent.targets for run in target.runs}
     named = named_modes(context.adapter, request)

@@ -83,7 +83,7 @@ class Report(Document):
     dry_run: bool = False
     host: str | None = None  # None unless it is exactly one
     hosts: dict[str, str] = field(default_factory=dict)  # name: title
-    scope: Literal["session", "team", "ownerless", "workspace"] | None = None
+    scope: Literal["session", "team", "ownerless", "workspace", "nothing"] | None = None
     session: str | None = None
     team: str | None = None
     session_source: Literal["known", "inferred", "chosen"] | None = None

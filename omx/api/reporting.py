@@ -38,7 +38,7 @@ def write_report(
         shown = list(before[:1])  # the caller's own host
 
     report = _frame([context.snapshot for context in shown], outcomes, notes)
-    _describe_scope(report, (shown or before)[0].intent.scope)
+    _describe_scope(report, _main_scope(shown or before))
     handled = {outcome.task.mode for outcome in outcomes}
     asked = [
         mode.name
@@ -128,12 +128,21 @@ def _frame(snapshots: Sequence[Snapshot], outcomes: Sequence[Outcome], notes: Se
     return report
 
 
+def _main_scope(contexts: Sequence[Context]) -> Scope:
+    scopes = [context.intent.scope for context in contexts]
+    return next((scope for scope in scopes if scope.kind != "nothing"), scopes[0])
+
+
 def _describe_scope(report: Report, scope: Scope) -> None:
     report.scope, report.session = scope.kind, scope.session
     report.team = scope.name if scope.kind == "team" else None
     if scope.name and scope.how != "default":
         report.session_source = "inferred" if scope.how == "freshest" else scope.how
-    where = {"workspace": "the whole workspace", "ownerless": "state that no session owns"}
+    where = {
+        "workspace": "the whole workspace",
+        "ownerless": "state that no session owns",
+        "nothing": "no session",
+    }
     place = where.get(scope.kind) or f"{scope.kind} {scope.name}{_HOW.get(scope.how, '')}"
     report.heading = f"{report.heading}, {place}" if report.heading else ""
 
@@ -166,7 +175,7 @@ def _warnings(context: Context) -> Iterator[str]:
     modes = (adapter.mode_named.get(target.name) for target in context.intent.targets)
     if context.clears_workspace or any(mode and mode.team == "tmux" for mode in modes):
         yield from (doubt for overlay in snapshot.overlays.values() for doubt in overlay.doubts)
-        yield from snapshot.leftovers.doubts if context.request.team is None else ()
+        yield from (stray.remark for stray in snapshot.leftovers.strays if stray.crew is None)
     for root, listing in snapshot.listing.items() if adapter.records.replayed_from else ():
         patterns = [fill(each, {"file": adapter.file_of("*")}) for each in adapter.records.replayed_from]
         for folder, names in listing.items():
@@ -190,7 +199,7 @@ def _closing(call: Call, report: Report, contexts: Sequence[Context], *, is_gene
             else [each.reset_message for each in adapters]
         )
         return [] if report.still_active else cleared
-    request, scope = contexts[0].request, contexts[0].intent.scope
+    request, scope = contexts[0].request, _main_scope(contexts)
     if request.force and scope.session and any(each.session != scope.session for each in report.still_active):
         everything = call.commands.line("cancel", "--all")
         return [f"Only session {scope.session} was reset. To reset every session: {everything}"]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from omx.api.call import Call, Directory, Options, worth_showing
-from omx.api.cancelling import Cancellation, check_modes
+from omx.api.cancellation import Cancellation
+from omx.api.cancelling import check_modes, check_request
 from omx.api.choosing import choose_scopes
 from omx.api.overview import HostStatus, Status, host_status
 from omx.api.report import Document, Report
@@ -18,7 +19,6 @@ from omx.apply.versions import digest
 from omx.errors import OmxError, Unreadable, UsageError
 from omx.observe.orphans import Leftovers
 from omx.observe.records import Record, interpret
-from omx.observe.roots import Root
 from omx.observe.snapshot import Snapshot
 from omx.plan.request import Caller, Request
 from omx.plan.scope import Scope, records_in, teams_in
@@ -159,7 +159,9 @@ def clear(
 ) -> Report:
     """Remove one mode's files in one session, and leave its linked modes alone."""
     call = Call(host, session, cwd, options)
-    return Cancellation(call, Request((mode,), clear=True, grace=call.site.settings.grace)).run()
+    request = Request((mode,), clear=True, grace=call.site.settings.grace)
+    check_request(call, request)
+    return Cancellation(call, request).run()
 
 
 def _narrowed(call: Call, snapshot: Snapshot, scope: Scope, *, paused: bool) -> HostStatus:
@@ -169,7 +171,7 @@ def _narrowed(call: Call, snapshot: Snapshot, scope: Scope, *, paused: bool) -> 
 
 
 def _locate(call: Call, mode: str, verb: str) -> tuple[Snapshot, Scope, Record | None]:
-    """The copy that the host reads: the session's own folder comes before the root level."""
+    """The copy that matters: a live one before an ended one, and a session's folder before the root level."""
     call.check_variables()
     check_modes(call, [mode])
     knowing = [each for each in call.look() if mode in each.adapter.mode_named]
@@ -185,7 +187,7 @@ def _locate(call: Call, mode: str, verb: str) -> tuple[Snapshot, Scope, Record |
         raise UsageError(f"Several hosts have a mode {mode!r}. Name one with --host.")
     if not found:
         return snapshots[0], scopes[0], None
-    snapshot, scope, record = min(found, key=lambda each: each[2].path.parent.name != each[1].session)
+    snapshot, scope, record = min(found, key=lambda each: (not each[2].live, each[2].is_root_level))
     if record.problem:
         raise OmxError(f"{record.path}: {record.problem}")
     return snapshot, scope, record
@@ -195,9 +197,8 @@ def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
     """With what the host needs to act on it: an owner and a timestamp."""
     adapter, workspace = snapshot.adapter, snapshot.workspace
     mode = adapter.mode_named[name]
-    beside = workspace.project.top / adapter.roots.folder
-    usable = (root for root in workspace.roots if root.tenants != "anyone")
-    root = next(usable, Root(beside, beside / (adapter.roots.state or ""), workspace.project.top))
+    used = (record.root for record in snapshot.records if scope.session and record.owner == scope.session)
+    root = next(used, workspace.preferred)
     folder = (
         root.state / adapter.sessions.folder / scope.session
         if adapter.sessions.folder and scope.session
@@ -205,6 +206,8 @@ def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
     )
     data: dict[str, Any] = {"started_at": timestamp(snapshot.now)}
     data |= {name: scope.session for name in adapter.records.owner[:1] if scope.session}
+    if root.tenants != "none":
+        data |= dict.fromkeys(adapter.records.project[:1], str(workspace.project.cwd))
     return Record(root, folder / adapter.file_of(mode.name), mode.name, mode, scope.session, data)
 
 

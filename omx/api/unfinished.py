@@ -23,7 +23,7 @@ from omx.plan.planner import plan
 from omx.plan.request import Request
 from omx.plan.scope import Scope, candidates
 
-_RECENT = 3600  # seconds within which a repeated command is taken for a retry even if nothing is left of it
+_RECENT = 3600  # seconds within which a repeated command is taken for a retry
 
 
 class Unfinished(NamedTuple):
@@ -38,21 +38,25 @@ class Unfinished(NamedTuple):
     def teams(self) -> dict[str, list[TeamRun]]:
         return {intent.host: intent.teams for intent in self.intents}
 
-    def still_applies(self, call: Call, snapshots: Sequence[Snapshot], request: Request) -> bool:
-        """Whether work is left, or else there is nothing newer that the command could mean."""
+    def settles_scope(self, call: Call, snapshots: Sequence[Snapshot]) -> bool:
+        """Whether its inferred scope stands: it is recent, and no other session has come to life since."""
+        guessed = {(scope.kind, scope.name) for scope in self.scopes if scope.how != "known"}
+        rivals = (each for each in candidates(snapshots) if (each.kind, each.name) not in guessed)
+        return bool(guessed) and self._is_recent(call) and all(each.is_stale for each in rivals)
+
+    def is_retried(
+        self, call: Call, snapshots: Sequence[Snapshot], scopes: Sequence[Scope], request: Request
+    ) -> bool:
+        """Whether a cancel takes it up: the scopes are the same, and it is recent or has work left."""
+        if [(each.kind, each.name) for each in scopes] != [(each.kind, each.name) for each in self.scopes]:
+            return False
         runner = Runner()
         for snapshot, intent in zip(snapshots, self.intents, strict=True):
             runner.run(plan(Context(snapshot, intent, request, call.commands)))
-        if runner.has_effect:
-            return True
-        guessed = {(scope.kind, scope.name) for scope in self.scopes if scope.how != "known"}
-        rivals = [
-            each
-            for each in candidates(snapshots)
-            if not each.is_stale and (each.kind, each.name) not in guessed
-        ]
-        age = call.site.clock.now() - (moment(self.operation.header.started_at) or 0)
-        return age < _RECENT and not (guessed and rivals)
+        return runner.has_effect or self._is_recent(call)
+
+    def _is_recent(self, call: Call) -> bool:
+        return call.site.clock.now() - (moment(self.operation.header.started_at) or 0) < _RECENT
 
     def covers(self, intents: Sequence[Intent]) -> bool:
         """Whether there are no new runs, so that one undo can take back both attempts."""
@@ -73,11 +77,14 @@ def identity(call: Call, request: Request) -> str:
 
 def find(call: Call, request: Request) -> Unfinished | None:
     wanted = identity(call, request)
+    later: set[str] = set()  # the sessions that other commands have changed since
     for operation in itertools.islice(call.journal.operations(), 20):
         header = operation.header
         if header.request != wanted:
+            later |= set(header.sessions) or {""}
             continue
-        if header.status == "done" or header.undone_by or is_under_way(operation):
+        is_overtaken = not later.isdisjoint(header.sessions or [""])
+        if is_overtaken or header.status == "done" or header.undone_by or is_under_way(operation):
             return None
         try:
             stored = json.loads((operation.folder / "intent.json").read_bytes())

@@ -62,9 +62,9 @@ class Journal:
             except OSError as error:
                 causes.append(explain(error) if error.filename else f"{place}: {explain(error)}")
                 self._delete(folder)
+        way_out = " To go on without a way back, add --no-undo." if kind == "cancel" else ""
         raise OmxError(
-            f"Nothing was changed, as the journal cannot be written ({'; '.join(causes)})."
-            " To go on without a way back, add --no-undo."
+            f"Nothing was changed, as the journal cannot be written ({'; '.join(causes)}).{way_out}"
         )
 
     def reopen(self, operation: Operation, prepare: Callable[[Operation], None]) -> bool:
@@ -79,17 +79,16 @@ class Journal:
             return False
         return True
 
-    def close(self, operation: Operation) -> bool:
-        """Publish the header, or drop an operation that changed nothing. Says whether it was kept."""
+    def close(self, operation: Operation) -> None:
+        """Publish the header, or drop an operation that changed nothing."""
         if not (operation.effects or operation.header.undoes or operation.history().has_effect):
             self._delete(operation.folder)
-            return False
+            return
         # On a full disk the header stays "running", which undo takes just as well.
         with contextlib.suppress(OSError):
             operation.sync()
             operation.publish()
         self._prune(operation)
-        return True
 
     def tidy_up(self) -> None:
         """Clear away the locks and temporary files that killed operations left."""

@@ -11,6 +11,8 @@ from omx.errors import OmxError, explain
 from omx.plan import steps
 from omx.plan.steps import Key, Task
 
+ROUNDS = 5  # of applying a plan and looking again
+
 
 @dataclass
 class Outcome:
@@ -56,6 +58,14 @@ class Runner:
             except (OmxError, OSError) as error:
                 outcome.status, outcome.error = "failed", explain(error)
 
+    def give_up(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            outcome = self.outcomes.setdefault(task.key, Outcome(task))
+            outcome.status = "failed"
+            outcome.error = (
+                f"{task.key[2]} came back each time that it was ended. Something keeps writing it."
+            )
+
     def perform(self, outcome: Outcome, task: Task, plan: Sequence[Task], index: int) -> None:
         for step in task.steps:
             if isinstance(step, steps.Refuse):
@@ -63,5 +73,7 @@ class Runner:
             if isinstance(step, steps.StopWorkers):
                 names = tuple(worker.name for worker in step.crew.living)
                 outcome.stopped = Stopped(signaled=names, session_destroyed=step.crew.session is not None)
+            elif isinstance(step, steps.RemoveWorktree):
+                outcome.details.append(f"removed worktree {step.path}")
             elif not (isinstance(step, steps.Remove) and step.only_if_empty):
                 outcome.paths += [path for _, path in paths_of(step)]

@@ -33,9 +33,10 @@ class _Tracked:
         self.family = set(worker.family)
         self.was_forced = False
         self.keeps_pane = False
+        self.is_at_prompt = False  # its wrapper lives on, but has turned into a shell or started one
 
     def is_running(self) -> bool:
-        return any(head.alive() for head in self.heads)
+        return not self.is_at_prompt and any(head.alive() for head in self.heads)
 
     def living(self) -> list[Process]:
         return [process for process in self.family if process.alive()]
@@ -84,6 +85,8 @@ class _Shutdown:
 
     def _type(self, workers: list[_Tracked], *keys: str) -> list[_Tracked]:
         """Send keys to each worker that is still what reads its pane, and say which those were."""
+        if workers:
+            self._follow()
         panes = _panes_now(worker.pane for worker in workers)
         reached = []
         for worker in workers:
@@ -113,6 +116,8 @@ class _Shutdown:
         for worker in self.workers:
             known = [each for each in worker.family if table.by_pid.get(each.pid) == each]
             shell = next((each for each in known if worker.pane and each.pid == worker.pane.pid), None)
+            if shell and processes.is_at_prompt(table.family([table.by_pid[shell.pid]])):
+                worker.is_at_prompt = True
             if shell and shell.is_prompt and not worker.is_running():
                 own = set(table.family(each for each in known if each != shell))
                 # Whatever a finished worker's shell has started since, somebody typed there.

@@ -1,17 +1,14 @@
 """A team's living workers: the panes and processes that are proven to be its own."""
 
-import os
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from omx.observe import fields
 from omx.observe.evidence import Evidence
 from omx.observe.teams import Member, Team
-from omx.system import git, processes
+from omx.observe.tmux_sessions import own_session
+from omx.system import processes
 from omx.system.processes import Process
 from omx.system.tmux import Pane
 from omx.text import fill, shorten
@@ -44,7 +41,7 @@ def make_worker(evidence: Evidence, name: str, proven: Iterable[Process], pane: 
     heads = [each for each in busy.values() if each.parent not in busy]
     if pane:  # what an exited process left behind in the terminal is not waited for
         tree = evidence.table.family(inside[:1])
-        heads = [each for each in heads if each in tree]
+        heads = [] if processes.is_at_prompt(tree) else [each for each in heads if each in tree]
     return Worker(name, tuple(heads), tuple(family), pane)
 
 
@@ -53,7 +50,7 @@ def find_crew(evidence: Evidence, team: Team, noted: Sequence[tuple[int, str]] =
     members = {member.name: member for member in team.members}
     proven = _proven_processes(evidence, team)
     name_of = {each.pid: name for name, own in proven.items() for each in own}
-    session, unproven = _own_session(evidence, team)
+    session, unproven = own_session(evidence, team)
     workers: list[Worker] = []
     for pane in {pane.identity: pane for pane in evidence.panes_for(team)}.values():
         inside = evidence.inside(pane)
@@ -61,7 +58,10 @@ def find_crew(evidence: Evidence, team: Team, noted: Sequence[tuple[int, str]] =
         names = list(dict.fromkeys(name_of[each.pid] for each in inside if each.pid in name_of))
         if pane.identity not in session and evidence.is_untouchable(pane):
             continue
-        if len(names) == 1 and (pane.pid in name_of or listed or _lists_name_alone(members.get(names[0]))):
+        own = [each for each in inside if each.pid in name_of]
+        if len(names) == 1 and (
+            pane.pid in name_of or listed or _is_given_over(evidence, pane, own, members.get(names[0]))
+        ):
             workers.append(make_worker(evidence, names[0], proven.pop(names[0], inside), pane))
         elif pane.identity in session or _is_labelled(evidence, team, pane, listed):
             workers.append(make_worker(evidence, listed.name if listed else pane.id, inside, pane))
@@ -91,9 +91,18 @@ def find_crew(evidence: Evidence, team: Team, noted: Sequence[tuple[int, str]] =
     )
 
 
-def _lists_name_alone(member: Member | None) -> bool:
-    """Otherwise a worker found below a pane's shell may just have been started from the user's pane."""
-    return member is not None and member.pane is None and member.pid is None
+def _is_given_over(evidence: Evidence, pane: Pane, own: Sequence[Process], member: Member | None) -> bool:
+    """Whether an unlisted pane is the worker's, and not the user's, from whose shell it was started."""
+    if member is None or member.pane or (member.pid and not member.heartbeat):
+        return False
+    family = evidence.table.family(own)
+    is_in_front = pane.program not in processes.SHELLS or any(each.program == pane.program for each in own)
+    launchers = (each for each in evidence.inside(pane) if each not in family)
+    return (
+        is_in_front
+        and all(set(own) & set(evidence.table.family([each])) for each in launchers)
+        and (member.heartbeat is None or pane.session.startswith(evidence.layout.session_prefixes))
+    )
 
 
 def _proven_processes(evidence: Evidence, team: Team) -> dict[str, list[Process]]:
@@ -101,7 +110,7 @@ def _proven_processes(evidence: Evidence, team: Team) -> dict[str, list[Process]
     for member in team.members:
         proven[member.name] += filter(None, (_recorded(evidence, *launch) for launch in member.launches))
         process = evidence.table.by_pid.get(member.pid or 0)
-        if process and member.heartbeat and _beats_for(evidence, team, process, member.heartbeat):
+        if process and _beats_for(evidence, team, member, process):
             proven[member.name].append(process)
     listed = {member.pid: member.name for member in team.members if member.pid}
     is_shared = team.root.tenants != "none" and not team.is_recorded
@@ -120,18 +129,27 @@ def _recorded(evidence: Evidence, pid: int, mark: str) -> Process | None:
     return process if is_same else None
 
 
-def _beats_for(evidence: Evidence, team: Team, process: Process, beat: float) -> bool:
+def _beats_for(evidence: Evidence, team: Team, member: Member, process: Process) -> bool:
     """A heartbeat has no start time. Its pid counts if it is older than the beat and names the team here."""
-    names_team = any(team.name in re.split(r"[/\\=.]", word) for word in process.argv[1:])
+    if (
+        member.heartbeat is None
+        or process.started > member.heartbeat + 1
+        or process.pid in evidence.protected
+    ):
+        return False
+    sessions = [f"{prefix}{team.name}-{member.name}" for prefix in evidence.layout.session_prefixes]
+    names_team = any(team.name in re.split(r"[/\\=.]", word) for word in process.argv[1:]) or any(
+        process in evidence.inside(pane) for pane in evidence.panes if pane.session in sessions
+    )
     is_here = evidence.workspace.root_at(process.cwd) == team.root
     is_here = is_here or any(evidence.root_holding(word) == team.root for word in process.argv[1:])
-    return names_team and is_here and process.started <= beat + 1 and process.pid not in evidence.protected
+    return names_team and is_here
 
 
 def _is_labelled(evidence: Evidence, team: Team, pane: Pane, listed: Member | None) -> bool:
     """Whether the pane's start command or tag names this team and this root."""
     layout = evidence.layout
-    if any(claim.team != team.name or claim.root != team.root for claim in evidence.serves(pane)):
+    if evidence.serves_another(pane, team):
         return False
     sets = r"""(?:^"?|[ '"]){}=['"]?{}"""
     says_team = (sets.format(name, re.escape(f"{team.name}/")) for name in layout.worker_variables)
@@ -142,64 +160,3 @@ def _is_labelled(evidence: Evidence, team: Team, pane: Pane, listed: Member | No
         is_here = all(evidence.workspace.root_at(each.cwd) == team.root for each in evidence.inside(pane)[:1])
         return is_here and pane.extra[layout.pane_tag[0]] == fill(layout.pane_tag[1], {"team": team.name})
     return False
-
-
-def session_names(evidence: Evidence, team: Team) -> list[str]:
-    """What the team's own tmux session may be called."""
-    layout, recorded = evidence.layout, team.tmux_session or ""
-    given = [recorded] if recorded.startswith(layout.session_prefixes) else []
-    return [fill(layout.own_session, {"team": team.name}), *given]
-
-
-def _own_session(evidence: Evidence, team: Team) -> tuple[dict[object, Pane], list[str]]:
-    """The panes of the team's own tmux session, and a line for each session that only has its name."""
-    sessions: dict[tuple[Path, str], list[Pane]] = defaultdict(list)
-    for pane in evidence.panes_for(team):
-        if pane.session in session_names(evidence, team):
-            sessions[pane.socket, pane.session_id].append(pane)
-    own: dict[object, Pane] = {}
-    doubts = []
-    for panes in sessions.values():
-        if doubt := next(filter(None, (_doubt(evidence, team, pane) for pane in panes)), None):
-            doubts.append(f"tmux session {panes[0].session} was left, as {doubt}. {kill_hint(panes[0])}")
-        else:
-            own |= {pane.identity: pane for pane in panes}
-    return own, doubts
-
-
-def _doubt(evidence: Evidence, team: Team, pane: Pane) -> str | None:
-    inside = evidence.inside(pane)
-    if evidence.is_untouchable(pane):
-        # A host that makes a session for its team records an empty shell in it as the leader.
-        is_made = fields.first(team.data, evidence.layout.owns_session) is True
-        is_empty = len(inside) == 1 and inside[0].is_prompt
-        if evidence.holds_caller(pane) or not (is_made and is_empty):
-            return "it holds the leader or this terminal"
-    if sum(other.identity == pane.identity for other in evidence.panes) > 1:
-        return "it shares a window with another session"
-    if any(claim.team != team.name or claim.root != team.root for claim in evidence.serves(pane)):
-        return "its panes work for another team"
-    for process in inside[:1]:
-        named = process.env.get(evidence.layout.root_variable)
-        if named and evidence.root_holding(named) != team.root:
-            return "its panes work for another project"
-        if not named and process.cwd and _is_elsewhere(evidence, team, process.cwd):
-            return "its panes work in another project"
-    return None
-
-
-def _is_elsewhere(evidence: Evidence, team: Team, folder: Path) -> bool:
-    workspace = evidence.workspace
-    if root := workspace.root_at(folder):
-        return root != team.root and root.base != team.root.base
-    checkout, home = git.checkout_of(folder), workspace.project.home
-    if checkout and checkout != home:
-        return git.primary_of(checkout) != git.primary_of(workspace.project.top)
-    above = (each for each in (folder, *folder.parents) if each != home)
-    return any(os.path.isdir(each / workspace.adapter.roots.folder) for each in above)
-
-
-def kill_hint(pane: Pane) -> str:
-    # Quoted by hand, since zsh expands a bare `=name`.
-    target = "'=" + pane.session.replace("'", "'\\''") + "'"
-    return f"To end it: tmux -S {shlex.quote(str(pane.socket))} kill-session -t {target}"

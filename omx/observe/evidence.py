@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from omx.adapter.teams import TmuxTeams
 from omx.observe import fields
+from omx.observe.neighbours import Neighbours
 from omx.observe.roots import Root, Workspace
 from omx.observe.site import Site
 from omx.observe.teams import Team
@@ -36,6 +37,7 @@ class Evidence:
         spared: Sequence[tuple[int, str]],
     ) -> None:
         self.site, self.workspace, self.layout = site, workspace, layout
+        self.neighbours = Neighbours(site, workspace)
         self.table = processes.Table(["TMUX", layout.root_variable, *layout.worker_variables])
         claims = {pid: claim for pid, each in self.table.by_pid.items() if (claim := self._claim(each))}
         sockets = [tmux.socket_of(site.env), tmux.default_socket(site.env), *map(self.socket_of, teams)]
@@ -83,9 +85,13 @@ class Evidence:
         is_foreign = not pane.dead and pane.pid not in self.table.by_pid and processes.is_running(pane.pid)
         return pane.identity in self.leader_panes or self.holds_caller(pane) or is_foreign
 
-    def serves(self, pane: Pane) -> Iterator[Claim]:
-        """The claims of the processes in a pane."""
-        return (self.claims[each.pid] for each in self.inside(pane) if each.pid in self.claims)
+    def is_shown_twice(self, pane: Pane) -> bool:
+        """Whether its window is linked into another session too."""
+        return sum(other.identity == pane.identity for other in self.panes) > 1
+
+    def serves_another(self, pane: Pane, team: Team) -> bool:
+        claims = (self.claims[each.pid] for each in self.inside(pane) if each.pid in self.claims)
+        return any((claim.team, claim.root) != (team.name, team.root) for claim in claims)
 
     def leaders_of(self, team: Team) -> list[Process]:
         panes = (pane for pane in self.panes_for(team) if pane.identity in self.leader_panes)
@@ -106,7 +112,9 @@ class Evidence:
                 team, _, worker = value.partition("/")
                 return Claim(team, worker or None, self._root_of(process))
         if self.layout.argument and (named := argument_value(process.argv, self.layout.argument)):
-            return Claim(named, None, self._root_of(process), by_argument=True)
+            is_here = self.workspace.root_at(process.cwd) or self.workspace.project.holds(process.cwd)
+            if not (is_here and self.neighbours.employ(process, named)):
+                return Claim(named, None, self._root_of(process), by_argument=True)
         return None
 
     def _root_of(self, process: Process) -> Root | None:

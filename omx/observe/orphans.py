@@ -2,51 +2,65 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from omx.adapter.schema import is_plain_name
-from omx.observe.crews import Crew, Worker, kill_hint, make_worker, session_names
+from omx.observe.crews import Crew, Worker, make_worker
 from omx.observe.evidence import Claim, Evidence
-from omx.observe.roots import find_workspaces
-from omx.observe.teams import Team, read_teams
+from omx.observe.teams import Team, TeamKey
+from omx.observe.tmux_sessions import kill_command, session_names, sessions_of
 from omx.system import files
 from omx.system.processes import Process
 from omx.system.tmux import Pane
-from omx.text import fill, shorten
+from omx.text import shorten
 
 
 class Orphan(NamedTuple):
     team: str
     worker: Worker
 
+    @property
+    def pid(self) -> int:
+        return self.worker.heads[0].pid
+
+
+class Stray(NamedTuple):
+    """A tmux session that is named like a team's, though no record gives it."""
+
+    pane: Pane
+    crew: Crew | None  # None unless it is shown to work in this workspace
+    namesakes: frozenset[TeamKey]  # the recorded teams that it may yet belong to, going by its name
+
+    @property
+    def remark(self) -> str:
+        state = "has no team's record" if self.crew else "is not shown to work in this project"
+        return f"tmux session {self.pane.session} {state}. To end it: {kill_command(self.pane)}"
+
 
 class Leftovers(NamedTuple):
     orphans: tuple[Orphan, ...] = ()
-    sessions: tuple[Crew, ...] = ()  # shown to work in this workspace
-    doubts: tuple[str, ...] = ()  # the sessions that are not
+    strays: tuple[Stray, ...] = ()
 
 
 def find_leftovers(evidence: Evidence, teams: Sequence[Team], crews: Sequence[Crew]) -> Leftovers:
     """`teams` has every recorded team in the roots, other projects' too."""
-    others = _OtherRecords(evidence)
-    recorded, names = {team.key for team in teams}, {team.name for team in teams}
     taken = {each for crew in crews for worker in crew.workers for each in worker.family}
-    sessions, doubts = _stray_sessions(evidence, teams, taken, others)
+    return Leftovers(tuple(_orphans(evidence, teams, taken)), tuple(_strays(evidence, teams, taken)))
+
+
+def _orphans(evidence: Evidence, teams: Sequence[Team], taken: set[Process]) -> Iterator[Orphan]:
+    def is_recorded(claim: Claim) -> bool:
+        if claim.by_argument:  # which says nothing of the host or the root
+            return any(team.name == claim.team for team in (*teams, *evidence.neighbours.teams))
+        return any((team.root, team.name) == (claim.root, claim.team) for team in teams)
+
     found: dict[tuple[str, str], list[Process]] = defaultdict(list)
     for pid, claim in evidence.claims.items():
         process = evidence.table.by_pid[pid]
-        is_unrecorded = claim.root is None or (claim.root.state, claim.team) not in recorded
-        if not is_unrecorded or process in taken or not _is_here(evidence, process, claim):
-            continue
-        if not (claim.by_argument and (claim.team in names or others.have(claim.team, process))):
+        if process not in taken and _is_here(evidence, process, claim) and not is_recorded(claim):
             found[claim.team, claim.worker or f"process {pid}"].append(process)
-    orphans = (
-        Orphan(team, make_worker(evidence, shorten(name, 64), own)) for (team, name), own in found.items()
-    )
-    return Leftovers(tuple(orphans), tuple(sessions), tuple(doubts))
+    for (team, name), own in found.items():
+        yield Orphan(shorten(team, 64), make_worker(evidence, shorten(name, 64), own))
 
 
 def _is_here(evidence: Evidence, process: Process, claim: Claim) -> bool:
@@ -59,36 +73,25 @@ def _is_here(evidence: Evidence, process: Process, claim: Claim) -> bool:
     return workspace.project.holds(process.cwd)
 
 
-def _stray_sessions(
-    evidence: Evidence, teams: Sequence[Team], taken: set[Process], others: "_OtherRecords"
-) -> tuple[list[Crew], list[str]]:
-    layout = evidence.layout
-    spoken_for = {name for team in teams for name in (*session_names(evidence, team), team.tmux_session)}
-    sessions: dict[tuple[Path, str], list[Pane]] = defaultdict(list)
-    for pane in evidence.panes:
-        if pane.session.startswith(layout.session_prefixes) and pane.session not in spoken_for:
-            sessions[pane.socket, pane.session_id].append(pane)
-    crews, doubts = [], []
-    for panes in sessions.values():
-        session = panes[0].session
-        if others.have_session(session) or any(
-            each in taken for pane in panes for each in evidence.inside(pane)
-        ):
+def _strays(evidence: Evidence, teams: Sequence[Team], taken: set[Process]) -> Iterator[Stray]:
+    prefixes = evidence.layout.session_prefixes
+    for panes in sessions_of(pane for pane in evidence.panes if pane.session.startswith(prefixes)):
+        name, recorded = panes[0].session, (*teams, *evidence.neighbours.teams)
+        if any(name in (*session_names(evidence.layout, team), team.tmux_session) for team in recorded):
             continue
-        if all(_works_here(evidence, pane) for pane in panes):
-            workers = (make_worker(evidence, pane.id, evidence.inside(pane), pane) for pane in panes)
-            crews.append(Crew(tuple(workers), panes[0]))
-        else:
-            doubts.append(
-                f"tmux session {session} is not shown to work in this project. {kill_hint(panes[0])}"
-            )
-    return crews, doubts
+        if any(each in taken for pane in panes for each in evidence.inside(pane)):
+            continue
+        alike = (
+            team for team in recorded for each in prefixes if f"{name}-".startswith(f"{each}{team.name}-")
+        )
+        workers = (make_worker(evidence, pane.id, evidence.inside(pane), pane) for pane in panes)
+        crew = Crew(tuple(workers), panes[0]) if all(_works_here(evidence, pane) for pane in panes) else None
+        yield Stray(panes[0], crew, frozenset(team.key for team in alike))
 
 
 def _works_here(evidence: Evidence, pane: Pane) -> bool:
     inside = evidence.inside(pane)
-    is_shared = sum(other.identity == pane.identity for other in evidence.panes) > 1
-    if not inside or is_shared or evidence.is_untouchable(pane):
+    if not inside or evidence.is_shown_twice(pane) or evidence.is_untouchable(pane):
         return False
     if claiming := [each for each in inside if each.pid in evidence.claims]:
         return all(_is_here(evidence, each, evidence.claims[each.pid]) for each in claiming)
@@ -96,38 +99,3 @@ def _works_here(evidence: Evidence, pane: Pane) -> bool:
         root = evidence.root_holding(named)
         return root is not None and root.tenants == "none"
     return bool(evidence.workspace.root_at(inside[0].cwd)) or evidence.workspace.project.holds(inside[0].cwd)
-
-
-class _OtherRecords:
-    """The teams that other hosts and the clients have recorded. Their workers look just like ours."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-
-    def have(self, team: str, process: Process) -> bool:
-        site = self.evidence.site
-        env = {**site.env, **process.environment()}
-        for adapter in site.catalog.all:
-            tmux, native = adapter.teams.tmux, adapter.teams.native
-            if tmux and any(env.get(name) for name in tmux.worker_variables):
-                return True
-            folders = [files.expand(native.configs, each) for each in (site.env, env)] if native else []
-            if is_plain_name(team) and any(os.path.isdir(folder / team) for folder in folders):
-                return True
-        return any(team == name for name, _ in self._recorded)
-
-    def have_session(self, session: str) -> bool:
-        return any(session in sessions for _, sessions in self._recorded)
-
-    @cached_property
-    def _recorded(self) -> list[tuple[str, tuple[str | None, ...]]]:
-        """Each team's name, and the names that its tmux session may have."""
-        site, this = self.evidence.site, self.evidence.workspace.adapter
-        adapters = [each for each in site.catalog.all if each.teams.tmux and each.name != this.name]
-        return [
-            (team.name, (fill(layout.own_session, {"team": team.name}), team.tmux_session))
-            for workspace in find_workspaces(site, adapters)
-            if (layout := workspace.adapter.teams.tmux)
-            for root in workspace.roots
-            for team in read_teams(site, workspace.adapter, layout, root, (), {})
-        ]

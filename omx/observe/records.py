@@ -41,6 +41,14 @@ class Record(NamedTuple):
         return self.active or self.problem is not None
 
     @property
+    def team_kind(self) -> str | None:
+        return self.mode.team if self.mode else None
+
+    @property
+    def is_root_level(self) -> bool:
+        return self.path.parent in (self.root.state, self.root.path)
+
+    @property
     def is_marker(self) -> bool:
         """Whether it is one of the two files that stand in for a record of a mode with claims."""
         claims = self.mode.claims if self.mode else None
@@ -133,9 +141,9 @@ class RecordReader:
         mode = self.adapter.mode_named.get(name)
         if mode is None and (not form.report_unknown or any(fnmatchcase(file, p) for p in form.bookkeeping)):
             return
-        is_root_level = path.parent in (self.root.state, self.root.path)
-        owner = self._session(self.current) if is_root_level else session
-        found = Record(self.root, path, mode.name if mode else name, mode, owner, {})
+        found = Record(self.root, path, mode.name if mode else name, mode, session, {})
+        if found.is_root_level:
+            found = found._replace(owner=self._session(self.current))
         try:
             data = self._load(path)
         except FileNotFoundError:
@@ -143,7 +151,7 @@ class RecordReader:
         except Unreadable as cause:
             yield found._replace(problem=str(cause), touched=files.modified(path))
             return
-        owner = self._session(named_owner(self.adapter, data)) or owner
+        owner = self._session(named_owner(self.adapter, data)) or found.owner
         record = interpret(self.adapter, found._replace(owner=owner), data)
         if mode and mode.entries and (entries := live_entries(data, mode.entries)):
             owners = (self._session(named_owner(self.adapter, entry)) or owner for entry in entries)

@@ -37,19 +37,9 @@ class Workspace(NamedTuple):
     adapter: Adapter
     project: Project
     roots: tuple[Root, ...]
+    preferred: Root  # where the host would start new state; it need not exist
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
-
-    def claims(self, root: Root, project: Path | None, *, by_known_session: bool) -> bool:
-        """Whether a record in this root, which names that project, is this workspace's."""
-        here = self.project
-        if root.tenants == "none" or (by_known_session and root.tenants != "checkouts"):
-            return True
-        if root.tenants == "anyone":
-            return here.holds(project) if here.is_checkout else project in here.ancestry
-        if project is None or here.holds(project):
-            return True
-        return here.top.is_relative_to(project) and git.checkout_of(project) is None  # a marker's folder
 
     def root_at(self, folder: Path | None) -> Root | None:
         """The root that something working in this folder belongs to."""
@@ -105,7 +95,22 @@ class _Finder:
                 roots.setdefault(state, Root(path, state, root.base, root.tenants))
         notes = [*self.notes, *filter(None, [below.note])]
         ordered = sorted(roots.values(), key=lambda root: root.tenants == "anyone")
-        return Workspace(self.adapter, self.project, tuple(ordered), tuple(notes), tuple(errors))
+        return Workspace(
+            self.adapter,
+            self.project,
+            tuple(ordered),
+            self._preferred(candidates),
+            tuple(notes),
+            tuple(errors),
+        )
+
+    def _preferred(self, candidates: Sequence[Root]) -> Root:
+        """A root that was configured, else outside git a shared one, else the project's own."""
+        shared = [] if self.project.is_checkout else [each for each in candidates if each.tenants == "anyone"]
+        configured = [
+            each for kind in ("checkouts", "neighbours") for each in candidates if each.tenants == kind
+        ]
+        return [*configured, *reversed(shared), self._beside(self.project.top)][0]
 
     def _may_follow(self, link: Path) -> bool:
         """A link that came with a clone could point anywhere. One in the home folder is the user's."""
@@ -161,8 +166,9 @@ class _Finder:
         if self.project.is_checkout:
             primary = git.primary_of(top)
             identities.append(_identity(primary.name, git.origin(top) or str(primary)))
+        expected = ["-".join(each) for each in identities] or [rule.outside_git]
         for folder in folders:
-            for entry in files.names(folder):
+            for entry in dict.fromkeys([*expected, *files.names(folder)]):
                 name, _, digest = entry.rpartition("-")
                 if (name, digest) in identities:
                     yield self._at(folder / entry, top, "checkouts")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from omx.adapter.schema import Adapter
 from omx.adapter.teams import TmuxTeams
-from omx.observe import fields
 from omx.observe.crews import Crew, find_crew
 from omx.observe.evidence import Evidence
 from omx.observe.native import NativeTeam, read_native_team
@@ -15,13 +14,12 @@ from omx.observe.overlay import OverlaidFile, read_overlay
 from omx.observe.records import Record, RecordReader, read_pointer
 from omx.observe.roots import Root, Workspace
 from omx.observe.site import Site
-from omx.observe.teams import Team, read_teams, remnants, worker_folder
+from omx.observe.teams import Team, TeamKey, read_teams, remnants, worker_folder
+from omx.observe.tenancy import Tenancy
 from omx.observe.workbench import Bench, read_bench
 from omx.system import files, tmux
-from omx.system.documents import Data
 from omx.system.processes import Process, start_mark
 
-TeamKey = tuple[Path, str]
 Marks = tuple[tuple[int, str], ...]  # processes, each as its pid and start mark
 
 
@@ -55,7 +53,7 @@ class TeamRun:
 
 @dataclass
 class Snapshot:
-    """Filled in by `observe`, and only read afterwards."""
+    """Filled in by this module, and only read afterwards."""
 
     workspace: Workspace
     now: float
@@ -86,7 +84,7 @@ class Snapshot:
 
     @property
     def has_state(self) -> bool:
-        return bool(self.records or self.teams or self.leftovers.orphans or self.workspace.errors)
+        return bool(self.records or self.teams or any(self.leftovers) or self.workspace.errors)
 
 
 def observe(
@@ -104,40 +102,42 @@ def observe(
         snapshot.aliases |= read_pointer(adapter, root)[1]
     known = snapshot.aliases.get(known or "", known)
 
-    def is_ours(root: Root, data: Data, names: Sequence[str], owners: Sequence[str | None]) -> bool:
-        project = None if root.tenants == "none" else files.absolute(fields.first(data, names))
-        return workspace.claims(root, project, by_known_session=known is not None and known in owners)
-
     for root in workspace.roots:
         reader = RecordReader(site, adapter, root, snapshot.aliases)
         records = list(reader.read())
+        teams = list(read_teams(site, adapter, layout, root, records, snapshot.aliases)) if layout else []
         snapshot.listing[root] = reader.listing
-        ours = set()
+        tenancy = Tenancy(workspace, root, [*records, *teams], known)
         for record in records:
-            is_own = is_ours(root, record.data, adapter.records.project, [record.owner])
-            (snapshot.records if is_own else snapshot.foreign).append(record)
-            ours |= {record.owner} if is_own else set()
-        for team in read_teams(site, adapter, layout, root, records, snapshot.aliases) if layout else ():
-            names_project = "leader_cwd" in team.data or not team.owners
-            is_own = is_ours(root, team.data, ["leader_cwd"], team.owners)
-            is_own = is_own if names_project or root.tenants == "none" else not ours.isdisjoint(team.owners)
-            (snapshot.teams if is_own else snapshot.foreign_teams).append(team)
+            (snapshot.records if tenancy.is_ours(record) else snapshot.foreign).append(record)
+        for team in teams:
+            (snapshot.teams if tenancy.is_ours(team) else snapshot.foreign_teams).append(team)
             if team.name == site.worker_of(adapter):
                 snapshot.leader_sessions |= {*team.owners, *filter(None, [reader.current])}
 
     for record in snapshot.records:
-        if record.mode and record.mode.team == "native" and adapter.teams.native:
+        if record.team_kind == "native" and adapter.teams.native:
             snapshot.natives[record.path] = read_native_team(site, workspace, adapter.teams.native, record)
         if record.mode and record.mode.workbench and record.active:
             snapshot.benches[record.path] = read_bench(
                 workspace, record.mode.workbench, record, snapshot.records
             )
-    has_team_mode = any(
-        record.live and record.mode and record.mode.team == "tmux" for record in snapshot.records
-    )
+    has_team_mode = any(record.live and record.team_kind == "tmux" for record in snapshot.records)
     if layout and (thorough or noted or snapshot.teams or has_team_mode):
         _observe_teams(site, snapshot, layout, noted)
     return snapshot
+
+
+def share_out_leftovers(snapshots: Sequence[Snapshot]) -> None:
+    """An argument or a session's name can fit several hosts. Each goes to the likeliest one."""
+    pids: set[int] = set()
+    panes: set[object] = set()
+    for snapshot in sorted(snapshots, key=lambda each: (not each.teams, not each.workspace.roots)):
+        orphans = tuple(each for each in snapshot.leftovers.orphans if each.pid not in pids)
+        strays = tuple(each for each in snapshot.leftovers.strays if each.pane.identity not in panes)
+        snapshot.leftovers = Leftovers(orphans, strays)
+        pids |= {each.pid for each in orphans}
+        panes |= {each.pane.identity for each in strays}
 
 
 def _observe_teams(site: Site, snapshot: Snapshot, layout: TmuxTeams, noted: Sequence[TeamRun]) -> None:

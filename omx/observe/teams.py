@@ -10,12 +10,15 @@ from omx.adapter.schema import Adapter, is_plain_name
 from omx.adapter.teams import TmuxTeams
 from omx.errors import Unreadable
 from omx.observe import fields
-from omx.observe.records import Record
+from omx.observe.records import Record, named_owner
 from omx.observe.roots import Root
 from omx.observe.site import Site
 from omx.system import documents, files
 from omx.system.documents import Data
 from omx.text import fill, shorten
+
+TeamKey = tuple[Path, str]  # a root's state folder, and the team's name
+_FROM_MODE = ("tmux_session", "session_name", "workers")  # what a mode's record can add to a config
 
 
 class Member(NamedTuple):
@@ -40,7 +43,7 @@ class Team(NamedTuple):
     is_recorded: bool  # by more than a mode file that names it
 
     @property
-    def key(self) -> tuple[Path, str]:
+    def key(self) -> TeamKey:
         return self.root.state, self.name
 
     @property
@@ -54,10 +57,15 @@ class Team(NamedTuple):
 
 
 def team_name(adapter: Adapter, record: Record) -> str | None:
-    """The team that a mode's record names."""
-    if record.mode is None or record.mode.team is None:
+    """The team that a mode's record names, if only through its tmux session."""
+    if record.team_kind is None:
         return None
-    return fields.first_text(record.data, adapter.teams.name, adapter.records.nested)
+    session = fields.first_text(record.data, _FROM_MODE[:2]) or ""
+    prefixes = (
+        adapter.teams.tmux.session_prefixes if adapter.teams.tmux and record.team_kind == "tmux" else ()
+    )
+    implied = (session.partition(":")[0].removeprefix(each) for each in prefixes if session.startswith(each))
+    return fields.first_text(record.data, adapter.teams.name, adapter.records.nested) or next(implied, None)
 
 
 def read_teams(
@@ -77,17 +85,12 @@ def read_teams(
     for name in dict.fromkeys(names):
         folder = root.state / layout.folder / name
         config, problem = _config(layout, folder)
-        stated = [record for record in naming[name] if record.mode and record.mode.team == "tmux"]
+        stated = [record for record in naming[name] if record.team_kind == "tmux"]
         is_recorded = config is not None or name in heartbeats
         if not (is_recorded or stated):
             continue
-        data = config or {}
-        if config is None and stated:
-            data = {key: stated[0].data[key] for key in ("tmux_session", "workers") if key in stated[0].data}
-        leaders = (fields.first(data, [field]) for field in layout.owner)
-        leader = next((aliases.get(each, each) for each in leaders if adapter.sessions.is_valid(each)), None)
-        namers = [record.owner for record in naming[name] if record.owner]
-        owners = [leader] if leader in namers else [*namers, leader]
+        given = {key: each.data[key] for each in stated for key in _FROM_MODE if key in each.data}
+        data = {**given, **(config or {})}
         members = {
             member.name: member for member in (*_members(layout, folder, data), *heartbeats.get(name, ()))
         }
@@ -99,13 +102,28 @@ def read_teams(
             name=name,
             folder=folder,
             data=data,
-            owners=tuple(dict.fromkeys(filter(None, owners))),
+            owners=_owners(adapter, layout, data, naming[name], aliases),
             members=tuple(members.values()),
             run=None if run is None else shorten(run),
             touched=max(filter(None, times), default=0) or files.modified(folder),
             problem=problem,
             is_recorded=is_recorded,
         )
+
+
+def _owners(
+    adapter: Adapter, layout: TmuxTeams, config: Data, naming: Sequence[Record], aliases: Mapping[str, str]
+) -> tuple[str, ...]:
+    """The leader's session, and the sessions whose team state names the team."""
+    leaders = (fields.first(config, [field]) for field in layout.owner)
+    leader = next((aliases.get(each, each) for each in leaders if adapter.sessions.is_valid(each)), None)
+    # A root-level record that names nobody has its session by default, which is no match for a leader's name.
+    firm = (
+        each for each in naming if not (leader and each.is_root_level and not named_owner(adapter, each.data))
+    )
+    namers = [record.owner for record in firm]
+    owners = [leader] if leader and leader in namers else [*namers, leader]
+    return tuple(dict.fromkeys(filter(None, owners)))
 
 
 def _config(layout: TmuxTeams, folder: Path) -> tuple[Data | None, str | None]:

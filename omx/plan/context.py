@@ -48,9 +48,13 @@ class Context:
         }
         old = self.snapshot
         orphans = tuple(orphan for orphan in old.leftovers.orphans if id(orphan.worker) not in ended)
+        stopped = [step.crew for step in steps if isinstance(step, StopWorkers)]
+        strays = tuple(stray for stray in old.leftovers.strays if stray.crew not in stopped)
         records = [record for record in old.records if id(record) not in ended]
         teams = [team for team in old.teams if id(team) not in ended]
-        return self.next_round(replace(old, records=records, teams=teams, leftovers=Leftovers(orphans)))
+        return self.next_round(
+            replace(old, records=records, teams=teams, leftovers=Leftovers(orphans, strays))
+        )
 
     def records_of(self, target: Target) -> list[Record]:
         """The target's runs that are there now, and not yet ended."""

@@ -119,7 +119,8 @@ def obstacle(context: Context, record: Record, owner: str | None) -> str | None:
         return None
     named = [record.mode.name] if record.mode else []
     force = context.commands.cancel(context.adapter.name, owner, *named, "--force")
-    return f"{record.path}: {cause}. To remove it: {force}"
+    what = "it" if named else "it, with all other state there"
+    return f"{record.path}: {cause}. To remove {what}: {force}"
 
 
 def _edit(mode: Mode, target: Target) -> Edit | None:

@@ -12,13 +12,18 @@ from omx.plan.request import Caller, Request
 
 @dataclass(frozen=True)
 class Scope:
-    kind: Literal["session", "team", "ownerless", "workspace"]
+    kind: Literal["session", "team", "ownerless", "workspace", "nothing"]
     name: str | None = None  # of the session or the team
     how: Literal["known", "inferred", "freshest", "chosen", "default"] = "known"
 
     @property
     def session(self) -> str | None:
         return self.name if self.kind == "session" else None
+
+    @property
+    def is_one_team(self) -> bool:
+        """Whether it was asked for by name, and so is that team and nothing else."""
+        return self.kind == "team" and self.how == "known"
 
 
 class Candidate(NamedTuple):
@@ -44,7 +49,7 @@ def stated_scope(request: Request, caller: Caller) -> Scope | None:
     if caller.session:
         return Scope("session", caller.session)
     if caller.is_worker:
-        return Scope("ownerless", how="default")
+        return Scope("nothing")
     return Scope("workspace") if request.force else None
 
 
@@ -96,41 +101,67 @@ def infer_scope(choices: Sequence[Candidate]) -> Scope | None:
 
 
 def teams_in(snapshot: Snapshot, scope: Scope, caller: Caller) -> list[Team]:
-    if caller.is_worker:
+    if caller.is_worker or scope.kind == "nothing":
         return []
     if scope.kind == "workspace":
         return snapshot.teams
-    ownerless = {
-        team_name(snapshot.adapter, each) for each in snapshot.records if each.active and not each.owner
-    }
+    named = [team for team in snapshot.teams if scope.kind == "team" and team.name == scope.name]
+    if scope.is_one_team:  # two roots can each have a team of that name
+        return [team for team in named if caller.session in team.owners] or named
+    stated = _teams_of_ownerless_records(snapshot) if scope.kind == "ownerless" else set()
 
     def is_in(team: Team) -> bool:
-        if scope.kind == "team" and (team.name == scope.name or scope.how == "known"):
-            return team.name == scope.name
         if team.owners:
             return scope.session in team.owners
-        if scope.kind == "ownerless" and team.name in ownerless:
-            return True
-        return not team.problem and _binds_caller(snapshot, team)  # an unreadable one may be anybody's
+        # An unreadable team may be anybody's.
+        return team in named or team.name in stated or (not team.problem and _binds_caller(snapshot, team))
 
     return [team for team in snapshot.teams if is_in(team)]
 
 
 def records_in(snapshot: Snapshot, scope: Scope, teams: Sequence[Team]) -> list[Record]:
     """`teams` are those in the scope. A team's ownerless mode record goes with it."""
-    if scope.kind == "workspace":
-        return snapshot.records
-    names = {team.name for team in teams}
+    adapter, keys = snapshot.adapter, {team.key for team in teams}
+    if scope.kind in ("workspace", "nothing"):
+        return snapshot.records if scope.kind == "workspace" else []
+    if scope.is_one_team:
+        others = {team.key for team in snapshot.teams} - keys
+        naming = (record for record in snapshot.records if team_name(adapter, record) == scope.name)
+        return [record for record in naming if (record.root.state, scope.name) not in others]
+    # An ownerless team that was inferred stands for the ownerless state that it is part of.
+    takes_ownerless = scope.kind == "ownerless" or (
+        scope.kind == "team" and scope.name in _teams_of_ownerless_records(snapshot)
+    )
 
     def is_in(record: Record) -> bool:
-        named = team_name(snapshot.adapter, record)
-        if scope.kind == "team" and (named == scope.name or scope.how == "known"):
-            return named == scope.name
         if record.owner:
             return record.owner == scope.session
-        return scope.kind == "ownerless" or named in names or bool(record.mode and record.mode.binds_everyone)
+        binds_everyone = record.mode is not None and record.mode.binds_everyone
+        return takes_ownerless or binds_everyone or (record.root.state, team_name(adapter, record)) in keys
 
     return [record for record in snapshot.records if is_in(record)]
+
+
+def concerned(snapshots: Sequence[Snapshot], session: str) -> list[bool]:
+    """For each host, whether a session id can be one of its own: it has its state, or shares its client."""
+    knowing = [
+        snapshot.adapter
+        for snapshot in snapshots
+        if (name := snapshot.aliases.get(session, session))
+        and (
+            any(each.owner == name for each in snapshot.records)
+            or any(name in each.owners for each in snapshot.teams)
+        )
+    ]
+    variables = {name for adapter in knowing for name in adapter.sessions.variables}
+    return [
+        not knowing or each.adapter in knowing or not variables.isdisjoint(each.adapter.sessions.variables)
+        for each in snapshots
+    ]
+
+
+def _teams_of_ownerless_records(snapshot: Snapshot) -> set[str | None]:
+    return {team_name(snapshot.adapter, each) for each in snapshot.records if each.active and not each.owner}
 
 
 def _binds_caller(snapshot: Snapshot, team: Team) -> bool:

@@ -120,11 +120,14 @@ class TeamPlanner:
         context = self.context
         if not (self.targets or context.clears_workspace):
             return []
-        found = context.snapshot.leftovers
+        orphans, strays = context.snapshot.leftovers
+        strays = tuple(stray for stray in strays if stray.namesakes <= self.teams.keys())
         if context.request.team is not None:
-            found = Leftovers(tuple(orphan for orphan in found.orphans if orphan.team in names))
-        elif not context.is_first_round:  # by now a session that was spared for its leader has no record
-            found = Leftovers(found.orphans)
+            exact = {f"{prefix}{name}" for prefix in self.layout.session_prefixes for name in names}
+            orphans = tuple(orphan for orphan in orphans if orphan.team in names)
+            strays = tuple(stray for stray in strays if stray.pane.session in exact)
+        # After the first round, a session that was spared for its leader has no record either.
+        found = Leftovers(orphans, strays if context.is_first_round else ())
         gates = (
             [] if context.clears_workspace else [key for each in self.targets for key in self._gates(each)]
         )
@@ -149,6 +152,7 @@ class TeamPlanner:
             reason="its last team has ended",
             steps=(StripOverlay(root, root.base / overlay.file, found.path, overlay.markers),),
             needs=(*gates, *(task.key for task in self.stops if task.team in here)),
+            of_team=next((task.of_team for task in self.stops if task.team in here and task.of_team), None),
             message=f"Removed the team's instructions from {found.path}.",
         )
 
@@ -156,23 +160,20 @@ class TeamPlanner:
 def leftover_tasks(host: str, found: Leftovers, needs: tuple[Key, ...] = ()) -> list[Task]:
     tasks = [
         Task(
-            key=(host, None, f"orphan {orphan.worker.heads[0].pid}"),
+            key=(host, None, f"orphan {orphan.pid}"),
             reason="its team has no record",
             steps=(StopWorkers(Crew((orphan.worker,)), interrupt=False),),
             needs=needs,
             message=f"Ended an orphan of team {orphan.team}: {orphan.worker.name}.",
-            details=(f"pid {orphan.worker.heads[0].pid}",),
+            details=(f"pid {orphan.pid}",),
         )
         for orphan in found.orphans
     ]
-    for crew in found.sessions:
-        name = crew.session.session if crew.session else ""
-        message = f"Ended tmux session {name}, whose team has no record."
-        tasks.append(
-            Task(
-                (host, None, f"tmux {name}"), "it has no record", (StopWorkers(crew),), needs, message=message
-            )
-        )
+    for pane, crew, _ in found.strays:
+        if crew:
+            message = f"Ended tmux session {pane.session}, whose team has no record."
+            key = (host, None, f"tmux session {pane.session} on {pane.socket}")
+            tasks.append(Task(key, "it has no record", (StopWorkers(crew),), needs, message=message))
     return tasks
 
 

@@ -13,7 +13,8 @@ from omx.text import PLACEHOLDER, fill, shorten
 
 def message(context: Context, target: Target, records: Sequence[Record]) -> str:
     mode = context.adapter.mode_named.get(target.name)
-    if mode is None or (context.request.resets and not (mode.audit or mode.team)):
+    is_kept = mode is not None and mode.audit and not any(record.problem for record in records)
+    if mode is None or (context.request.resets and not (is_kept or mode.team)):
         return f"Removed {target.name} state."
     phase = next((record.phase for record in records if record.phase), "unknown")
     return fill(mode.message, {"mode": mode.name, "phase": phase})
@@ -32,6 +33,9 @@ def details(context: Context, target: Target, records: Sequence[Record]) -> tupl
                 found.append(fill(template, {name: shorten(value, 200) for name, value in values.items()}))
         if record.mode and record.mode.stages and (stages := list(_unfinished(record, record.mode.stages))):
             found.append(f"cancelled stages: {shorten(stages, 400)}")
+    crews = (context.snapshot.crews.get(team.key) for team in target.teams)
+    if any(crew and crew.unproven for crew in crews):
+        found.append("except what could not be proven to be the team's")
     if target.after:
         found += [f"linked team {name} cancelled first" for name in _linked_teams(context, target)]
     return tuple(found)
@@ -43,9 +47,11 @@ def notes(context: Context, target: Target) -> tuple[str, ...]:
         return ()
     lines = list(mode.notes)
     if mode.resume is not None:
-        lines.append(
-            f"To {'keep its phase' if lines else 'carry on at that phase'}: {context.commands.line('resume')}"
-        )
+        # A session that was named may not be the one that a bare `resume` would take.
+        is_named = context.request.names_session and target.owner
+        whose = ["--host", context.adapter.name, "--session", str(target.owner)] if is_named else []
+        purpose = "To keep its phase" if lines else "To carry on at that phase"
+        lines.append(f"{purpose}: {context.commands.line('resume', *whose)}")
     return (" ".join(lines),) if lines else ()
 
 

@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -110,6 +110,11 @@ class Table:
                 if os.getsid(process.pid) == leader.pid:
                     members.append(process)
         return self.family(members)
+
+
+def is_at_prompt(tree: Sequence[Process]) -> bool:
+    """Whether a terminal's processes, parents first, are only shells that end in one at its prompt."""
+    return bool(tree) and tree[-1].is_prompt and all(each.program in SHELLS for each in tree)
 
 
 def _user(handle: psutil.Process) -> object:

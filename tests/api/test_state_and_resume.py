@@ -75,12 +75,14 @@ def test_a_bad_write_is_bad_usage(box, arguments):
     assert box.omx("state", "write", "ralph", *arguments).code == 2
 
 
-def test_write_starts_a_mode_that_the_host_enforces(box, claude):
-    assert (
-        box.omx("state", "write", "ralph", "--host", "claude", "--session", "A", "--set", "active=true").code
-        == 0
-    )
-    assert claude.blocks()
+@pytest.mark.parametrize("is_central", [False, True])
+@pytest.mark.parametrize("folder", ["repo", "home"])
+def test_write_starts_a_mode_where_the_host_enforces_it(box, claude, folder, is_central):
+    cwd = box.repo if folder == "repo" else save(box.home / "notes/file", "").parent
+    box.env |= {"OMC_STATE_DIR": str(box.folder / "central")} if is_central else {}
+    write = ("state", "write", "ralph", "--host", "claude", "--session", "A", "--set", "active=true")
+    assert box.omx(*write, cwd=cwd).code == 0
+    assert claude.blocks(cwd=cwd)
 
 
 def test_write_does_not_break_a_named_workflow(box, claude):

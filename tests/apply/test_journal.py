@@ -143,3 +143,21 @@ def test_format_1_is_still_undone(box):
     assert box.undo().exit_code == 0
     assert load(box.path("claude", "autopilot")) == {"active": True, "phase": "qa"}
     assert load(box.path("claude", "ralph")) == {"active": True, "iteration": 7}
+
+
+def test_a_failed_cancel_is_not_continued_once_something_else_has_happened(box):
+    path = box.live("claude", "autopilot")
+    save(box.path("claude", "pipeline"), "{")
+    assert box.cancel().exit_code == 1
+    box.cancel("pipeline", session="A", force=True)
+    box.omx("resume")
+    box.cancel()
+    assert (box.undo().exit_code, load(path)["active"]) == (0, True)
+
+
+def test_a_damaged_log_is_named(box):
+    box.live("claude", "ralph")
+    box.cancel()
+    log = save(next(box.journal.rglob("changes.jsonl")), '{"event": "change"}')
+    result = box.omx("undo")
+    assert (result.code, f"{log} is damaged" in result.err) == (1, True)

@@ -62,12 +62,16 @@ def test_only_worktrees_that_hold_nothing_are_removed(box):
     }.items():
         save(trees[name] / file, "two")
     box.spawn("sleep", "600", cwd=trees["busy"])
+    box.git("worktree", "add", "-q", "-b", "mine", box.repo / "worktrees/round_trip")
     start_run(box, "topics/speed")
     box.live("claude", "self-improve")
+    foreseen = box.cancel(host="claude", dry_run=True).actions[0].details
 
     report = box.cancel(host="claude")
 
     assert [name for name, path in trees.items() if not path.exists()] == ["clean"]
+    assert report.actions[0].details == foreseen == [f"removed worktree {trees['clean']}"]
+    assert (box.repo / "worktrees/round_trip").exists()
     assert len(report.manual_steps) == len(names) - 1
     assert box.git("log", "-1", "--format=%s", "clean") == "clean"
     assert "stays removed" in box.undo().notes[0]

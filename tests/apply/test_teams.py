@@ -316,3 +316,18 @@ def test_without_tmux_the_rest_still_works(box, tmux, leader, trouble, monkeypat
         monkeypatch.setenv("PATH", str(box.home))
     assert cancel(box, host="kimi").exit_code == 0
     assert (worker.alive, team.folder.exists()) == (False, False)
+
+
+def test_a_bridge_worker_is_known_by_its_tmux_session(box, tmux, leader):
+    worker = in_pane(box, "deaf", session="omc-team-fix-w1")
+    save(box.state("claude") / "team-bridge/fix/w1.heartbeat.json", {"pid": worker.pid, "lastPollAt": iso()})
+    assert cancel(box, host="claude", team="fix").teams[0].force_killed == ["w1"]
+    assert tmux.sessions() == ["work"]
+
+
+@pytest.mark.parametrize("fields", [{"team_name": "fix"}, {}])
+def test_a_team_that_only_its_modes_record_gives(box, tmux, leader, fields):
+    worker = in_pane(box, "polite", session="omc-team-fix-k3", cwd=box.home)
+    box.live("claude", "omc-teams", tmux_session="omc-team-fix-k3:0", **fields)
+    assert cancel(box, host="claude").teams[0].tmux_session_destroyed
+    assert worker.heard == [TRIGGER]

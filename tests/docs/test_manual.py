@@ -78,7 +78,8 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_the_guide_has_every_adapter_key_and_the_report_page_every_field():
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", text("docs/adapters.md")))))
-    assert {key for table in Table.__subclasses__() for key in table.model_fields} - documented == set()
+    tables = [table for table in Table.__subclasses__() if table.__module__.startswith("omx.adapter")]
+    assert {key for table in tables for key in table.model_fields} - documented == set()
     fields = {field.name for field in dataclasses.fields(api.Report)} - {"format"}
     assert {name for name in fields if f"`{name}`" not in text("docs/api.md")} == set()
 

@@ -170,7 +170,7 @@ def test_no_update_is_lost_between_omx_and_the_host(box, claude):
     for number in range(60):
         state.write("autopilot", {f"key{number}": number}, host="claude", options=box.options(clock=Clock()))
     save(box.folder / "enough", "")
-    assert load(path)["host_count"] == int(host.stdout.read()) > 0
+    assert 0 < int(host.stdout.read()) == load(path)["host_count"]
     assert [load(path)[f"key{number}"] for number in range(60)] == list(range(60))
 
 

@@ -52,3 +52,12 @@ def test_a_teams_end_takes_orphans_and_recordless_sessions_along(box, tmux):
     Team(box).record()
     cancel(box, host="kimi")
     assert (orphan.alive, stray.alive) == (False, False)
+
+
+def test_what_fits_several_hosts_is_reported_once(box, tmux):
+    box.live("kimi", "ralph")
+    process(box, "deaf", "--team-name", "gone")
+    in_pane(box, "deaf", session="omx-team-lost")
+    assert box.omx("status").out.count("omx-team-lost has no team's record") == 1
+    report = cancel(box, all=True)
+    assert (list(report.hosts), len([each for each in report.actions if each.message])) == (["kimi"], 3)

@@ -213,3 +213,68 @@ def test_a_hostile_config_reaches_nothing(box, user, host, config):
     assert cancel(box, host=host, all=True, settings={"grace": 0.1}).exit_code == 0
     assert (worker.alive, user.untouched) == (False, True)
     assert list(box.folder.rglob("outside")) == []
+
+
+def test_a_session_named_after_another_sessions_team_is_no_stray(box, tmux):
+    one, two, its_worker = (
+        in_pane(box, "deaf", session=f"omc-team-{name}") for name in ("one", "two", "two-w1")
+    )
+    for name, owner in (("one", "A"), ("two", "B")):
+        Team(box, "claude", name, owner).record(workers=["w1"])
+    cancel(box, host="claude", session="A")
+    assert (one.alive, two.untouched, its_worker.untouched) == (False, True, True)
+    cancel(box, host="claude", team="two")
+    assert not two.alive
+
+
+@pytest.mark.parametrize("foreground", [True, False])
+def test_a_worker_in_the_background_does_not_take_the_users_pane(box, tmux, foreground):
+    team = Team(box).record(workers=["worker-1"])
+    pane = tmux.session("work")
+    (worker, command), (editor, other) = stand_in(box, "deaf"), stand_in(box, "deaf")
+    variables = map("=".join, team.env("worker-1").items())
+    tmux.type(
+        pane, f"{shlex.join(['env', *variables, *command])} < /dev/null & {shlex.join(other) * foreground}"
+    )
+    assert worker.alive
+    assert not foreground or editor.alive
+    cancel(box, host="kimi")
+    assert (worker.alive, pane in tmux.panes()) == (False, True)
+    assert not foreground or editor.untouched
+
+
+@pytest.mark.parametrize("afterwards", ["exec bash --norc", "bash --norc; true"])
+def test_a_worker_whose_wrapper_turns_into_a_shell_has_exited(box, tmux, user, afterwards):
+    team = Team(box)
+    worker, command = stand_in(box, "polite")
+    tmux.split(user.pane, "bash", "-c", f"{shlex.join(command)}; {afterwards}", env=team.env("w"))
+    assert worker.alive
+    team.record()
+    assert cancel(box, host="kimi", settings={"grace": 30}).teams[0].graceful_exits == ["w"]
+
+
+@pytest.mark.parametrize("recorded_by", ["the plugin", "the client"])
+@pytest.mark.parametrize("name", ["fix", "native"])
+def test_a_native_teammate_is_no_tmux_worker(box, name, recorded_by):
+    if recorded_by == "the plugin":
+        box.live("claude", "team", team_name=name)
+    else:
+        save(box.home / f".claude/teams/{name}/config.json", {})
+    teammate = process(box, "deaf", "--team-name", name)
+    Team(box, "claude").record()
+    assert cancel(box, "omc-teams", host="claude").cancelled == ["omc-teams"]
+    assert teammate.untouched
+
+
+def test_a_leaders_name_outranks_the_session_pointer(box):
+    team = Team(box, owner="A").record()
+    box.live("kimi", "team", None, team_name="fix")
+    save(team.state / "session.json", {"session_id": "B"})
+    box.cancel(host="kimi", session="B")
+    assert team.folder.exists()
+
+
+def test_of_two_teams_of_one_name_the_sessions_is_meant(box):
+    ours, theirs = (Team(box, owner=owner, base=box.repo / owner).record() for owner in "AB")
+    box.cancel(team="fix", session="A")
+    assert (ours.folder.exists(), theirs.folder.exists()) == (False, True)

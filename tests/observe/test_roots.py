@@ -88,3 +88,22 @@ def test_a_root_that_a_variable_names(box, variable, below):
     path = box.live("codex", "ralph", state=box.folder / "moved" / below)
     box.cancel(host="codex", env={variable: str(box.folder / "moved")})
     assert load(path)["active"] is False
+
+
+def test_in_a_shared_root_a_sessions_nameless_records_go_with_its_others(box):
+    here, state = save(box.folder / "notes/file", "").parent, box.state("claude", box.home)
+    for session, project in (("A", here), ("B", box.folder / "other")):
+        box.live("claude", "ralph", session, state=state, project_path=str(project))
+    teams = [box.live("claude", "team", session, state=state) for session in "ABC"]
+    report = box.cancel(host="claude", cwd=here)
+    assert [path.exists() for path in teams] == [False, True, True]
+    assert [each.command.split()[4:6] for each in report.still_active] == [["--session", "C"]]
+
+
+def test_a_team_in_the_central_root_needs_no_project(box):
+    digest = hashlib.sha256(bytes(box.repo)).hexdigest()[:16]
+    config = save(
+        box.folder / f"central/repo-{digest}/state/team/fix/config.json", {"leader_session_id": "A"}
+    )
+    box.cancel(host="claude", env={"OMC_STATE_DIR": str(box.folder / "central")})
+    assert not config.exists()

@@ -121,3 +121,43 @@ def test_a_worker_ignores_its_leaders_session(box):
         with pytest.raises(api.OmxError, match="worker"):
             box.cancel(env=worker, **request)
     assert tree(box.repo) == before
+
+
+def test_a_worker_without_a_session_ends_nothing(box):
+    box.live("kimi", "autopilot", None)
+    save(box.state("kimi") / "swarm-active.marker", "")
+    before = tree(box.repo)
+    assert len(box.cancel(env={"OMK_TEAM_WORKER": "t/w"}).still_active) == 2
+    assert tree(box.repo) == before
+
+
+def test_a_named_session_reaches_only_the_hosts_of_its_client(box):
+    box.live("claude", "ralph")
+    box.live("ralph-loop", "ralph-loop", None)
+    team = save(box.state("kimi") / "team/t/config.json", {})
+    assert box.cancel(session="A").cancelled == ["ralph", "ralph-loop"]
+    assert team.exists()
+
+
+def test_an_inferred_team_takes_its_ownerless_state_along(box):
+    save(box.state("claude") / "team/fix/config.json", {})
+    box.live("claude", "team", None, team_name="fix", linked_ralph=True)
+    box.live("claude", "ralph", None)
+    assert box.cancel(host="claude").cancelled == ["team", "ralph", "omc-teams"]
+
+
+def test_a_failed_cancel_does_not_decide_the_next_ones_session(box):
+    box.live("claude", "ralph")
+    held = box.live("claude", "pipeline")
+    lock = save(held.with_name(f"{held.name}.mutation.lock"), "")
+    assert box.cancel().exit_code == 1
+    lock.unlink()
+    box.live("claude", "ralph", "B")
+    assert box.cancel().exit_code == 3
+
+
+def test_the_resume_hint_names_a_session_that_was_named(box):
+    mine, other = box.live("claude", "autopilot", active=False), box.live("claude", "autopilot", "B")
+    hint = box.cancel(session="B", env=IN_A).actions[0].notes[0].partition(": ")[2]
+    assert box.run("sh", "-c", hint, env=IN_A).code == 0
+    assert (load(mine)["active"], load(other)["active"]) == (False, True)
