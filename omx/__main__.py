@@ -1,20 +1,25 @@
-"""The entry point of `omx`, `omx-cli` and `python -m omx`."""
+"""The entry point of `omx`, `omx-cli` and `python -m omx`. A usual run is mostly start-up and exit."""
 
+import contextlib
 import gc
 import os
+import sys
 
 
 def main() -> None:
-    # Collecting garbage would cost a fifth of a usual run: during the imports, which stay below this
-    # threshold, and again as the interpreter exits, when it skips frozen objects.
-    gc.set_threshold(300_000)
+    gc.set_threshold(300_000)  # above what the imports allocate, where collecting finds nothing
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # spares a search of every installed package
     from omx.cli.app import run
 
     try:
         run()
-    finally:
-        gc.freeze()
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):  # a reader that has gone, as `head` does
+                stream.flush()
+        os._exit(stop.code)  # everything else is closed, so there is no need to take the modules apart
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     format: Literal[1] = Field(1, description="The version of the settings file's format.")
     grace: Amount = Field(15, description="Seconds that all workers together get to exit when asked.")
@@ -43,7 +43,9 @@ def load_settings() -> Settings:
         raise UsageError(f"{file}: there is no setting {unknown[0]!r}. The settings are: {valid}.")
     variables = _from_environment()
     try:
-        return Settings.model_validate(stored | variables)
+        return (
+            Settings.model_validate(stored | variables) if stored or variables else Settings.model_construct()
+        )
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])

@@ -74,6 +74,8 @@ def cancel(box):
         for tool, mode in (("state_read", "ralph"), ("state_clear", "ralph"), ("state_clear", "skill-active"))
     ]
 
+    procedure.append(("state_list_active", session))  # omx looks again too
+
     def start_kimi():
         box.live("kimi", "ralph", None)
 

@@ -3,9 +3,9 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.catalog import Catalog
 from omx.adapter.schema import Adapter
@@ -25,15 +25,14 @@ from omx.system.clock import Clock
 Directory = str | os.PathLike[str] | None
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     """How a call runs, as opposed to what it does."""
 
     settings: Settings | None = None  # by default, the user's
     progress: Progress = no_progress
     choose: Callable[[Sequence[Choice]], Choice | None] | None = None
     program: str = "omx"  # for the commands that a report suggests
-    clock: Clock = field(default_factory=Clock)
+    clock: Clock = Clock()
     env: Mapping[str, str] | None = None  # the caller's variables; by default, this process's
     catalog: Catalog | None = None
     journal: Path | None = None  # by default, in the user's state folder

@@ -132,11 +132,12 @@ class Cancellation:
         return contexts
 
     def _await_writers(self, executor: Executor, tasks: list[Task]) -> None:
+        since = executor.store.changed_at  # so that two hosts' waits overlap
         for workspace in self.call.workspaces:
             name, rule = workspace.adapter.name, workspace.adapter.records.write_back
             done = [task for task in tasks if task.key[0] == name and not executor.is_lost(task.key)]
             paths = [step.record.path for task in done for step in task.steps if isinstance(step, EndRecord)]
-            if rule and paths and (writers := await_writers(self.call.site, workspace, rule, paths)):
+            if rule and paths and (writers := await_writers(self.call.site, workspace, rule, paths, since)):
                 task = Task((name, None, "the host's hook"), "it can write a mode back", ())
                 error = f"The host's hook has not finished ({', '.join(writers)}), and may write a mode back."
                 executor.outcomes[task.key] = Outcome(task, "failed", f"{error} Run the command again.")

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,7 @@ def sample_workspace(adapter: Adapter, catalog: Catalog, options: Options) -> It
             "TMUX_TMPDIR": str(folder),
             "PATH": os.environ.get("PATH", os.defpath),
         }
-        yield Sample(adapter, folder, replace(options, env=env, catalog=catalog, journal=folder / "journal"))
+        yield Sample(adapter, folder, options._replace(env=env, catalog=catalog, journal=folder / "journal"))
 
 
 def _nested(flat: Mapping[str, object]) -> dict[str, object]:

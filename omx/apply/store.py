@@ -29,6 +29,7 @@ class Store:
     def __init__(self, site: Site, operation: Operation | None) -> None:
         self.site, self.operation = site, operation
         self.changed: list[Path] = []
+        self.changed_at = site.clock.elapsed()
         self._locks: set[Path] = set()
         self._swept: set[Path] = set()
 
@@ -187,6 +188,7 @@ class Store:
                 raise
         if is_done:
             self.changed.append(path)
+            self.changed_at = self.site.clock.elapsed()
         else:
             self._retract(path)
         return is_done

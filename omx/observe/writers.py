@@ -12,22 +12,23 @@ from omx.system import files, processes
 from omx.text import fill
 
 
-def await_writers(site: Site, workspace: Workspace, rule: WriteBack, paths: Collection[Path]) -> list[str]:
+def await_writers(
+    site: Site, workspace: Workspace, rule: WriteBack, paths: Collection[Path], since: float
+) -> list[str]:
     """Return once nothing that is under way can still write these files, or name what can.
 
     A hook that can be seen is waited for however slow it is. The fixed wait is for one that cannot,
-    as from inside a sandbox.
+    as from inside a sandbox, and runs from `since`, when the last of the files changed.
     """
     clock = site.clock
-    earliest_end = clock.elapsed() + rule.seconds
     hooks = [
         process
         for process in (processes.Table().by_pid.values() if rule.scripts else ())
-        if any(os.path.basename(word) in rule.scripts for word in process.argv[:4])
+        if any(os.path.basename(word) in rule.scripts for word in process.argv)
         and (process.cwd is None or workspace.root_at(process.cwd) or workspace.project.holds(process.cwd))
         and clock.now() - process.started < rule.timeout
     ]
-    clock.sleep(earliest_end - clock.elapsed())
+    clock.sleep(since + rule.seconds - clock.elapsed())
     folders: dict[Path, list[str]] = {}
     for path in paths:
         folders.setdefault(path.parent, []).extend(fill(each, {"file": path.name}) for each in rule.temporary)

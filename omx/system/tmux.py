@@ -6,8 +6,8 @@ import stat
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.system import files
 
@@ -25,8 +25,7 @@ _FIELDS = (
 )
 
 
-@dataclass(frozen=True)
-class Pane:
+class Pane(NamedTuple):
     socket: Path
     server: int
     session_id: str
@@ -38,7 +37,7 @@ class Pane:
     synchronized: bool
     program: str
     start_command: str
-    extra: Mapping[str, str] = field(compare=False)
+    extra: Mapping[str, str]
 
     @property
     def identity(self) -> tuple[Path, int, str, int]:

@@ -6,6 +6,7 @@ import pytest
 from support.box import CATALOG, OMX, load, tree, wait_for
 
 import omx
+from omx import api
 
 SEVEN = [
     "cancelled",
@@ -176,3 +177,14 @@ def test_the_demo_cancels_in_a_workspace_of_its_own(box, tmux, host):
     assert "cancelled" in result.out
     assert ("Graceful exits: 2" in result.out) == (host != "ralph-loop")
     assert tree(box.folder) == before
+
+
+def test_long_work_reports_its_progress(box):
+    for number in range(500):
+        box.live("kimi", "ralph", f"s{number}")
+    for number in range(2000):
+        (box.repo / f"src/{number}").mkdir(parents=True)
+    shown = []
+    assert api.cancel(host="kimi", all=True, options=box.options(progress=shown.append)).exit_code == 0
+    stages = {line.partition(":")[0] for line in shown}
+    assert stages == {"Looking for state", "Reading sessions", "Saving to the journal", "Clearing state"}
