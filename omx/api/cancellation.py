@@ -6,8 +6,9 @@ from dataclasses import replace
 from omx.api import unfinished
 from omx.api.call import Call
 from omx.api.choosing import ChoiceNeeded, choose_scopes
+from omx.api.remaining import doubts
 from omx.api.report import Report
-from omx.api.reporting import choice_report, has_doubts, write_report
+from omx.api.reporting import choice_report, write_report
 from omx.apply.executor import Executor
 from omx.apply.footprint import save_ahead
 from omx.apply.operation import Operation
@@ -148,7 +149,9 @@ class Cancellation:
         changed = {path for outcome in runner.outcomes.values() for path in outcome.paths}
         changed |= {change.path for change in self.continued.history().changes} if self.continued else set()
         tasks = []
-        for context in (context for context in contexts if not has_doubts(context)):
+        for context in (
+            context for context in contexts if not (context.snapshot.workspace.errors or doubts(context))
+        ):
             ended = [
                 (each.name, run.path)
                 for each in context.intent.targets

@@ -1,6 +1,7 @@
-"""What is still active after a cancel, each with the command that would end it."""
+"""What a cancel leaves: modes that are still active, doubts, and things for the user to decide."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from omx.api.report import Active
 from omx.observe.records import Record
@@ -11,6 +12,7 @@ from omx.plan.context import Context
 from omx.plan.intent import named_modes
 from omx.plan.modes import obstacle
 from omx.plan.request import Commands
+from omx.text import fill
 
 
 def command_for(
@@ -89,3 +91,24 @@ def doubts(context: Context) -> list[str]:
             force = context.commands.cancel_team(context.adapter.name, team.name, "--force")
             found.append(f"{team.problem}. To stop its workers and remove its records: {force}")
     return [doubt for doubt in found if doubt]
+
+
+def warnings(context: Context) -> Iterator[str]:
+    """What was seen on the way, and is the user's to decide."""
+    snapshot, adapter = context.snapshot, context.adapter
+    modes = (adapter.mode_named.get(target.name) for target in context.intent.targets)
+    if context.clears_workspace or any(mode and mode.team == "tmux" for mode in modes):
+        yield from (doubt for overlay in snapshot.overlays.values() for doubt in overlay.doubts)
+        yield from (stray.remark for stray in snapshot.leftovers.strays if stray.crew is None)
+    patterns = [fill(each, {"file": adapter.file_of("*")}) for each in adapter.records.replayed_from]
+    for root, listing in snapshot.listing.items():
+        for folder, names in listing.items():
+            if (
+                context.clears_workspace
+                or folder == root.state
+                or folder.name == context.intent.scope.session
+            ):
+                found = (name for name in names if any(fnmatchcase(name, each) for each in patterns))
+                yield from (
+                    f"{folder / name} was left. The host may bring a mode back from it." for name in found
+                )

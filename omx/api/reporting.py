@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from omx.api.call import Call, worth_showing
-from omx.api.remaining import doubts, still_active
-from omx.api.report import Action, Choice, KeptWorktree, Report, TeamReport
+from omx.api.remaining import doubts, still_active, warnings
+from omx.api.report import Action, Choice, Report
+from omx.api.team_reports import add_teams
 from omx.apply.runner import Outcome, Runner
 from omx.observe.snapshot import Snapshot
-from omx.observe.worktrees import team_worktrees
 from omx.plan.context import Context
 from omx.plan.intent import named_modes
 from omx.plan.scope import Scope
-from omx.text import count, fill
+from omx.text import count
 
 _HOW = {
     "inferred": " (inferred: the only one active)",
@@ -58,8 +57,8 @@ def write_report(
     report.legacy_cleanup_run = before[0].clears_workspace
     report.still_active = [each for context in after for each in still_active(context)]
     for context in before:
-        _add_teams(report, context, [each for each in outcomes if each.task.key[0] == context.adapter.name])
-        report.manual_steps += _warnings(context)
+        add_teams(report, context, [each for each in outcomes if each.task.key[0] == context.adapter.name])
+        report.manual_steps += warnings(context)
     report.closing = _closing(call, report, shown or before, is_generic=not shown)
     return _finish(report)
 
@@ -89,10 +88,6 @@ def orphans_report(
             )
     report.closing = [] if runner.outcomes else ["No orphaned workers found."]
     return _finish(report)
-
-
-def has_doubts(context: Context) -> bool:
-    return bool(context.snapshot.workspace.errors or doubts(context))
 
 
 def _unique(values: Iterator[str]) -> list[str]:
@@ -145,47 +140,6 @@ def _describe_scope(report: Report, scope: Scope) -> None:
     }
     place = where.get(scope.kind) or f"{scope.kind} {scope.name}{_HOW.get(scope.how, '')}"
     report.heading = f"{report.heading}, {place}" if report.heading else ""
-
-
-def _add_teams(report: Report, context: Context, outcomes: Sequence[Outcome]) -> None:
-    host, layout = context.adapter.name, context.adapter.teams.tmux
-    for outcome in outcomes:
-        for native in outcome.task.natives if outcome.status != "left" else ():
-            team = TeamReport(host, native.name, "native", list(native.signaled), outcome.status == "done")
-            team.members, team.responded = list(native.members), list(native.responded)
-            team.unresponsive, team.manual_cleanup = list(native.unresponsive), native.cleanup is not None
-            report.teams.append(team)
-        if (stopped := outcome.stopped) and (found := outcome.task.team) and layout:
-            is_cleared = all(each.status == "done" for each in outcomes if each.task.team == found)
-            team = TeamReport(host, found.name, "tmux", list(stopped.signaled), is_cleared)
-            team.graceful_exits, team.force_killed = list(stopped.graceful), list(stopped.forced)
-            team.tmux_session_destroyed = stopped.session_destroyed
-            team.manual_cleanup = bool(outcome.manual or outcome.task.manual or not is_cleared)
-            for worktree in team_worktrees(layout, found):
-                unsaved = None if worktree.unsaved is None else list(worktree.unsaved)
-                team.worktrees.append(KeptWorktree(str(worktree.path), unsaved))
-                line = f"Kept {worktree.path}: {worktree.verdict}"
-                (report.notes if unsaved == [] else report.manual_steps).append(line)
-            report.teams.append(team)
-
-
-def _warnings(context: Context) -> Iterator[str]:
-    """What was seen on the way, and is the user's to decide."""
-    snapshot, adapter = context.snapshot, context.adapter
-    modes = (adapter.mode_named.get(target.name) for target in context.intent.targets)
-    if context.clears_workspace or any(mode and mode.team == "tmux" for mode in modes):
-        yield from (doubt for overlay in snapshot.overlays.values() for doubt in overlay.doubts)
-        yield from (stray.remark for stray in snapshot.leftovers.strays if stray.crew is None)
-    for root, listing in snapshot.listing.items() if adapter.records.replayed_from else ():
-        patterns = [fill(each, {"file": adapter.file_of("*")}) for each in adapter.records.replayed_from]
-        for folder, names in listing.items():
-            if (
-                folder == root.state
-                or folder.name == context.intent.scope.session
-                or context.clears_workspace
-            ):
-                for name in (name for name in names if any(fnmatchcase(name, each) for each in patterns)):
-                    yield f"{folder / name} was left. The host may bring a mode back from it."
 
 
 def _closing(call: Call, report: Report, contexts: Sequence[Context], *, is_generic: bool) -> list[str]:

@@ -37,29 +37,30 @@ class Context:
 
     def without(self, done: Sequence[Task]) -> "Context":
         """The next round as it would be after these tasks, for a dry run."""
-        steps = [step for task in done for step in task.steps]
-        ended = {id(step.record) for step in steps if isinstance(step, EndRecord)}
-        ended |= {id(step.record) for step in steps if isinstance(step, EndEntries) and step.names is None}
-        ended |= {
-            id(worker) for step in steps if isinstance(step, StopWorkers) for worker in step.crew.workers
+        old, steps = self.snapshot, [step for task in done for step in task.steps]
+        whole = (step for step in steps if not (isinstance(step, EndEntries) and step.names))
+        ended = {Run.of(step.record) for step in whole if isinstance(step, EndRecord | EndEntries)}
+        stopped = [worker for step in steps if isinstance(step, StopWorkers) for worker in step.crew.workers]
+        cleared = {
+            task.team.key
+            for task in done
+            if task.team and not any(isinstance(step, StopWorkers) for step in task.steps)
         }
-        ended |= {
-            id(task.team) for task in done if not any(isinstance(step, StopWorkers) for step in task.steps)
-        }
-        old = self.snapshot
-        orphans = tuple(orphan for orphan in old.leftovers.orphans if id(orphan.worker) not in ended)
-        stopped = [step.crew for step in steps if isinstance(step, StopWorkers)]
-        strays = tuple(stray for stray in old.leftovers.strays if stray.crew not in stopped)
-        records = [record for record in old.records if id(record) not in ended]
-        teams = [team for team in old.teams if id(team) not in ended]
-        return self.next_round(
-            replace(old, records=records, teams=teams, leftovers=Leftovers(orphans, strays))
+        orphans, strays = old.leftovers
+        leftovers = Leftovers(
+            tuple(each for each in orphans if each.worker not in stopped),
+            tuple(each for each in strays if not (each.crew and each.crew.workers[0] in stopped)),
         )
+        records = [record for record in old.records if Run.of(record) not in ended]
+        teams = [team for team in old.teams if team.key not in cleared]
+        return self.next_round(replace(old, records=records, teams=teams, leftovers=leftovers))
 
     def records_of(self, target: Target) -> list[Record]:
         """The target's runs that are there now, and not yet ended."""
         found = (self._by_place.get((run.path, run.owner)) for run in target.runs)
-        same = {id(each): each for each in found if each and (each.problem or Run.of(each) in target.runs)}
+        same = {
+            Run.of(each): each for each in found if each and (each.problem or Run.of(each) in target.runs)
+        }
         return [record for record in same.values() if is_due(record, self.request)]
 
     @cached_property
@@ -69,8 +70,8 @@ class Context:
     @cached_property
     def spared(self) -> set[str | None]:
         """The sessions that keep a live mode which this cancel is not after."""
-        covered = {id(record) for target in self.intent.targets for record in self.records_of(target)}
-        return {each.owner for each in self.snapshot.records if each.live and id(each) not in covered}
+        covered = {Run.of(record) for target in self.intent.targets for record in self.records_of(target)}
+        return {each.owner for each in self.snapshot.records if each.live and Run.of(each) not in covered}
 
     @cached_property
     def _by_place(self) -> dict[object, Record]:

@@ -37,9 +37,9 @@ class Commands(NamedTuple):
     def line(self, *words: str) -> str:
         return shlex.join([self.program, *words, *(("-C", self.directory) if self.directory else ())])
 
-    def cancel(self, host: str | None, owner: str | None, *words: str) -> str:
+    def cancel(self, host: str, owner: str | None, *words: str) -> str:
         whose = ("--session", owner) if owner else ("--ownerless",)
-        return self.line("cancel", *words, *(("--host", host) if host else ()), *whose)
+        return self.line("cancel", *words, "--host", host, *whose)
 
     def cancel_team(self, host: str, team: str, *words: str) -> str:
         return self.line("cancel", *words, "--host", host, "--team", team)
