@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from omx.text import PLACEHOLDER
+
 
 class Table(BaseModel):
     """A TOML table. A key that omx does not know is an error, since it is usually a typo."""
@@ -16,6 +18,8 @@ class Table(BaseModel):
 def _stays_inside(path: str) -> str:
     if PureWindowsPath(path).anchor or ".." in PurePosixPath(path).parts or not PurePosixPath(path).parts:
         raise ValueError("must be a relative path without '..'")
+    if path.startswith(("~", "$")):
+        raise ValueError("must be a relative path, in which '~' and variables mean nothing")
     return path
 
 
@@ -25,6 +29,19 @@ def _compiles(pattern: str) -> str:
     except re.error as error:
         raise ValueError(f"is not a regular expression ({error})") from None
     return pattern
+
+
+def placeholders(*known: str) -> AfterValidator:
+    """For text in which only these `{names}` are filled in."""
+
+    def check(text: str) -> str:
+        if unknown := [name for name in PLACEHOLDER.findall(text) if name not in known]:
+            raise ValueError(
+                f"has {{{unknown[0]}}}, but can only use {', '.join(f'{{{name}}}' for name in known)}"
+            )
+        return text
+
+    return AfterValidator(check)
 
 
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]

@@ -10,6 +10,12 @@ from omx.bundled import bundled
 from omx.errors import OmxError, UsageError
 from omx.system.documents import read_toml
 
+_IN_TOML_TERMS = {
+    "extra_forbidden": "unknown key",
+    "tuple_type": "must be a list",
+    "model_type": "must be a table",
+}
+
 
 def load_adapter(path: Path) -> Adapter:
     """Raises OmxError naming the file and each wrong field."""
@@ -23,7 +29,7 @@ def load_adapter(path: Path) -> Adapter:
             if fault["type"] == "too_short" and error.error_count() > 1:
                 continue  # only a consequence: the entries with faults were not counted
             field = ".".join(map(str, fault["loc"]))
-            message = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+            message = _IN_TOML_TERMS.get(fault["type"], fault["msg"])
             faults.append(f"{field}{': ' if field else ''}{message.removeprefix('Value error, ')}")
         raise OmxError(f"{path}: {'; '.join(faults)}") from None
 

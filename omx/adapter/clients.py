@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from omx.adapter.base import Inside, Name, Table
+from omx.adapter.base import Inside, Name, Table, placeholders
 from omx.errors import UsageError
 from omx.system import files
 
@@ -32,6 +32,7 @@ class Hook(Table):
     takeovers: tuple[Trigger, ...] = ()
     session: str | None = None
     matches_prompt: bool = False
+    disabled_by: str | None = None
     timeout: Annotated[int, Field(ge=20)] = 30
 
 
@@ -63,7 +64,7 @@ class Skill(Table):
     stop_words: tuple[Word, ...] = ()
     replaces: Word | None = None
     session: str | None = None
-    grant: str | None = None
+    grant: Annotated[str, placeholders("command")] | None = None
     message_tool: str | None = None
     shell_denied_by: tuple[Name, ...] = ()
     legacy_examples: tuple[str, ...] = ()

@@ -1,8 +1,8 @@
 """A host's modes: how each one ends, and which others it takes along."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from omx.adapter.base import Fields, Inside, Name, Table, Values
+from omx.adapter.base import Fields, Inside, Name, Table, Values, placeholders
 
 
 class Claims(Table):
@@ -59,7 +59,7 @@ class Mode(Table):
     treatment: Literal["pause", "terminalize", "mark", "remove"]
     aliases: tuple[Name, ...] = ()
     order: Literal["first", "listed", "last"] = "listed"
-    message: str = "{mode} cancelled."
+    message: Annotated[str, placeholders("mode", "phase")] = "{mode} cancelled."
     details: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     preserved: tuple[str, ...] = ()

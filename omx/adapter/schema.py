@@ -4,9 +4,9 @@ import re
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from omx.adapter.base import Fields, Inside, Name, Regex, Table
+from omx.adapter.base import Fields, Inside, Name, Regex, Table, placeholders
 from omx.adapter.clients import Skill
 from omx.adapter.modes import Link, Mode
 from omx.adapter.roots import Roots
@@ -19,6 +19,18 @@ _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,256}")
 def is_plain_name(name: object) -> bool:
     """Whether a name from a file is safe as one part of a path."""
     return isinstance(name, str) and _PLAIN_NAME.fullmatch(name) is not None
+
+
+def _has_mode(name: str) -> str:
+    if name.count("{mode}") != 1 or "/" in name:
+        raise ValueError("must be a file name with {mode} in it once")
+    return name
+
+
+def _is_placed(path: str) -> str:
+    if not path.startswith(("{path}", "{state}", "{project}")):
+        raise ValueError("must start with {path}, {state} or {project}")
+    return path
 
 
 class Messages(Table):
@@ -54,7 +66,7 @@ class WriteBack(Table):
 
 
 class Records(Table):
-    file: Annotated[Inside, Field(pattern=r"^[^/]*\{mode\}[^/]*$")] = "{mode}-state.json"
+    file: Annotated[Inside, AfterValidator(_has_mode)] = "{mode}-state.json"
     format: Literal["json", "front-matter"] = "json"
     active: Literal["field", "exists"] = "field"
     beside_state: bool = False
@@ -76,7 +88,7 @@ class Records(Table):
 class Lock(Table):
     protocol: Literal["hard-link", "directory", "flock"]
     files: tuple[str, ...]
-    path: str
+    path: Annotated[str, placeholders("path", "state", "project", "name_hash"), AfterValidator(_is_placed)]
     owner: dict[str, str | int] = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
@@ -169,6 +181,10 @@ class Adapter(Table):
                 raise ValueError(f"skill.{field}: there is no mode {min(unknown)!r}")
         if self.teams.tmux and not any(mode.team == "tmux" for mode in self.modes):
             raise ValueError("teams.tmux: needs a mode with team = 'tmux'")
-        if self.signal and not self.sessions.folder:
-            raise ValueError("signal: needs sessions.folder")
+        for field, is_used in (
+            ("signal", self.signal),
+            ("skill.fallback", self.skill and self.skill.fallback),
+        ):
+            if is_used and not self.sessions.folder:
+                raise ValueError(f"{field}: needs sessions.folder")
         return self

@@ -1,6 +1,10 @@
 """How a host records its teams, and how its workers can be recognised."""
 
-from omx.adapter.base import Fields, Inside, Table
+from typing import Annotated
+
+from pydantic import Field
+
+from omx.adapter.base import Fields, Inside, Table, placeholders
 
 
 class Bridge(Table):
@@ -25,20 +29,22 @@ class Overlay(Table):
 
 class TmuxTeams(Table):
     folder: Inside = "team"
-    configs: tuple[Inside, ...]
-    owner: Fields
+    configs: Annotated[tuple[Inside, ...], Field(min_length=1)]
+    owner: Fields = ()
     ownerless_binds_everyone: bool = False
-    worker_variables: tuple[str, ...]
+    worker_variables: Annotated[tuple[str, ...], Field(min_length=1)]
     root_variable: str
     argument: str | None = None
-    own_session: str
-    session_prefixes: tuple[str, ...]
+    own_session: Annotated[str, placeholders("team"), Field(pattern=r".\{team\}")] | None = None
+    session_prefixes: tuple[
+        Annotated[str, Field(min_length=4)], ...
+    ] = ()  # a short one would fit the user's own
     socket: Fields = ()
     server_pid: Fields = ()
     owns_session: Fields = ()
     pane_tag: tuple[str, str] | None = None
     launch_records: Inside | None = None
-    request: dict[str, str]
+    request: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
     worktrees: tuple[Inside, ...] = ()
     remnants: tuple[Inside, ...] = ()
     backup: Backup | None = None

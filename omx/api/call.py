@@ -105,6 +105,19 @@ class Call:
     def inherited_sessions(self, adapter: Adapter) -> list[str]:
         return [value for _, value in self._variables(adapter) if adapter.sessions.is_valid(value)]
 
+    def sessions_inside(self) -> dict[str, list[str]]:
+        """The sessions that the caller runs in, by host, whichever hosts the call is about."""
+        found = {adapter.name: self.inherited_sessions(adapter) for adapter in self.site.catalog.all}
+        return {host: sessions for host, sessions in found.items() if sessions}
+
+    def resume_command(self, host: str, session: str | None) -> str:
+        """With the host and the session, where a bare call would take others."""
+        inside = self.sessions_inside()
+        is_plain = inside.get(host, [])[:1] == [session] if inside else self.session is None
+        return self.commands.line(
+            "resume", *(() if is_plain or not session else ("--host", host, "--session", session))
+        )
+
     def caller(self, snapshot: Snapshot) -> Caller:
         names = (snapshot.aliases.get(name, name) for name in self.known_sessions(snapshot.adapter))
         own = (name for name in names if self.session is not None or name not in snapshot.leader_sessions)

@@ -122,6 +122,10 @@ class Cancellation:
         call = self.call
         for _ in range(ROUNDS):
             executor.run(tasks)
+            if operation := executor.store.operation:
+                # So that the caller's next undo takes it. Loading every adapter fits into the wait below.
+                inside = (name for names in call.sessions_inside().values() for name in names)
+                operation.header.sessions = list(dict.fromkeys([*operation.header.sessions, *inside]))
             self._await_writers(executor, tasks)
             noted = {context.intent.host: context.intent.teams for context in contexts}
             snapshots = call.look(thorough=any(each.clears_workspace for each in contexts), noted=noted)

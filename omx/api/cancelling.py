@@ -56,7 +56,6 @@ def cancel(
         grace=grace,
         responded=tuple(responded),
         unresponsive=tuple(unresponsive),
-        names_session=session is not None,
     )
     check_request(call, request)
     cancellation = Cancellation(call, request)

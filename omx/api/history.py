@@ -93,7 +93,7 @@ def undo(
 
 def _take_back(call: Call, source: Operation, notes: list[str]) -> UndoReport:
     header = source.header
-    plan = plan_undo(source)
+    plan = plan_undo(source, call.site.catalog)
     if plan.conflicts:
         summary = f"Nothing was restored. Older operations are listed by: {call.commands.line('log')}"
         return UndoReport(summary, errors=plan.conflicts, notes=notes, exit_code=1)
@@ -107,8 +107,7 @@ def _take_back(call: Call, source: Operation, notes: list[str]) -> UndoReport:
     with call.recording(operation) as store:
         try:
             apply_undo(store, plan)
-            header.undone_by = operation.header.id
-            source.publish()
+            _mark_undone(call, source, operation.header.id)
             report.undone, operation.header.status = header.id, "done"
         except (OmxError, OSError) as error:
             report.errors, report.exit_code = [explain(error)], 1
@@ -122,6 +121,16 @@ def _take_back(call: Call, source: Operation, notes: list[str]) -> UndoReport:
             f"{verdict}: {count(len(report.restored), 'path')} restored."
         )
     return report
+
+
+def _mark_undone(call: Call, operation: Operation, by: str | None) -> None:
+    """Taking back an undo puts what it undid in force again, and so on down the line."""
+    header = operation.header
+    header.undone_by = by
+    operation.publish()
+    for earlier in call.journal.operations() if header.undoes else ():
+        if earlier.header.id == header.undoes:
+            _mark_undone(call, earlier, None if by else header.id)
 
 
 def _sessions(call: Call) -> set[str]:

@@ -145,7 +145,7 @@ def _modes(call: Call, snapshot: Snapshot, records: list[Record]) -> Iterator[Mo
             stale=snapshot.is_stale(record),
             links=[name for pair in pairs if record.name in pair for name in pair - {record.name}],
             task=task_of(snapshot, record),
-            warning=defect if record.mode else "omx does not know this mode",
+            warning=defect or record.exemption if record.mode else "omx does not know this mode",
             file=str(record.path),
             command=command_for(snapshot, call.commands, record),
         )

@@ -18,7 +18,9 @@ from omx.text import fill
 def command_for(
     snapshot: Snapshot, commands: Commands, record: Record, *, whole_session: bool = False
 ) -> str:
-    needs_force = record.mode is None or record.problem or record.defect or not record.live
+    needs_force = (
+        record.mode is None or record.problem or record.defect or record.exemption or not record.live
+    )
     is_named = record.mode is not None and not (whole_session and record.owner and not needs_force)
     words = [*([record.name] if is_named else []), *(["--force"] if needs_force else [])]
     return commands.cancel(snapshot.adapter.name, record.owner, *words)

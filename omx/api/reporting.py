@@ -12,6 +12,7 @@ from omx.observe.snapshot import Snapshot
 from omx.plan.context import Context
 from omx.plan.intent import named_modes
 from omx.plan.scope import Scope
+from omx.plan.steps import Task
 from omx.text import count
 
 _HOW = {
@@ -36,7 +37,7 @@ def write_report(
     if not shown and len(before) < len(call.site.catalog.files):
         shown = list(before[:1])  # the caller's own host
 
-    report = _frame([context.snapshot for context in shown], outcomes, notes)
+    report = _frame(call, [context.snapshot for context in shown], outcomes, notes)
     _describe_scope(report, _main_scope(shown or before))
     handled = {outcome.task.mode for outcome in outcomes}
     asked = [
@@ -79,7 +80,7 @@ def choice_report(call: Call, choices: list[Choice]) -> Report:
 def orphans_report(
     call: Call, snapshots: Sequence[Snapshot], runner: Runner, team_name: str | None
 ) -> Report:
-    report = _frame(worth_showing(snapshots), list(runner.outcomes.values()), call.notes)
+    report = _frame(call, worth_showing(snapshots), list(runner.outcomes.values()), call.notes)
     for snapshot in snapshots:
         if any(team.name == team_name for team in snapshot.teams):
             command = call.commands.cancel_team(snapshot.adapter.name, str(team_name))
@@ -94,7 +95,9 @@ def _unique(values: Iterator[str]) -> list[str]:
     return list(dict.fromkeys(values))
 
 
-def _frame(snapshots: Sequence[Snapshot], outcomes: Sequence[Outcome], notes: Sequence[str]) -> Report:
+def _frame(
+    call: Call, snapshots: Sequence[Snapshot], outcomes: Sequence[Outcome], notes: Sequence[str]
+) -> Report:
     report = Report(hosts={each.adapter.name: each.adapter.title for each in snapshots}, notes=list(notes))
     report.host = snapshots[0].adapter.name if len(snapshots) == 1 else None
     report.heading = " and ".join(report.hosts.values())
@@ -115,12 +118,19 @@ def _frame(snapshots: Sequence[Snapshot], outcomes: Sequence[Outcome], notes: Se
             )
         report.manual_steps += outcome.manual
         if (message or outcome.paths) and outcome.status != "superseded":
-            details, hints = ([*task.details, *outcome.details], list(task.notes)) if is_done else ([], [])
+            details, hints = ([*task.details, *outcome.details], _hints(call, task)) if is_done else ([], [])
             paths = list(map(str, outcome.paths))
             report.actions.append(
                 Action(*task.key[:2], task.mode, outcome.status, message, task.reason, details, hints, paths)
             )
     return report
+
+
+def _hints(call: Call, task: Task) -> list[str]:
+    if not task.can_resume:
+        return list(task.notes)
+    purpose = "To keep its phase" if task.notes else "To carry on at that phase"
+    return [" ".join([*task.notes, f"{purpose}: {call.resume_command(*task.key[:2])}"])]
 
 
 def _main_scope(contexts: Sequence[Context]) -> Scope:

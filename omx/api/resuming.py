@@ -177,7 +177,11 @@ def _turn_on_one(store: Store, snapshot: Snapshot, record: Record) -> None:
             )
         if current.run != record.run:
             raise OmxError(f"{path}: another run has started since omx looked.")
-        return Verdict.KEEP if current.active else records.dump(path, records.edited(store, data, edit))
+        return (
+            Verdict.KEEP
+            if current.active
+            else records.dump(path, records.edited(store, data, edit, adapter.records.nested))
+        )
 
     if record.defect:
         decide()  # fails before the signal is touched

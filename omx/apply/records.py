@@ -32,12 +32,13 @@ def load(store: Store, path: Path, format: str = "json") -> dict[str, Any] | Non
         raise OmxError(f"{path}: {cause}") from None
 
 
-def edited(store: Store, data: dict[str, Any], edit: Edit) -> dict[str, Any]:
-    """A dotted key is set only where its object exists."""
+def edited(store: Store, data: dict[str, Any], edit: Edit, nested: str | None = None) -> dict[str, Any]:
+    """A dotted key is set only where its object exists, and `active` is set where it is read from."""
     now = {"now": timestamp(store.site.clock.now())}
     result = {key: value for key, value in data.items() if key not in edit.drop}
     for key, value in edit.set.items():
-        outer, _, inner = key.partition(".")
+        is_nested = key == "active" and key not in data and fields.first(data, [key], nested) is not None
+        outer, _, inner = (f"{nested}.{key}" if is_nested else key).partition(".")
         value = fill(value, now) if isinstance(value, str) else value
         if not inner:
             result[key] = value
@@ -73,7 +74,11 @@ def end_record(store: Store, adapter: Adapter, origin: Origin, step: EndRecord) 
                     f"{path}: it fails the host's integrity check ({current.defect}). --force removes it."
                 )
             if step.edit:
-                verdict = dump(path, edited(store, data, step.edit)) if current.active else Verdict.KEEP
+                verdict = (
+                    dump(path, edited(store, data, step.edit, adapter.records.nested))
+                    if current.active
+                    else Verdict.KEEP
+                )
         # The record goes last: as long as it is there, running the command again finds the rest.
         for side_file in step.side_files:
             store.remove(side_file, origin._replace(role="record"))

@@ -2,11 +2,14 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from omx.adapter.catalog import Catalog
 from omx.apply.operation import Change, Operation
 from omx.apply.store import Store
 from omx.apply.versions import NOTHING, UNKNOWN, digest, version_at
 from omx.errors import Unreadable, explain
+from omx.observe.fields import moment
 from omx.system import files
 
 
@@ -18,7 +21,7 @@ class UndoPlan:
     notes: list[str] = field(default_factory=list)
 
 
-def plan_undo(source: Operation) -> UndoPlan:
+def plan_undo(source: Operation, catalog: Catalog) -> UndoPlan:
     plan, history = UndoPlan(source), source.history()
     kept: dict[str, list[str]] = {subject: [] for subject in history.lasting}
     for change in history.changes:
@@ -48,10 +51,24 @@ def plan_undo(source: Operation) -> UndoPlan:
                 plan.conflicts.append(f"{path} has changed since.{saved}")
         except OSError as error:
             plan.conflicts.append(explain(error))
+    plan.changes += _later_signals(plan, catalog)
     for subject, copies in kept.items():
         records = f" Its records are in {os.path.commonpath(copies)}" if copies else ""
         plan.notes.append(history.lasting[subject] + records)
     return plan
+
+
+def _later_signals(plan: UndoPlan, catalog: Catalog) -> list[Change]:
+    """The signal of a later cancel would mute a run that comes back, too."""
+    found: dict[Path, Change] = {}
+    started, planned = moment(plan.source.header.started_at) or 0, {change.path for change in plan.changes}
+    for change in plan.changes:
+        adapter = catalog.get(change.origin.host) if change.origin.host in catalog.files else None
+        if adapter and adapter.signal and change.before.kind == "file":
+            path = change.path.with_name(adapter.signal.file)
+            if path not in planned and files.modified(path) > started and path.is_file():
+                found[path] = Change(path, change.origin._replace(role="signal"), NOTHING, [version_at(path)])
+    return list(found.values())
 
 
 def _obstacles(source: Operation, change: Change) -> list[str]:

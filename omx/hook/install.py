@@ -12,7 +12,7 @@ from omx.errors import Unreadable, UsageError
 from omx.hook import json_groups, toml_tables
 from omx.hook.command import ANY_HOST, Entry, entries, label
 from omx.settings import state_folder
-from omx.system import files
+from omx.system import documents, files
 from omx.system.traces import Traces, traces_in
 
 _FORMATS = {"json-groups": json_groups, "toml-tables": toml_tables}
@@ -30,8 +30,12 @@ def install(adapter: Adapter, client: str | None, *, take_over: bool) -> Iterato
     for each, hook in hooks:
         wanted = entries(adapter.name, skill, each, hook, take_over=take_over)
         lines.append(_settle(adapter, each, hook, wanted))
+        if hook.disabled_by and documents.peek(file := files.expand(hook.file, os.environ)).get(
+            hook.disabled_by
+        ):
+            lines.append(("bad", f"✗ {each.title} runs no hook while {hook.disabled_by} is set in {file}."))
     yield from lines
-    if any(tone != "bad" for tone, _ in lines):
+    if all(tone != "bad" for tone, _ in lines):
         words = " or ".join(skill.stop_words)
         yield "plain", f"In a new session, a prompt that is just {words} cancels with no model call."
         if skill.replaces:

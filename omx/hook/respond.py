@@ -10,9 +10,11 @@ from omx.adapter.clients import Hook, Trigger, required
 from omx.adapter.schema import Adapter
 from omx.api.call import default_catalog
 from omx.api.render import as_text
+from omx.api.report import Active
 from omx.hook.command import ANSWERED
 from omx.hook.haste import HurriedClock, shortened
 from omx.observe import fields
+from omx.plan.request import Commands
 from omx.settings import load_settings
 from omx.system import files
 from omx.system.documents import Data, parse_json
@@ -49,7 +51,9 @@ def respond(host: str, client: str, event: str, payload: Data) -> str | None:
     if words is None or cwd is None or not _names_its_session(adapter, hook, payload):
         return None
 
-    settings = shortened(load_settings())
+    options = api.Options(
+        shortened(load_settings()), program="omx-cli", clock=HurriedClock(), catalog=catalog
+    )
     cancel = functools.partial(
         api.cancel,
         [word for word in words if word not in _FLAGS],
@@ -58,11 +62,24 @@ def respond(host: str, client: str, event: str, payload: Data) -> str | None:
         force="--force" in words,
         all="--all" in words,
         cwd=cwd,
-        options=api.Options(settings, program="omx-cli", clock=HurriedClock(), catalog=catalog),
+        options=options,
     )
     if is_takeover and any(team.kind == "native" for team in cancel(dry_run=True).teams):
         return None  # only the model, as their lead, can ask the teammates to stop
-    return _in_form(trigger, as_text(cancel(dry_run="--dry-run" in words), str(cwd)))
+    report = cancel(dry_run="--dry-run" in words)
+    if report.undo_command:  # it will be pasted into a terminal, which knows no session
+        report.undo_command += f" {report.operation}"
+    for other in catalog.all if report.session else ():
+        if other is not adapter and not set(other.sessions.variables).isdisjoint(adapter.sessions.variables):
+            _name_what_runs(report, other.name, str(cwd), options)
+    return _in_form(trigger, as_text(report, str(cwd)))
+
+
+def _name_what_runs(report: api.Report, host: str, cwd: str, options: api.Options) -> None:
+    """Another plugin of the same client may keep the session going too."""
+    foreseen = api.cancel(host=host, session=report.session, dry_run=True, cwd=cwd, options=options)
+    command = Commands(options.program, cwd).cancel(host, report.session)
+    report.still_active += [Active(host, report.session, mode, None, command) for mode in foreseen.cancelled]
 
 
 def _text(value: object) -> str | None:

@@ -45,6 +45,12 @@ class Record(NamedTuple):
         return self.mode.team if self.mode else None
 
     @property
+    def exemption(self) -> str | None:
+        """Why only the host can close this run, if so."""
+        rule = self.mode.exemption if self.mode else None
+        return rule.message if rule and fields.matches(self.data, rule.match) else None
+
+    @property
     def is_root_level(self) -> bool:
         return self.path.parent in (self.root.state, self.root.path)
 
@@ -95,6 +101,8 @@ class RecordReader:
         self.site, self.adapter, self.root, self.aliases = site, adapter, root, aliases
         self.listing: dict[Path, list[str]] = {}
         self.prefix, _, self.suffix = adapter.records.file.partition("{mode}")
+        # A bare `{mode}.json` also fits plans and settings, which a reset must not take for modes.
+        self.is_distinctive = bool(self.prefix or Path(f"x{self.suffix}").stem != "x")
         self.current = read_pointer(adapter, root)[0]
         self.has_waited = False
 
@@ -149,7 +157,10 @@ class RecordReader:
         except FileNotFoundError:
             return
         except Unreadable as cause:
-            yield found._replace(problem=str(cause), touched=files.modified(path))
+            if mode or self.is_distinctive:
+                yield found._replace(problem=str(cause), touched=files.modified(path))
+            return
+        if not (mode or self.is_distinctive or "active" in data):
             return
         owner = self._session(named_owner(self.adapter, data)) or found.owner
         record = interpret(self.adapter, found._replace(owner=owner), data)

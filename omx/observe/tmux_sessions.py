@@ -26,7 +26,7 @@ def session_names(layout: TmuxTeams, team: Team) -> list[str]:
     """What the team's own tmux session may be called."""
     recorded = team.tmux_session or ""
     given = [recorded] if recorded.startswith(layout.session_prefixes) else []
-    return [fill(layout.own_session, {"team": team.name}), *given]
+    return [fill(layout.own_session, {"team": team.name}), *given] if layout.own_session else given
 
 
 def own_session(evidence: Evidence, team: Team) -> tuple[dict[object, Pane], list[str]]:

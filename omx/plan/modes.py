@@ -75,6 +75,7 @@ def mode_task(context: Context, target: Target, team_tasks: Sequence[Task]) -> T
         message=message(context, target, sound),
         details=details(context, target, sound),
         notes=notes(context, target),
+        can_resume=mode is not None and mode.resume is not None and not context.request.resets,
         manual=tuple(line for bench in benches if bench for line in _bench_lines(bench)),
         errors=tuple(filter(None, (unconfirmed_error(native, context.request) for native in natives))),
         natives=outcomes,
@@ -100,8 +101,8 @@ def _fault(context: Context, target: Target, record: Record) -> str | None:
     """Why a plain cancel cannot end this record."""
     if context.request.resets:
         return None
-    if record.mode and record.mode.exemption and fields.matches(record.data, record.mode.exemption.match):
-        return f"{record.path}: {record.mode.exemption.message}"
+    if record.exemption:
+        return f"{record.path}: {record.exemption}"
     return obstacle(context, record, target.owner)
 
 

@@ -14,7 +14,6 @@ class Request(NamedTuple):
     grace: float = 0
     responded: tuple[str, ...] = ()
     unresponsive: tuple[str, ...] = ()
-    names_session: bool = False
 
     @property
     def resets(self) -> bool:

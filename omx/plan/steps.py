@@ -137,6 +137,7 @@ class Task(NamedTuple):
     message: str | None = None
     details: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    can_resume: bool = False
     manual: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     natives: tuple[NativeOutcome, ...] = ()

@@ -16,6 +16,12 @@ def message(context: Context, target: Target, records: Sequence[Record]) -> str:
     is_kept = mode is not None and mode.audit and not any(record.problem for record in records)
     if mode is None or (context.request.resets and not (is_kept or mode.team)):
         return f"Removed {target.name} state."
+    if (
+        mode.entries
+        and (context.request.modes or context.request.team)
+        and mode.name not in context.request.modes
+    ):
+        return f"Its entries in {mode.name} ended."
     phase = next((record.phase for record in records if record.phase), "unknown")
     return fill(mode.message, {"mode": mode.name, "phase": phase})
 
@@ -43,16 +49,7 @@ def details(context: Context, target: Target, records: Sequence[Record]) -> tupl
 
 def notes(context: Context, target: Target) -> tuple[str, ...]:
     mode = context.adapter.mode_named.get(target.name)
-    if mode is None or context.request.resets:
-        return ()
-    lines = list(mode.notes)
-    if mode.resume is not None:
-        # A session that was named may not be the one that a bare `resume` would take.
-        is_named = context.request.names_session and target.owner
-        whose = ["--host", context.adapter.name, "--session", str(target.owner)] if is_named else []
-        purpose = "To keep its phase" if lines else "To carry on at that phase"
-        lines.append(f"{purpose}: {context.commands.line('resume', *whose)}")
-    return (" ".join(lines),) if lines else ()
+    return (" ".join(mode.notes),) if mode and mode.notes and not context.request.resets else ()
 
 
 def _unfinished(record: Record, stages: Stages) -> Iterator[str]:

@@ -22,7 +22,8 @@ class Manifest(Table):
 
 
 def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    """git may check a committed skill out with other line ends, which is no edit."""
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def digest_at(path: Path) -> str | None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 SOURCE_LANGUAGE = "en"
+_SPACE_AFTER_WIDE_STOP = re.compile(r"(?<=。) (?=[^|])")  # templates join sentences with a space
 _PROGRAM = "omx-cli"  # another plugin installs a program called omx
 
 
@@ -40,8 +41,6 @@ def render(adapter: Adapter, name: str, language: str) -> dict[str, bytes]:
     skill = required(adapter.skill, adapter.name)
     check_name(name)
     check_language(language)
-    if skill.fallback and not adapter.sessions.folder:
-        raise UsageError(f"The adapter of {adapter.name!r} has skill.fallback, which needs sessions.folder.")
     wanted = {
         "SKILL.md": True,
         "references/usage.md": True,
@@ -52,7 +51,7 @@ def render(adapter: Adapter, name: str, language: str) -> dict[str, bytes]:
     }
     environment, facts = _environment(language), _facts(adapter, skill, name)
     return {
-        path: environment.get_template(f"{path}.jinja").render(facts).encode()
+        path: _SPACE_AFTER_WIDE_STOP.sub("", environment.get_template(f"{path}.jinja").render(facts)).encode()
         for path, is_wanted in wanted.items()
         if is_wanted
     }
@@ -64,7 +63,11 @@ def _facts(adapter: Adapter, skill: Skill, name: str) -> dict[str, object]:
     legacy = [
         file
         for file in dict.fromkeys(
-            [*(adapter.file_of(mode.name) for mode in modes), *sides, *skill.legacy_examples]
+            [
+                *(adapter.file_of(mode.name) for mode in modes if not mode.audit),
+                *sides,
+                *skill.legacy_examples,
+            ]
         )
         if any(fnmatchcase(file, pattern) for pattern in adapter.reset.legacy)
         and not any(fnmatchcase(file, pattern) for pattern in adapter.reset.keep)

@@ -1,6 +1,7 @@
 """The formats that state, adapters and settings are written in."""
 
 import json
+import sys
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ def parse_json(raw: bytes) -> dict[str, Any]:
     if not raw.strip():
         raise Unreadable("it is empty")
     try:
-        data = json.loads(raw)
+        data = json.loads(raw, parse_float=_finite, parse_constant=lambda _: None)
     except RecursionError:
         raise Unreadable("it is nested too deeply") from None
     except MemoryError:
@@ -26,6 +27,11 @@ def parse_json(raw: bytes) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise Unreadable("it is not a JSON object")
     return data
+
+
+def _finite(literal: str) -> float:
+    """`1e999` is JSON, but the `Infinity` that Python would write back is not."""
+    return max(-sys.float_info.max, min(float(literal), sys.float_info.max))
 
 
 def dump_json(data: Data, indent: int | None = 2) -> bytes:
@@ -50,7 +56,9 @@ def parse_front_matter(raw: bytes) -> dict[str, Any]:
                 break
             key, _, value = (part.strip() for part in line.partition(":"))
             if value not in ("", "null"):
-                data[key] = value.removeprefix('"').removesuffix('"')
+                data[key] = {"true": True, "false": False}.get(
+                    value, value.removeprefix('"').removesuffix('"')
+                )
     return data | {"body": "\n".join(lines).strip()}
 
 

@@ -16,6 +16,10 @@ folder = ".tiny"
 name = "loop"
 treatment = "pause"
 """
+LOCK = '[[locks]]\nprotocol = "flock"\nfiles = ["*"]\npath = "state.lock"'
+TEAMS = (
+    '[teams.tmux]\nconfigs = ["c"]\nworker_variables = ["W"]\nroot_variable = "R"\nsession_prefixes = [""]'
+)
 
 
 def test_a_users_adapter_is_listed_shown_and_used(box):
@@ -78,6 +82,13 @@ def test_a_users_adapter_replaces_the_bundled_one(box):
             '"pause"\n[skill]\nshell_denied_by = ["x"]',
             "skill.shell_denied_by: there is no mode 'x'",
         ),
+        ('".tiny"', '"~/.tiny"', "roots.folder: must be a relative path"),
+        ('"pause"', '"pause"\nmessage = "at {step}"', "modes.0.message: has {step}, but can only use {mode}"),
+        ('"pause"', '"pause"\n[records]\nowner = "sid"', "records.owner: must be a list"),
+        ('"pause"', '"pause"\n[records]\nfile = "state.json"', "records.file: must be a file name with"),
+        ('"pause"', '"pause"\n[skill]\nfallback = true', "skill.fallback: needs sessions.folder"),
+        ('"pause"', f'"pause"\n{LOCK}', "locks.0.path: must start with"),
+        ('"pause"', f'"pause"\n{TEAMS}', "teams.tmux.session_prefixes.0: String should have at least"),
         ('".tiny"', '"/etc"', "roots.folder: must be a relative path"),
     ],
 )
@@ -93,3 +104,20 @@ def test_check_fails_on_an_invalid_adapter_and_on_one_that_does_not_work(box):
     assert (invalid.code, "modes.0.typo" in invalid.err) == (1, True)
     useless = box.omx("hosts", "check", save(box.folder / "b.toml", SMALLEST + "set = { active = true }"))
     assert (useless.code, "modes.0 (loop): it is still active" in useless.out) == (1, True)
+
+
+def test_with_a_bare_file_pattern_a_reset_takes_only_what_has_an_active_key(box):
+    save(box.config / "adapters/tiny.toml", SMALLEST + '[records]\nfile = "{mode}.json"')
+    contents = {"plan": {"steps": []}, "notes": "not JSON", "novel": {"active": False}}
+    paths = [save(box.repo / f".tiny/{name}.json", content) for name, content in contents.items()]
+    assert box.omx("cancel", "--all").code == 0
+    assert [path.exists() for path in paths] == [True, True, False]
+
+
+def test_a_nested_active_flag_is_written_where_it_is_read(box):
+    save(box.config / "adapters/tiny.toml", SMALLEST + 'resume = {}\n[records]\nnested = "state"')
+    path = save(box.repo / ".tiny/loop-state.json", {"state": {"active": True}})
+    box.omx("cancel")
+    assert load(path) == {"state": {"active": False}}
+    box.omx("resume")
+    assert load(path) == {"state": {"active": True}}

@@ -161,3 +161,32 @@ def test_a_damaged_log_is_named(box):
     log = save(next(box.journal.rglob("changes.jsonl")), '{"event": "change"}')
     result = box.omx("undo")
     assert (result.code, f"{log} is damaged" in result.err) == (1, True)
+
+
+def test_the_hints_mean_this_cancel_even_inside_another_hosts_session(box):
+    inside = {"CLAUDE_CODE_SESSION_ID": "A"}
+    mine, other = box.live("claude", "ralph"), box.live("kimi", "autopilot", "K")
+    box.cancel(env=inside)
+    report = box.cancel(host="kimi", env=inside)
+    assert report.actions[0].notes[0].endswith("omx resume --host kimi --session K")
+    assert box.run("sh", "-c", report.undo_command, env=inside).code == 0
+    assert (mine.exists(), load(other)["active"]) == (False, True)
+
+
+def test_undo_withdraws_a_later_cancels_signal(box):
+    for mode in ("ralph", "pipeline"):
+        box.live("claude", mode)
+    first = box.cancel("ralph").operation
+    box.cancel()
+    assert box.path("claude", "cancel-signal").exists()
+    box.undo(first)
+    assert [path.name for path in box.path("claude", "ralph").parent.iterdir()] == ["ralph-state.json"]
+
+
+def test_a_cancel_whose_undo_was_undone_can_be_undone_again(box):
+    path = box.live("claude", "ralph")
+    box.cancel()
+    box.undo(box.undo().operation)
+    assert not path.exists()
+    box.undo()
+    assert path.exists()

@@ -232,3 +232,9 @@ def test_half_an_emoji_survives_a_pause(box):
     path = save(box.path("claude", "autopilot"), '{"active": true, "prompt": "cut \\ud83d"}')
     box.cancel(host="claude")
     assert json.loads(path.read_text()) == {"active": False, "prompt": "cut \ud83d"}
+
+
+def test_a_number_too_large_for_a_double_stays_json(box):
+    path = save(box.path("claude", "autopilot"), '{"active": true, "max_iterations": 1e999}')
+    box.cancel(host="claude")
+    assert json.loads(path.read_text(), parse_constant=pytest.fail)["max_iterations"] > 1e308

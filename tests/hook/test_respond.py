@@ -241,3 +241,17 @@ def test_a_native_team_is_left_to_its_lead_unless_the_user_says_the_word(box, ta
     assert all(map(is_active, records))
     assert "No shutdown is confirmed" in takeover.report(takeover.prompt("stopomc"))
     assert not any(map(is_active, records))
+
+
+def test_the_answer_names_its_own_undo_and_another_plugin_that_carries_on(box):
+    box.live("claude", "ralph")
+    box.live("ralph-loop", "ralph-loop")
+    reason = json.loads(Client(box, "claude-code").prompt("stopomc")[1])["stopReason"]
+    assert "Still active in session A: ralph-loop. To end it: omx-cli cancel --host ralph-loop" in reason
+    assert f"omx-cli undo -C {box.repo} {api.log()[0].id}\n" in reason
+
+
+def test_installing_says_when_the_client_runs_no_hooks(box):
+    save(box.home / ".claude/settings.json", {"disableAllHooks": True})
+    result = box.omx("hook", "install", "--host", "claude")
+    assert (result.code, "disableAllHooks" in result.out, "no model call" in result.out) == (1, True, False)

@@ -221,3 +221,12 @@ def test_a_file_in_the_way_is_named(box, skill):
     save(box.home / ".claude/skills", "a file")
     result = skill("install")
     assert (result.code, "skills" in result.out) == (1, True)
+
+
+def test_line_ends_that_git_changed_are_no_edit(box):
+    target = ("--host", "claude", "--scope", "project")
+    box.omx("skill", "install", *target)
+    for path in (box.repo / ".claude").rglob("*.md"):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert [box.omx("skill", command, *target).code for command in ("check", "uninstall")] == [0, 0]
+    assert not (box.repo / ".claude").exists()

@@ -208,3 +208,18 @@ def test_the_script_follows_no_link_out_of_the_project(box, fallback):
     (box.repo / ".omc").symlink_to(box.folder / "other")
     box.git("add", ".omc")
     assert (fallback("ralph", "A").code, other.exists()) == (1, True)
+
+
+def test_the_script_is_not_misled_by_another_id_on_the_same_line(box, fallback):
+    path = save(
+        box.path("claude", "ralph"), '{"a":{"session_id":"C"},"session_id":"A","b":{"session_id":"B"}}'
+    )
+    assert fallback("ralph", "A").code == 0
+    assert not path.exists()
+
+
+def test_the_script_names_a_record_beside_the_state_folder(box, fallback):
+    box.state("claude").mkdir(parents=True)
+    path = box.live("claude", "ralph", None, state=box.repo / ".omc", session_id="A")
+    result = fallback("ralph", "A")
+    assert (result.code, str(path) in result.err) == (1, True)
