@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import os
 import sys
 
@@ -9,10 +10,15 @@ import sys
 def main() -> None:
     gc.set_threshold(300_000)  # above what the imports allocate, where collecting finds nothing
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # spares a search of every installed package
-    from omx.cli.app import run
-
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, io.StringIO())
     try:
+        from omx.cli.app import run
+
         run()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except SystemExit as stop:
         if not isinstance(stop.code, int):
             raise

@@ -21,7 +21,7 @@ def cancel(
     modes: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MODE]...", autocompletion=mode_names, help="Only these, and what is linked to them."
+            metavar="MODE", autocompletion=mode_names, help="Only these, and what is linked to them."
         ),
     ] = None,
     host: Host = None,

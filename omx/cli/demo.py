@@ -7,5 +7,5 @@ app = new_app()
 
 @app.command(epilog=examples("omx demo", "omx demo --host claude"))
 def demo(host: Host = None) -> None:
-    """Build a sample workspace in a temporary folder, and run status and cancel on it."""
+    """Run status and cancel on a sample workspace in a temporary folder."""
     run_demo(host, program(), show)

@@ -9,15 +9,15 @@ from omx.api.render import Line
 from omx.cli.common import Directory, Json, examples, new_app
 from omx.cli.output import finish
 
-app = new_app()
+app = new_app("List the hosts and their adapters, print one, or check one.")
 
 
 @app.callback(
     invoke_without_command=True,
+    no_args_is_help=False,
     epilog=examples("omx hosts", "omx hosts show kimi", "omx hosts check acme.toml"),
 )
 def list_hosts(context: typer.Context, as_json: Json = False, directory: Directory = None) -> None:
-    """List the hosts, where each adapter came from, and which have state here."""
     if context.invoked_subcommand is None:
         found = hosts.list_hosts(cwd=directory)
         finish(found, _lines(found), as_json=as_json)

@@ -13,7 +13,7 @@ app = new_app()
 def undo(
     operation: Annotated[
         str | None,
-        typer.Argument(metavar="[OPERATION]", help="An id from `omx log`, or its last four characters."),
+        typer.Argument(metavar="OPERATION", help="An id from `omx log`, or its last four characters."),
     ] = None,
     session: Session = None,
     as_json: Json = False,

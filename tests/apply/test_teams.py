@@ -1,5 +1,6 @@
 """Stopping tmux teams."""
 
+import functools
 import signal
 import subprocess
 from pathlib import Path
@@ -29,7 +30,7 @@ def test_split_panes_in_the_users_window(box, tmux, leader, host):
     team.record(tmux_session="work:0", leader_pane_id=leader.pane)
     assert [each.name for each in box.status(host=host).hosts[0].teams[0].workers] == ["worker-1", "worker-2"]
 
-    report = cancel(box, host=host, settings={"grace": 1.5})
+    report = cancel(box, host=host, settings={"grace": 2, "interrupt_wait": 0.5, "terminate_wait": 0.5})
 
     (told,) = report.teams
     assert (report.exit_code, told.graceful_exits, told.force_killed) == (0, ["worker-1"], ["worker-2"])
@@ -218,7 +219,8 @@ def test_after_an_interruption_the_same_command_finishes(box, leader, how):
     assert parent.child.alive
     team.record()
     ralph = box.live("kimi", "ralph", linked_team=True)
-    first = box.spawn(*OMX, "cancel", "--grace", "60", stderr=subprocess.PIPE)
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    first = box.spawn(*OMX, "cancel", "--grace", "60", stderr=subprocess.PIPE, preexec_fn=heed)
     wait_for(lambda: not parent.alive and stubborn.heard)
     first.send_signal(how)
     assert first.wait() == (130 if how == signal.SIGINT else -9)

@@ -188,3 +188,8 @@ def test_long_work_reports_its_progress(box):
     assert api.cancel(host="kimi", all=True, options=box.options(progress=shown.append)).exit_code == 0
     stages = {line.partition(":")[0] for line in shown}
     assert stages == {"Looking for state", "Reading sessions", "Saving to the journal", "Clearing state"}
+
+
+def test_closed_streams_do_not_fail_a_cancel(box):
+    path = box.live("claude", "ralph")
+    assert (box.run("sh", "-c", "omx cancel <&- >&- 2>&-").code, path.exists()) == (0, False)

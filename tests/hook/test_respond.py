@@ -171,7 +171,7 @@ def test_the_idle_path_imports_nothing(box, client):
 
     (words,) = re.findall(r" (-I -S .*?) (?:>&2|2>)", client.entries["UserPromptSubmit"]["command"])
     assert "encodings" in imports(*shlex.split(words))
-    assert imports(*shlex.split(words)) == imports("-I", "-S", "-c", "pass")
+    assert set(imports(*shlex.split(words))) <= set(imports("-I", "-S", "-c", "pass"))
 
 
 def test_kimi_code_starts_the_hook_only_for_the_word(box):

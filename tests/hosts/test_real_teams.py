@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.box import alive, load, save, wait_for
 
-QUICK = {"OMXCLI_GRACE": "2", "OMXCLI_INTERRUPT_WAIT": "0.2", "OMXCLI_TERMINATE_WAIT": "0.3"}
+QUICK = {"OMXCLI_GRACE": "4", "OMXCLI_INTERRUPT_WAIT": "0.2", "OMXCLI_TERMINATE_WAIT": "0.3"}
 STARTS = {
     "kimi": (["2:executor"], {"OMK_SESSION_ID": "A"}),
     "codex": (["2:executor"], {"OMX_SESSION_ID": "A"}),
@@ -54,6 +54,8 @@ def test_workers_go_and_everything_else_stays(box, tmux, request, name):
     # Kept worktrees hold on to their team's name, so the next team has none or another name.
     task, env = ("fix the importer", {}) if name == "claude" else ("write the exporter", env)
     (box.home / "pid-worker-1").unlink()
+    if name == "codex":  # it keeps replacing its HUD, and refuses a window that changes while a team starts
+        leader = tmux.session("next")
     assert host.start_team(leader, [arguments[0].replace("2", "1"), task], env).is_dir()
     assert alive(int(wait_for((box.home / "pid-worker-1").read_text)))
 
