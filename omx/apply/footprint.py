@@ -48,10 +48,11 @@ def save_ahead(operation: Operation, tasks: Sequence[Task], progress: Progress) 
         if index % 100 == 0:
             progress(f"Saving to the journal: {index} of {len(tasks)}")
         for step in task.steps:
+            is_going = isinstance(step, steps.Remove) or (isinstance(step, steps.EndRecord) and not step.edit)
             for root, path in paths_of(step):
                 is_tree = not (isinstance(step, steps.Remove) and step.only_if_empty)
                 for each in _readable(path, with_contents=is_tree):
-                    operation.save(each, origin_of(task, root, step))
+                    operation.save(each, origin_of(task, root, step), is_going=is_going)
 
 
 def _readable(path: Path, *, with_contents: bool) -> list[Path]:

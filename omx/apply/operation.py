@@ -1,14 +1,15 @@
 """One operation in the journal: its header, its log of changes, and the bytes that it saved."""
 
-import hashlib
+import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from omx.apply.versions import NOTHING, Version, version_at
+from omx.apply.versions import NOTHING, Version, digest, version_at
 from omx.errors import OmxError, Unreadable
 from omx.system import documents, files
 
@@ -90,7 +91,7 @@ class Operation:
         text = json.dumps(value, default=lambda each: str(each) if isinstance(each, Path) else vars(each))
         files.replace(self.folder / name, text.encode())
 
-    def save(self, path: Path, origin: Origin) -> Version:
+    def save(self, path: Path, origin: Origin, *, is_going: bool) -> Version:
         """Copy what a path holds now, unless that is saved already. It is durable after `sync`."""
         version = version_at(path)
         if (known := self._saved.get(path)) == version:
@@ -98,7 +99,9 @@ class Operation:
         if version.kind == "file":
             copy = self._place_for(path)
             version = replace(
-                version, content=self._copy(path, copy), copy=copy.relative_to(self.folder).as_posix()
+                version,
+                content=self._copy(path, copy, is_going=is_going),
+                copy=copy.relative_to(self.folder).as_posix(),
             )
         self._saved[path] = version
         self._append({"event": "saved", "path": str(path), **origin._asdict(), "before": version.as_dict()})
@@ -199,14 +202,20 @@ class Operation:
         self._mark([place.parent, *(folder.parent for folder in missing)])
         return place
 
-    def _copy(self, source: Path, copy: Path) -> str:
-        running = hashlib.sha256()
-        with files.open_regular(source) as reader, open(copy, "xb", opener=_private) as writer:
-            while chunk := reader.read(1 << 16):
-                running.update(chunk)
-                self.header.size += writer.write(chunk)
+    def _copy(self, source: Path, copy: Path, *, is_going: bool) -> str:
+        status = os.stat(source)
+        if (
+            is_going and status.st_size > files.SIZE_LIMIT
+        ):  # nothing will write to it again, so a link will do
+            with contextlib.suppress(OSError):
+                os.link(source, copy)
+        if not os.path.lexists(copy):
+            with files.open_regular(source) as reader, open(copy, "xb", opener=_private) as writer:
+                shutil.copyfileobj(reader, writer)
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+        self.header.size += status.st_size
         self._mark([copy])
-        return running.hexdigest()
+        return digest(copy)
 
     def _mark(self, paths: Iterable[Path]) -> None:
         self._unsynced.update(dict.fromkeys(map(str, paths)))

@@ -167,7 +167,7 @@ class Store:
     def _announce(self, path: Path, origin: Origin, after: Version) -> Version:
         if self.operation is None:
             return NOTHING
-        before = self.operation.save(path, origin)
+        before = self.operation.save(path, origin, is_going=after == NOTHING)
         self.operation.record(path, origin, before, after)
         return before
 

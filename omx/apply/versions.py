@@ -15,7 +15,7 @@ Kind = Literal["nothing", "file", "folder", "link", "pipe", "special", "unknown"
 @dataclass(frozen=True, slots=True)
 class Version:
     kind: Kind
-    content: str = ""  # a file's SHA-256, or a link's target
+    content: str = ""  # a file's digest, or a link's target
     mode: int = field(default=0o600, compare=False)
     mtime_ns: int | None = field(default=None, compare=False)
     copy: str | None = field(default=None, compare=False)  # the saved bytes, relative to the operation
@@ -45,6 +45,9 @@ def version_at(path: Path) -> Version:
 
 
 def digest(path: Path) -> str:
+    """The SHA-256. A file too large to be state, which may be endless to read, goes by its size and time."""
+    if (status := os.stat(path)).st_size > files.SIZE_LIMIT:
+        return f"{status.st_size} bytes at {status.st_mtime_ns}"
     running = hashlib.sha256()
     with files.open_regular(path) as file:
         while chunk := file.read(1 << 16):

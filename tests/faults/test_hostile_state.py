@@ -238,3 +238,11 @@ def test_a_number_too_large_for_a_double_stays_json(box):
     path = save(box.path("claude", "autopilot"), '{"active": true, "max_iterations": 1e999}')
     box.cancel(host="claude")
     assert json.loads(path.read_text(), parse_constant=pytest.fail)["max_iterations"] > 1e308
+
+
+def test_force_moves_a_monster_without_reading_it(box):
+    path = box.path("kimi", "ralph")
+    sparse(path)
+    inode = path.stat().st_ino
+    assert box.omx("cancel", "--force", through=(*CAPPED, f"--fsize={1 << 20}")).code == 0
+    assert (path.exists(), next(box.journal.rglob(path.name)).stat().st_ino) == (False, inode)
