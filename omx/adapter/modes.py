@@ -78,6 +78,10 @@ class Mode(Table):
     workbench: Workbench | None = None
     entries: Entries | None = None
 
+    @property
+    def rank(self) -> int:
+        return ("first", "listed", "last").index(self.order)
+
 
 class Link(Table):
     """Ending `parent` ends `child` after it, if either states the link and neither denies it."""

@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -51,6 +52,10 @@ class Sessions(Table):
     variables: tuple[str, ...] = ()
     pattern: Regex = _PLAIN_NAME.pattern
     pointer: Pointer | None = None
+
+    def folder_of(self, state: Path, session: str | None) -> Path:
+        """Where a session's files are. Without a session, or such folders, that is the state folder."""
+        return state / self.folder / session if self.folder and session else state
 
     def is_valid(self, name: object) -> bool:
         return is_plain_name(name) and re.fullmatch(self.pattern, str(name)) is not None
@@ -132,6 +137,9 @@ class Adapter(Table):
     @property
     def reset_message(self) -> str:
         return fill(self.messages.reset, {"title": self.title})
+
+    def shares_client_with(self, other: "Adapter") -> bool:
+        return not set(self.sessions.variables).isdisjoint(other.sessions.variables)
 
     def file_of(self, mode: str) -> str:
         return self.records.file.replace("{mode}", mode)

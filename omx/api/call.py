@@ -55,7 +55,7 @@ class Call:
         self.options = options = options or Options()
         env = dict(os.environ if options.env is None else options.env)
         self.site = Site(
-            cwd=_working_directory(cwd),
+            cwd=working_directory(cwd),
             home=files.real(files.expand("~", env)),
             env=env,
             settings=options.settings or load_settings(),
@@ -166,7 +166,7 @@ def worth_showing(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
     return [each for each in snapshots if each.has_state] or [each for each in snapshots if has_folder(each)]
 
 
-def _working_directory(cwd: Directory) -> Path:
+def working_directory(cwd: Directory) -> Path:
     try:
         folder = files.real(os.getcwd() if cwd is None else os.path.expanduser(cwd))
     except OSError as error:

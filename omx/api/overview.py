@@ -7,7 +7,7 @@ from typing import Literal
 
 from omx.api.call import Call, Directory, Options, worth_showing
 from omx.api.choosing import task_of
-from omx.api.remaining import command_for, distinct
+from omx.api.remaining import command_for, command_for_team, distinct
 from omx.api.report import Document
 from omx.observe import fields
 from omx.observe.records import Record
@@ -163,7 +163,5 @@ def _team(call: Call, snapshot: Snapshot, team: Team) -> TeamStatus:
         stale=snapshot.is_stale(team),
         task=task_of(snapshot, team),
         folder=str(team.folder),
-        command=call.commands.cancel_team(
-            snapshot.adapter.name, team.name, *(["--force"] if team.problem else [])
-        ),
+        command=command_for_team(snapshot, call.commands, team),
     )

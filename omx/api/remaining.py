@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from omx.api.report import Active
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
+from omx.observe.teams import Team
 from omx.observe.tenancy import project_of
 from omx.observe.tmux_sessions import kill_command
 from omx.plan.context import Context
@@ -26,6 +27,10 @@ def command_for(
     return commands.cancel(snapshot.adapter.name, record.owner, *words)
 
 
+def command_for_team(snapshot: Snapshot, commands: Commands, team: Team) -> str:
+    return commands.cancel_team(snapshot.adapter.name, team.name, *(["--force"] if team.problem else []))
+
+
 def distinct(records: list[Record]) -> list[Record]:
     """Without those that are just a side file of another."""
     sides = {path for record in records for path in record.side_files}
@@ -40,7 +45,7 @@ def still_active(context: Context) -> Iterator[Active]:
         command = command_for(snapshot, commands, record, whole_session=is_others)
         yield Active(host, record.owner, what, str(record.path), command)
     for team in (team for team in snapshot.teams if team.is_recorded):
-        command = commands.cancel_team(host, team.name, *(["--force"] if team.problem else []))
+        command = command_for_team(snapshot, commands, team)
         yield Active(host, next(iter(team.owners), None), f"team {team.name}", str(team.folder), command)
     for orphan in snapshot.leftovers.orphans:
         what = f"{orphan.worker.name}, an orphan of team {orphan.team}"

@@ -185,8 +185,8 @@ def _turn_on_one(store: Store, snapshot: Snapshot, record: Record) -> None:
 
     if record.defect:
         decide()  # fails before the signal is touched
-    if adapter.signal and adapter.sessions.folder and record.owner:
-        signal = record.root.state / adapter.sessions.folder / record.owner / adapter.signal.file
+    if adapter.signal and record.owner:
+        signal = adapter.sessions.folder_of(record.root.state, record.owner) / adapter.signal.file
         store.remove(signal, origin._replace(role="bookkeeping"))
     store.make_parents(path, origin)
     store.change(path, origin, decide)

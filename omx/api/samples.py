@@ -34,7 +34,7 @@ class Sample:
     def start(self, mode: Mode, session: str, facts: Mapping[str, object]) -> Path:
         """Write an active record, with the adapter's own names for its fields."""
         adapter, form = self.adapter, self.adapter.records
-        folder = self.state / adapter.sessions.folder / session if adapter.sessions.folder else self.state
+        folder = adapter.sessions.folder_of(self.state, session)
         now = timestamp(self.options.clock.now())
         names = {"phase": form.phase, "task": form.task}
         data: dict[str, object] = {"active": True}

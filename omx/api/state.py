@@ -199,11 +199,7 @@ def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
     mode = adapter.mode_named[name]
     used = (record.root for record in snapshot.records if scope.session and record.owner == scope.session)
     root = next(used, workspace.preferred)
-    folder = (
-        root.state / adapter.sessions.folder / scope.session
-        if adapter.sessions.folder and scope.session
-        else root.state
-    )
+    folder = adapter.sessions.folder_of(root.state, scope.session)
     data: dict[str, Any] = {"started_at": timestamp(snapshot.now)}
     data |= {name: scope.session for name in adapter.records.owner[:1] if scope.session}
     if root.tenants != "none":

@@ -7,7 +7,7 @@ from omx.observe.crews import Worker
 from omx.observe.site import Site
 from omx.plan.steps import StopWorkers
 from omx.system import processes, tmux
-from omx.system.processes import SHELLS, Process
+from omx.system.processes import Process
 from omx.system.tmux import Pane
 
 # Plain words that are no command, in case a worker exits just as they are typed.
@@ -94,8 +94,7 @@ class _Shutdown:
             # tmux copies what a synchronized pane gets to its neighbours, the leader among them.
             if pane is None or pane.dead or pane.synchronized or not worker.is_running():
                 continue
-            is_script = any(head.program == pane.program for head in worker.heads)
-            if (pane.program not in SHELLS or is_script) and tmux.send_keys(pane, *keys):
+            if pane.may_be_read_by(worker.heads) and tmux.send_keys(pane, *keys):
                 reached.append(worker)
         return reached
 

@@ -70,7 +70,7 @@ def respond(host: str, client: str, event: str, payload: Data) -> str | None:
     if report.undo_command:  # it will be pasted into a terminal, which knows no session
         report.undo_command += f" {report.operation}"
     for other in catalog.all if report.session else ():
-        if other is not adapter and not set(other.sessions.variables).isdisjoint(adapter.sessions.variables):
+        if other is not adapter and other.shares_client_with(adapter):
             _name_what_runs(report, other.name, str(cwd), options)
     return _in_form(trigger, as_text(report, str(cwd)))
 

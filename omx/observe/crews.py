@@ -96,10 +96,9 @@ def _is_given_over(evidence: Evidence, pane: Pane, own: Sequence[Process], membe
     if member is None or member.pane or (member.pid and not member.heartbeat):
         return False
     family = evidence.table.family(own)
-    is_in_front = pane.program not in processes.SHELLS or any(each.program == pane.program for each in own)
     launchers = (each for each in evidence.inside(pane) if each not in family)
     return (
-        is_in_front
+        pane.may_be_read_by(own)
         and all(set(own) & set(evidence.table.family([each])) for each in launchers)
         and (member.heartbeat is None or pane.session.startswith(evidence.layout.session_prefixes))
     )

@@ -37,6 +37,7 @@ class Evidence:
         spared: Sequence[tuple[int, str]],
     ) -> None:
         self.site, self.workspace, self.layout = site, workspace, layout
+        self._inside: dict[object, list[Process]] = {}
         self.neighbours = Neighbours(site, workspace)
         self.table = processes.Table(["TMUX", layout.root_variable, *layout.worker_variables])
         claims = {pid: claim for pid, each in self.table.by_pid.items() if (claim := self._claim(each))}
@@ -73,8 +74,11 @@ class Evidence:
         ]
 
     def inside(self, pane: Pane) -> list[Process]:
-        head = None if pane.dead else self.table.by_pid.get(pane.pid)
-        return self.table.in_terminal_of(head) if head else []
+        """A pane's processes, its own first. Finding them asks every process, so it is done once."""
+        if pane.identity not in self._inside:
+            head = None if pane.dead else self.table.by_pid.get(pane.pid)
+            self._inside[pane.identity] = self.table.in_terminal_of(head) if head else []
+        return self._inside[pane.identity]
 
     def holds_caller(self, pane: Pane) -> bool:
         is_callers = (tmux.socket_of(self.site.env), self.site.env.get("TMUX_PANE")) == (pane.socket, pane.id)
@@ -112,8 +116,7 @@ class Evidence:
                 team, _, worker = value.partition("/")
                 return Claim(team, worker or None, self._root_of(process))
         if self.layout.argument and (named := argument_value(process.argv, self.layout.argument)):
-            is_here = self.workspace.root_at(process.cwd) or self.workspace.project.holds(process.cwd)
-            if not (is_here and self.neighbours.employ(process, named)):
+            if not (self.workspace.contains(process.cwd) and self.neighbours.employ(process, named)):
                 return Claim(named, None, self._root_of(process), by_argument=True)
         return None
 

@@ -98,4 +98,4 @@ def _works_here(evidence: Evidence, pane: Pane) -> bool:
     if named := inside[0].env.get(evidence.layout.root_variable):
         root = evidence.root_holding(named)
         return root is not None and root.tenants == "none"
-    return bool(evidence.workspace.root_at(inside[0].cwd)) or evidence.workspace.project.holds(inside[0].cwd)
+    return evidence.workspace.contains(inside[0].cwd)

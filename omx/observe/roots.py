@@ -41,6 +41,10 @@ class Workspace(NamedTuple):
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
 
+    def contains(self, folder: Path | None) -> bool:
+        """Whether a folder is the project's, or a team's worktree inside one of its roots."""
+        return self.root_at(folder) is not None or self.project.holds(folder)
+
     def root_at(self, folder: Path | None) -> Root | None:
         """The root that something working in this folder belongs to."""
         if folder is None:

@@ -25,7 +25,7 @@ def await_writers(
         process
         for process in (processes.Table().by_pid.values() if rule.scripts else ())
         if any(os.path.basename(word) in rule.scripts for word in process.argv)
-        and (process.cwd is None or workspace.root_at(process.cwd) or workspace.project.holds(process.cwd))
+        and (process.cwd is None or workspace.contains(process.cwd))
         and clock.now() - process.started < rule.timeout
     ]
     clock.sleep(since + rule.seconds - clock.elapsed())

@@ -61,7 +61,7 @@ def with_linked(named: Collection[str], links: Sequence[Link]) -> set[str]:
 
 def in_order(adapter: Adapter, wanted: Collection[str], links: Sequence[Link]) -> list[str]:
     """The adapter's order, except that a mode follows right behind those that it is linked from."""
-    places = {mode.name: ("first", "listed", "last").index(mode.order) for mode in adapter.modes}
+    places = {mode.name: mode.rank for mode in adapter.modes}
     ordered: list[str] = []
     seen: set[str] = set()
 

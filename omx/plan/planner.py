@@ -33,7 +33,7 @@ def plan(context: Context) -> list[Task]:
 def signal_tasks(context: Context, cancelled: list[str], roots: Collection[Root]) -> list[Task]:
     """The cancel signal, for a session that a plain cancel has left with no live mode."""
     adapter, session = context.adapter, context.intent.scope.session
-    if not (adapter.signal and adapter.sessions.folder and session) or context.request.resets:
+    if not (adapter.signal and session) or context.request.resets:
         return []
     if any(record.live and record.owner == session for record in context.snapshot.records):
         return []
@@ -47,7 +47,7 @@ def signal_tasks(context: Context, cancelled: list[str], roots: Collection[Root]
         "mode": next(modes, "all"),
         "source": "omx",
     }
-    paths = ((root, root.state / adapter.sessions.folder / session / adapter.signal.file) for root in roots)
+    paths = ((root, adapter.sessions.folder_of(root.state, session) / adapter.signal.file) for root in roots)
     steps = (Write(root, path, json.dumps(content, indent=2).encode()) for root, path in paths)
     return [
         Task(context.key(session, str(step.path)), "the cancel signal", (step,), is_signal=True)

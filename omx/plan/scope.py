@@ -153,9 +153,8 @@ def concerned(snapshots: Sequence[Snapshot], session: str) -> list[bool]:
             or any(name in each.owners for each in snapshot.teams)
         )
     ]
-    variables = {name for adapter in knowing for name in adapter.sessions.variables}
     return [
-        not knowing or each.adapter in knowing or not variables.isdisjoint(each.adapter.sessions.variables)
+        not knowing or each.adapter in knowing or any(map(each.adapter.shares_client_with, knowing))
         for each in snapshots
     ]
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from omx.adapter.clients import Client
+from omx.api.call import working_directory
 from omx.api.render import Line
-from omx.errors import OmxError, UsageError
+from omx.errors import OmxError
 from omx.skills.manifest import digest, digest_at
 from omx.system import files, git
 from omx.system.traces import Traces
@@ -15,9 +16,7 @@ from omx.system.traces import Traces
 
 def project_at(directory: str | None) -> Path:
     """The top of the checkout, where clients look for a project's skills."""
-    folder = files.real(os.path.expanduser("." if directory is None else directory))
-    if directory == "" or not os.path.isdir(folder):
-        raise UsageError(f"-C: {directory!r} is not a folder.")
+    folder = working_directory(directory)
     checkout = git.checkout_of(folder)
     return checkout if checkout and checkout != files.real(Path.home()) else folder
 

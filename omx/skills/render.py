@@ -58,7 +58,7 @@ def render(adapter: Adapter, name: str, language: str) -> dict[str, bytes]:
 
 
 def _facts(adapter: Adapter, skill: Skill, name: str) -> dict[str, object]:
-    modes = sorted(adapter.modes, key=lambda mode: ("first", "listed", "last").index(mode.order))
+    modes = sorted(adapter.modes, key=lambda mode: mode.rank)
     sides = [file for mode in modes for file in mode.side_files]
     legacy = [
         file

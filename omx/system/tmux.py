@@ -5,11 +5,12 @@ import re
 import stat
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from omx.system import files
+from omx.system.processes import SHELLS, Process
 
 _FIELDS = (
     "pid",
@@ -43,6 +44,10 @@ class Pane(NamedTuple):
     def identity(self) -> tuple[Path, int, str, int]:
         """What stays the same while this is the same pane. Its id alone is reused by the next server."""
         return self.socket, self.server, self.id, self.pid
+
+    def may_be_read_by(self, candidates: Iterable[Process]) -> bool:
+        """False if a shell is in the foreground, unless it is one of these, running a script."""
+        return self.program not in SHELLS or any(each.program == self.program for each in candidates)
 
 
 def socket_of(env: Mapping[str, str]) -> Path | None:
