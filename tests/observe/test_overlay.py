@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.box import CATALOG, save
-from support.teams import Team
+from support.teams import Team, cancel, process
 
 from omx.observe.overlay import strip
 
@@ -117,3 +117,12 @@ def test_the_hosts_lock_is_honoured_until_its_owner_dies(box):
     holder.wait()
     assert box.cancel(host="kimi").exit_code == 0
     assert (path.read_text(), os.path.lexists(lock)) == ("a\n", False)
+
+
+def test_undo_does_not_bring_back_the_instructions_of_a_team_that_stays_ended(box):
+    path = save(box.repo / "AGENTS.md", f"a\n{BLOCK}")
+    team = Team(box).record()
+    process(box, "deaf", env=team.env("w"))
+    cancel(box, host="kimi", force=True)
+    assert "stays ended" in box.undo().notes[0]
+    assert path.read_text() == "a\n"

@@ -171,8 +171,11 @@ def test_an_audit_record_is_marked_and_never_removed(box, request_):
 
 def test_an_advisory_run_is_left_to_the_host(box):
     path = box.live("codex", "ralplan", workflow_variant="advisory")
-    assert "advisory" in box.cancel(host="codex").errors[0]
+    report = box.cancel(host="codex")
+    assert "advisory" in report.errors[0]
     assert load(path)["active"] is True
+    assert box.run("sh", "-c", report.still_active[0].command).code == 0
+    assert not path.exists()
 
 
 def test_the_signal(box):
