@@ -115,10 +115,10 @@ class Evidence:
             if value := process.env.get(variable):
                 team, _, worker = value.partition("/")
                 return Claim(team, worker or None, self._root_of(process))
-        if self.layout.argument and (named := argument_value(process.argv, self.layout.argument)):
-            if not (self.workspace.contains(process.cwd) and self.neighbours.employ(process, named)):
-                return Claim(named, None, self._root_of(process), by_argument=True)
-        return None
+        named = argument_value(process.argv, self.layout.argument) if self.layout.argument else None
+        if not named or (self.workspace.contains(process.cwd) and self.neighbours.employ(process, named)):
+            return None
+        return Claim(named, None, self._root_of(process), by_argument=True)
 
     def _root_of(self, process: Process) -> Root | None:
         if named := process.env.get(self.layout.root_variable):
