@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import isolation
 from support.box import Box
 from support.real import HOSTS, Claude, Codex, Kimi
 
@@ -16,6 +17,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main():
+    isolation.enter()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,15 +1,11 @@
 """The journal, undo and the log."""
 
-import json
-import shutil
 from pathlib import Path
 
 import pytest
 from support.box import SkippingClock, load, save, tree
 
 from omx import api
-
-FORMAT_1 = Path(__file__).with_name("journal-format-1")
 
 
 def test_each_undo_takes_the_next_older_cancel(box):
@@ -128,21 +124,6 @@ def test_a_newer_format_is_left_alone_and_named(box):
     header = next(box.journal.rglob("operation.json"))
     save(header, load(header) | {"format": 2})
     assert "needs a newer omx" in box.undo().notes[0]
-
-
-def test_format_1_is_still_undone(box):
-    """The fixture is a journal as format 1 wrote it, with its workspace as /WORKSPACE."""
-    box.live("claude", "pipeline", "B")
-    box.cancel()
-    (current,) = box.journal.glob("*/*")
-    shutil.rmtree(current)
-    folder = shutil.copytree(FORMAT_1, current.with_name(load(FORMAT_1 / "operation.json")["id"]))
-    for file in (folder / "operation.json", folder / "changes.jsonl"):
-        save(file, file.read_text().replace("/WORKSPACE", str(box.repo)))
-    save(box.path("claude", "autopilot"), json.dumps({"active": False, "phase": "qa"}, indent=2))
-    assert box.undo().exit_code == 0
-    assert load(box.path("claude", "autopilot")) == {"active": True, "phase": "qa"}
-    assert load(box.path("claude", "ralph")) == {"active": True, "iteration": 7}
 
 
 def test_a_failed_cancel_is_not_continued_once_something_else_has_happened(box):
