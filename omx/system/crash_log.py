@@ -1,0 +1,89 @@
+"""The log of failures that omx did not expect, and of those that a hook could show to nobody.
+
+An entry is one line with the time, omx's version, the source and the message, separated by tabs. The
+traceback follows it, indented.
+"""
+
+import os
+import re
+import time
+import traceback
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import omx
+from omx.errors import OmxError, Unreadable, explain
+from omx.system import files, ownership
+from omx.text import printable, shorten, timestamp
+
+FILE = "crash.log"
+SIZE_LIMIT = 256 * 1024
+_TRACEBACK_LIMIT = 16 * 1024
+_TITLE = b"# Failures of omx, oldest first. Format 1.\n"
+_HEADLINE = re.compile(rb"^(\d{4}-[\d-]+T[\d:.]+Z)\t(.*?)\t(.*?)\t(.*?)\r?$", re.MULTILINE)
+
+
+class Failure(NamedTuple):
+    time: float
+    version: str
+    source: str  # what was running, such as "omx cancel" or "hook claude-code"
+    message: str
+
+
+def describe(error: BaseException) -> str:
+    """Say in one line what went wrong."""
+    if isinstance(error, OmxError | OSError):
+        return shorten(explain(error), 500)
+    return shorten(f"{type(error).__name__}: {error}".removesuffix(": "), 500)
+
+
+def record(state_folder: Path, source: str, error: BaseException) -> Path | None:
+    """Add a failure to the log. Returns the log's path, or None if it cannot be written."""
+    fields = (timestamp(time.time()), omx.__version__, source, describe(error))
+    lines = ["\t".join(map(printable, fields))]
+    for line in "".join(traceback.format_exception(error))[-_TRACEBACK_LIMIT:].splitlines():
+        lines.append(f"    {printable(line)}")
+    entry = "\n".join([*lines, ""]).encode()
+
+    path = state_folder / FILE
+    try:
+        ownership.make_folders(state_folder, 0o700)
+        with open(path, "ab", opener=_open_without_blocking) as log:
+            log.write(entry if log.tell() else _TITLE + entry)
+            is_full = log.tell() > SIZE_LIMIT
+        if is_full:
+            _drop_older_half(path)
+    except (OSError, Unreadable):
+        return None
+    return path
+
+
+def recent(state_folder: Path, since: float = 0) -> list[Failure]:
+    """List the failures from this time on, newest first. A missing or unreadable log has none."""
+    try:
+        content = files.read(state_folder / FILE)
+    except (OSError, Unreadable):
+        return []
+    failures = []
+    for headline in reversed(_HEADLINE.findall(content)):
+        when, version, source, message = (field.decode(errors="replace") for field in headline)
+        try:
+            moment = datetime.fromisoformat(when).timestamp()
+        except ValueError:
+            continue
+        if moment >= since:
+            failures.append(Failure(moment, version, source, message))
+    return failures
+
+
+def _open_without_blocking(path: str, flags: int) -> int:
+    return ownership.open_private(path, flags | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0))
+
+
+def _drop_older_half(path: Path) -> None:
+    with files.open_regular(path) as log:
+        log.seek(-SIZE_LIMIT // 2, os.SEEK_END)
+        newer = log.read()
+    first = _HEADLINE.search(newer)
+    files.replace(path, _TITLE + (newer[first.start() :] if first else b""))
