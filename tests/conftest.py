@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import isolation
 from support.box import Box
+from support.model import Model
 from support.real import HOSTS, Claude, Codex, Kimi
 
 settings.register_profile(
@@ -51,6 +52,12 @@ def tmux(box):
     if not shutil.which("tmux"):
         pytest.skip("tmux is not installed")
     return box.tmux
+
+
+@pytest.fixture
+def model(box):
+    with Model(box.folder) as model:
+        yield model
 
 
 def _real(driver, box):
