@@ -6,7 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from support.box import CATALOG, load
+from support.box import ADAPTERS, load
 
 PROJECT = Path(__file__).parent.parent
 
@@ -32,9 +32,11 @@ def test_the_wheel_holds_only_the_package_and_works_outside_the_checkout(box):
 
 def test_the_core_names_no_host_outside_help_examples():
     words = {"claude", "kimi", "codex", "ralph", "autopilot", "swarm", r"ultra\w+", "ecomode", r"om[ck]\b"}
-    words |= {re.escape(adapter.title) for adapter in CATALOG.all}
+    words |= {re.escape(adapter.title) for adapter in ADAPTERS.all}
     mentions = []
     for file in (PROJECT / "omx").rglob("*.py"):
+        if file.relative_to(PROJECT / "omx").parts[0] in ("clients", "strategies"):
+            continue
         text = file.read_text(encoding="utf-8")
         calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
         examples = (call for call in calls if getattr(call.func, "id", None) == "examples")

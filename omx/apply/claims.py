@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter.modes import Claims
-from omx.apply.operation import Origin
 from omx.apply.store import Store
-from omx.observe.site import Site
+from omx.journal.operation import Origin
 from omx.plan.steps import ReleaseClaims
+from omx.runtime import Runtime
 from omx.text import count
 
 
@@ -27,16 +27,16 @@ def release_claims(store: Store, origin: Origin, step: ReleaseClaims) -> Release
     if any(os.path.lexists(path) and (path.is_symlink() or not path.is_file()) for path in paths):
         return Released(manual=(f"No claims were released in {database}: it is not a regular file.",))
     with store.entrust(paths, origin._replace(team=str(database))):
-        outcome = _release(store.site, database, step.claims)
+        outcome = _release(store.runtime, database, step.claims)
     if os.path.lexists(paths[-1]):  # SQLite removes it as the last connection closes
         store.lasting(str(database), f"Another process had {database} open, so it stays as it is.")
     return outcome
 
 
-def _release(site: Site, database: Path, claims: Claims) -> Released:
+def _release(runtime: Runtime, database: Path, claims: Claims) -> Released:
     import sqlite3
 
-    clock, patience = site.clock, site.settings.lock_wait
+    clock, patience = runtime.clock, runtime.settings.lock_wait
     tasks, run = ('"' + name.replace('"', '""') + '"' for name in (claims.tasks_table, claims.run_table))
     try:
         with contextlib.closing(sqlite3.connect(database, timeout=patience, isolation_level=None)) as db:

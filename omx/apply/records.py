@@ -4,10 +4,10 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from omx.adapter.schema import Adapter
-from omx.apply.operation import Origin
+from omx.adapter.host import Adapter
 from omx.apply.store import Store, Verdict
 from omx.errors import OmxError, Unreadable
+from omx.journal.operation import Origin
 from omx.observe import fields
 from omx.observe.records import REREAD_AFTER, interpret, live_entries, named_owner
 from omx.plan.steps import Edit, EndEntries, EndRecord, Patch
@@ -24,7 +24,7 @@ def load(store: Store, path: Path, format: str = "json") -> dict[str, Any] | Non
     try:
         with contextlib.suppress(Unreadable):
             return documents.read_document(path, format)
-        store.site.clock.sleep(REREAD_AFTER)
+        store.runtime.clock.sleep(REREAD_AFTER)
         return documents.read_document(path, format)
     except FileNotFoundError:
         return None
@@ -34,7 +34,7 @@ def load(store: Store, path: Path, format: str = "json") -> dict[str, Any] | Non
 
 def edited(store: Store, data: dict[str, Any], edit: Edit, nested: str | None = None) -> dict[str, Any]:
     """A dotted key is set only where its object exists, and `active` is set where it is read from."""
-    now = {"now": timestamp(store.site.clock.now())}
+    now = {"now": timestamp(store.runtime.clock.now())}
     result = {key: value for key, value in data.items() if key not in edit.drop}
     for key, value in edit.set.items():
         is_nested = key == "active" and key not in data and fields.first(data, [key], nested) is not None
@@ -59,7 +59,7 @@ def end_record(store: Store, adapter: Adapter, origin: Origin, step: EndRecord) 
 
     def decide() -> bytes | Verdict:
         verdict: bytes | Verdict = Verdict.REMOVE
-        if not (planned.problem or planned.is_marker):
+        if not (planned.read_error or planned.is_marker):
             if (data := load(store, path, adapter.records.format)) is None:
                 return Verdict.KEEP
             current = interpret(adapter, planned, data)
@@ -69,9 +69,10 @@ def end_record(store: Store, adapter: Adapter, origin: Origin, step: EndRecord) 
                         f"{path}: another run has started since omx looked. Run the command again."
                     )
                 raise Superseded
-            if step.edit and current.defect:
+            if step.edit and current.integrity_error:
                 raise OmxError(
-                    f"{path}: it fails the host's integrity check ({current.defect}). --force removes it."
+                    f"{path}: it fails the host's integrity check "
+                    f"({current.integrity_error}). --force removes it."
                 )
             if step.edit:
                 verdict = (

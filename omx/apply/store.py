@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -10,10 +11,11 @@ from enum import Enum
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from omx.apply.operation import Operation, Origin
-from omx.apply.versions import NOTHING, UNKNOWN, Version, fingerprint, version_at
 from omx.errors import OmxError, Unreadable
-from omx.observe.site import Site
+from omx.journal.folder import Journal, is_under_way
+from omx.journal.operation import Operation, Origin
+from omx.journal.versions import NOTHING, UNKNOWN, Version, fingerprint, version_at
+from omx.runtime import Runtime
 from omx.system import files, locks
 from omx.text import fill
 
@@ -26,10 +28,10 @@ class Verdict(Enum):
 class Store:
     """Paths are real paths. One that has a symbolic link above it by now is refused."""
 
-    def __init__(self, site: Site, operation: Operation | None) -> None:
-        self.site, self.operation = site, operation
+    def __init__(self, runtime: Runtime, operation: Operation | None) -> None:
+        self.runtime, self.operation = runtime, operation
         self.changed: list[Path] = []
-        self.changed_at = site.clock.elapsed()
+        self.changed_at = runtime.clock.elapsed()
         self._locks: set[Path] = set()
         self._swept: set[Path] = set()
 
@@ -120,11 +122,11 @@ class Store:
             yield
 
     def _take_locks(self, stack: contextlib.ExitStack, path: Path, origin: Origin) -> None:
-        if origin.host not in self.site.catalog.files:  # an undo, after the adapter was taken away
+        if origin.host not in self.runtime.adapters.files:  # an undo, after the adapter was taken away
             return
         state = Path(origin.state)
         names = (path.name, f"/{path.name}") if path.parent == state else (path.name,)
-        for lock in self.site.catalog.get(origin.host).locks:
+        for lock in self.runtime.adapters.get(origin.host).locks:
             if any(fnmatchcase(name, pattern) for name in names for pattern in lock.files):
                 name_hash = hashlib.sha256(os.fsencode(state / path.name)).hexdigest()
                 values = {
@@ -144,7 +146,7 @@ class Store:
                     protocol = locks.PROTOCOLS[lock.protocol]
                     with _blaming(path):
                         stack.enter_context(
-                            protocol(place, lock.owner, self.site.clock, self.site.settings.lock_wait)
+                            protocol(place, lock.owner, self.runtime.clock, self.runtime.settings.lock_wait)
                         )
                     self._sweep(place.parent)
 
@@ -188,7 +190,7 @@ class Store:
                 raise
         if is_done:
             self.changed.append(path)
-            self.changed_at = self.site.clock.elapsed()
+            self.changed_at = self.runtime.clock.elapsed()
         else:
             self._retract(path)
         return is_done
@@ -251,3 +253,14 @@ def _commit(path: Path, after: Version, ready: Path | None) -> None:
         os.symlink(after.content, path)
     elif after.kind == "pipe":
         os.mkfifo(path, after.mode)
+
+
+def clear_dead_locks(runtime: Runtime, journal: Journal) -> None:
+    """Clear away the locks and temporary files that killed operations left."""
+    store = Store(runtime, None)
+    for operation in itertools.islice(journal.operations(), 20):
+        if operation.header.status == "running" and not is_under_way(operation):
+            for path, origin in operation.history().touched.items():
+                if os.path.isdir(path.parent):
+                    with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
+                        pass  # taking the locks reclaims them, and sweeps the folder

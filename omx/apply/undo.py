@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from omx.adapter.catalog import Catalog
-from omx.apply.operation import Change, Operation
+from omx.adapter.loading import Adapters
 from omx.apply.store import Store
-from omx.apply.versions import NOTHING, UNKNOWN, digest, version_at
 from omx.errors import Unreadable, explain
+from omx.journal.operation import Change, Operation
+from omx.journal.versions import NOTHING, UNKNOWN, digest, version_at
 from omx.observe.fields import moment
 from omx.system import files
 
@@ -21,7 +21,7 @@ class UndoPlan:
     notes: list[str] = field(default_factory=list)
 
 
-def plan_undo(source: Operation, catalog: Catalog) -> UndoPlan:
+def plan_undo(source: Operation, adapters: Adapters) -> UndoPlan:
     plan, history = UndoPlan(source), source.history()
     kept: dict[str, list[str]] = {subject: [] for subject in history.lasting}
     for change in history.changes:
@@ -51,19 +51,19 @@ def plan_undo(source: Operation, catalog: Catalog) -> UndoPlan:
                 plan.conflicts.append(f"{path} has changed since.{saved}")
         except OSError as error:
             plan.conflicts.append(explain(error))
-    plan.changes += _later_signals(plan, catalog)
+    plan.changes += _later_signals(plan, adapters)
     for subject, copies in kept.items():
         records = f" Its records are in {os.path.commonpath(copies)}" if copies else ""
         plan.notes.append(history.lasting[subject] + records)
     return plan
 
 
-def _later_signals(plan: UndoPlan, catalog: Catalog) -> list[Change]:
+def _later_signals(plan: UndoPlan, adapters: Adapters) -> list[Change]:
     """The signal of a later cancel would mute a run that comes back, too."""
     found: dict[Path, Change] = {}
     started, planned = moment(plan.source.header.started_at) or 0, {change.path for change in plan.changes}
     for change in plan.changes:
-        adapter = catalog.get(change.origin.host) if change.origin.host in catalog.files else None
+        adapter = adapters.get(change.origin.host) if change.origin.host in adapters.files else None
         if adapter and adapter.signal and change.before.kind == "file":
             path = change.path.with_name(adapter.signal.file)
             if path not in planned and files.modified(path) > started and path.is_file():
@@ -88,7 +88,7 @@ def apply_undo(store: Store, plan: UndoPlan) -> None:
     """In reverse, so that a folder is back before its files, and a signal is gone before its run returns."""
     for index, change in enumerate(reversed(plan.changes), 1):
         if index % 100 == 0:
-            store.site.progress(f"Restoring: {index} of {len(plan.changes)}")
+            store.runtime.progress(f"Restoring: {index} of {len(plan.changes)}")
         if change.before == NOTHING and change.versions[-1].kind == "folder":
             store.remove_if_empty(change.path, change.origin)
         else:

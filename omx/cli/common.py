@@ -26,15 +26,15 @@ def examples(*lines: str) -> str:
 
 
 def _host_names(incomplete: str) -> list[str]:
-    from omx.api.call import default_catalog
+    from omx.commands.call import load_adapters
 
-    return [name for name in default_catalog().files if name.startswith(incomplete)]
+    return [name for name in load_adapters().files if name.startswith(incomplete)]
 
 
 def mode_names(context: typer.Context, incomplete: str) -> list[str]:
-    from omx.api.call import default_catalog
+    from omx.commands.call import load_adapters
 
-    adapters = (each for each in default_catalog().all if context.params.get("host") in (None, each.name))
+    adapters = (each for each in load_adapters().all if context.params.get("host") in (None, each.name))
     return sorted(
         {name for adapter in adapters for name in adapter.mode_named if name.startswith(incomplete)}
     )
@@ -85,8 +85,8 @@ def api_options(*, as_json: bool) -> Iterator[Options]:
 
 
 def _ask(choices: Sequence[Choice]) -> Choice | None:
-    from omx.api.render import describe_choice
     from omx.cli.output import show
+    from omx.report.text import describe_choice
 
     show(
         (("plain", f"{number}. {describe_choice(each)}") for number, each in enumerate(choices, 1)), err=True

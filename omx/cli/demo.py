@@ -1,6 +1,6 @@
 from omx.cli.common import Host, examples, new_app, program
 from omx.cli.output import show
-from omx.demo import run_demo
+from omx.commands.demo import run_demo
 
 app = new_app()
 

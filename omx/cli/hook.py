@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from omx.api.call import default_catalog
 from omx.cli.common import OneHost, examples, new_app
 from omx.cli.skill import Client, conclude
-from omx.hook import install as hooks
+from omx.commands.call import load_adapters
+from omx.install import hook as hooks
 
 app = new_app("Make the stop word cancel with no model call.")
 
@@ -21,10 +21,10 @@ def install(
     ] = False,
 ) -> None:
     """Add the prompt hook to the client's user settings, and keep all else in them."""
-    conclude(hooks.install(default_catalog().get(host), client, take_over=replace_cancel))
+    conclude(hooks.install(load_adapters().get(host), client, take_over=replace_cancel))
 
 
 @app.command(epilog=examples("omx hook uninstall --host claude"))
 def uninstall(host: OneHost, client: Client = None) -> None:
     """Take the hook out of the client's user settings."""
-    conclude(hooks.uninstall(default_catalog().get(host), client))
+    conclude(hooks.uninstall(load_adapters().get(host), client))

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from omx.api import hosts
-from omx.api.render import Line
 from omx.cli.common import Directory, Json, examples, new_app
 from omx.cli.output import finish
+from omx.commands import hosts
+from omx.report.text import Line
 
 app = new_app("List the hosts and their adapters, print one, or check one.")
 

@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from omx import api
-from omx.api.render import Line
 from omx.cli.common import Directory, Json, examples, new_app
 from omx.cli.output import show, show_json
+from omx.report.text import Line
 from omx.text import count, shorten
 
 app = new_app()

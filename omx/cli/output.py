@@ -15,8 +15,8 @@ from omx.text import printable
 if TYPE_CHECKING:
     from rich.status import Status
 
-    from omx.api.render import Line
-    from omx.api.report import Report
+    from omx.report.results import Report
+    from omx.report.text import Line
 
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -29,7 +29,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 def show(lines: Iterable[Line], *, err: bool = False, base: str | None = None) -> None:
     """Print lines as text, with the paths below `base` (by default the working directory) shortened."""
-    from omx.api.render import tidy
+    from omx.report.text import tidy
 
     stream = sys.stderr if err else sys.stdout
     has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -56,7 +56,7 @@ def finish(document: Any, lines: Iterable[Line], *, as_json: bool) -> NoReturn:
 
 
 def finish_report(report: Report, *, as_json: bool) -> NoReturn:
-    from omx.api.render import report_lines
+    from omx.report.text import report_lines
 
     finish(report, report_lines(report), as_json=as_json)
 
@@ -70,7 +70,7 @@ def remarks(document: Any) -> list[Line]:
 def fail(message: str, code: int, *, as_json: bool) -> NoReturn:
     typer.echo(f"omx: {printable(message)}", err=True)
     if as_json:
-        from omx.api.report import Report
+        from omx.report.results import Report
 
         report = Report(errors=[message], dependencies_cleared=False, summary=message, exit_code=code)
         show_json(report.to_dict())

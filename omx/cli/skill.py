@@ -4,15 +4,15 @@ from typing import Annotated, Literal, NoReturn
 
 import typer
 
-from omx.api.call import default_catalog
-from omx.api.render import Line
 from omx.cli.common import Directory, OneHost, examples, new_app
 from omx.cli.output import show
+from omx.commands.call import load_adapters
 from omx.errors import UsageError
-from omx.skills import install as skills
-from omx.skills.folder import project_at
-from omx.skills.render import SOURCE_LANGUAGE, check_language, languages
-from omx.skills.render import render as render_skill
+from omx.install import skill as skills
+from omx.install.skill_folder import project_at
+from omx.install.skill_render import SOURCE_LANGUAGE, check_language, languages
+from omx.install.skill_render import render as render_skill
+from omx.report.text import Line
 
 app = new_app("Generate a host's cancel skill from its adapter, and install it.")
 _NAME = "omx-cancel"  # the hosts' own installers overwrite a skill called cancel
@@ -60,7 +60,7 @@ def render(
     force: Force = False,
 ) -> None:
     """Print SKILL.md, or write the whole skill to a folder."""
-    adapter, language = default_catalog().get(host), SOURCE_LANGUAGE if language is None else language
+    adapter, language = load_adapters().get(host), SOURCE_LANGUAGE if language is None else language
     if out == "":
         raise UsageError("--out is empty.")
     if out is not None:
@@ -117,4 +117,4 @@ def _target(host: str, name: str, client: str | None, scope: str, directory: str
     if directory is not None and scope != "project":
         raise UsageError("-C names a project, so it needs --scope project.")
     project = project_at(directory) if scope == "project" else None
-    return skills.Target(default_catalog().get(host), name, client, project)
+    return skills.Target(load_adapters().get(host), name, client, project)

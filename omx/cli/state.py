@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from omx.api import Options, Report, state
-from omx.api.choosing import ChoiceNeeded
-from omx.api.render import Line
-from omx.api.render_status import status_lines
+from omx.api import Options, Report
 from omx.cli.common import Directory, Host, Json, Session, api_options, examples, mode_names, new_app
 from omx.cli.output import finish, finish_report
+from omx.commands import state
+from omx.commands.choose import ChoiceNeeded
 from omx.errors import Unreadable, UsageError
+from omx.report.status_text import status_lines
+from omx.report.text import Line
 from omx.system.documents import dump_json, parse_json
 
 app = new_app("Read and change one mode's state, for scripts and skills.")

@@ -1,7 +1,7 @@
 from omx import api
-from omx.api.render_status import status_lines
 from omx.cli.common import Directory, Host, Json, api_options, examples, new_app
 from omx.cli.output import finish
+from omx.report.status_text import status_lines
 
 app = new_app()
 

@@ -6,15 +6,15 @@ import json
 import sys
 
 from omx import api
-from omx.adapter.clients import Hook, Trigger, required
-from omx.adapter.schema import Adapter
-from omx.api.call import default_catalog
-from omx.api.render import as_text
-from omx.api.report import Active
-from omx.hook.command import ANSWERED
-from omx.hook.haste import HurriedClock, shortened
+from omx.adapter.client import Hook, Trigger, required
+from omx.adapter.host import Adapter
+from omx.commands.call import load_adapters
+from omx.hook.deadline import HurriedClock, shortened
+from omx.install.hook_command import ANSWERED
 from omx.observe import fields
 from omx.plan.request import Commands
+from omx.report.results import Active
+from omx.report.text import as_text
 from omx.settings import load_settings
 from omx.system import files
 from omx.system.documents import Data, parse_json
@@ -35,8 +35,8 @@ def main(host: str, client: str, event: str, payload: bytes) -> int:
 
 def respond(host: str, client: str, event: str, payload: Data) -> str | None:
     """Cancel if the payload asks for it, and return what the client is to be told."""
-    catalog = default_catalog()
-    adapter = catalog.get(host)
+    adapters = load_adapters()
+    adapter = adapters.get(host)
     skill = required(adapter.skill, host)
     hook = skill.named(client)[0].hook
     if hook is None:
@@ -52,7 +52,7 @@ def respond(host: str, client: str, event: str, payload: Data) -> str | None:
         return None
 
     options = api.Options(
-        shortened(load_settings()), program="omx-cli", clock=HurriedClock(), catalog=catalog
+        shortened(load_settings()), program="omx-cli", clock=HurriedClock(), adapters=adapters
     )
     cancel = functools.partial(
         api.cancel,
@@ -69,7 +69,7 @@ def respond(host: str, client: str, event: str, payload: Data) -> str | None:
     report = cancel(dry_run="--dry-run" in words)
     if report.undo_command:  # it will be pasted into a terminal, which knows no session
         report.undo_command += f" {report.operation}"
-    for other in catalog.all if report.session else ():
+    for other in adapters.all if report.session else ():
         if other is not adapter and other.shares_client_with(adapter):
             _name_what_runs(report, other.name, str(cwd), options)
     return _in_form(trigger, as_text(report, str(cwd)))

@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from omx.adapter.host import Adapter
 from omx.adapter.modes import Claims, Entries, Mode
-from omx.adapter.schema import Adapter
 from omx.errors import Unreadable
 from omx.observe import fields, workflow
 from omx.observe.roots import Root
-from omx.observe.site import Site
+from omx.runtime import Runtime
 from omx.system import documents, files
 from omx.system.documents import Data
 from omx.text import shorten
@@ -31,14 +31,14 @@ class Record(NamedTuple):
     run: str | None = None
     phase: str | None = None
     touched: float = 0
-    problem: str | None = None  # why it cannot be read
-    defect: str | None = None  # why the host rejects it, and blocks
+    read_error: str | None = None  # why it cannot be read
+    integrity_error: str | None = None  # why the host rejects it, and blocks
     side_files: tuple[Path, ...] = ()
 
     @property
     def live(self) -> bool:
         """Active, or unreadable and so perhaps active."""
-        return self.active or self.problem is not None
+        return self.active or self.read_error is not None
 
     @property
     def team_kind(self) -> str | None:
@@ -70,15 +70,15 @@ def interpret(adapter: Adapter, found: Record, data: Data) -> Record:
     """The record that this content makes of a file."""
     form, mode = adapter.records, found.mode
     run, phase = (fields.first(data, names, form.nested) for names in (form.run, form.phase))
-    defect = workflow.defect(data) if mode and mode.integrity else None
+    integrity_error = workflow.integrity_error(data) if mode and mode.integrity else None
     flagged = form.active == "exists" or fields.truthy(fields.first(data, ["active"], form.nested))
     return found._replace(
         data=data,
-        active=flagged or defect is not None,
+        active=flagged or integrity_error is not None,
         run=None if run is None else shorten(run),
         phase=None if phase is None else shorten(phase),
         touched=fields.newest(data, form.timestamps, form.nested) or files.modified(found.path),
-        defect=defect,
+        integrity_error=integrity_error,
     )
 
 
@@ -97,8 +97,8 @@ def named_owner(adapter: Adapter, data: Data) -> str | None:
 class RecordReader:
     """Reads one root. `listing` ends up with the names in each folder that can hold records."""
 
-    def __init__(self, site: Site, adapter: Adapter, root: Root, aliases: Mapping[str, str]) -> None:
-        self.site, self.adapter, self.root, self.aliases = site, adapter, root, aliases
+    def __init__(self, runtime: Runtime, adapter: Adapter, root: Root, aliases: Mapping[str, str]) -> None:
+        self.runtime, self.adapter, self.root, self.aliases = runtime, adapter, root, aliases
         self.listing: dict[Path, list[str]] = {}
         self.prefix, _, self.suffix = adapter.records.file.partition("{mode}")
         # A bare `{mode}.json` also fits plans and settings, which a reset must not take for modes.
@@ -119,7 +119,7 @@ class RecordReader:
             yield from self._folder(sessions, None, holds_records=False)
             for index, name in enumerate(self.listing.pop(sessions, []), 1):
                 if index % 500 == 0:
-                    self.site.progress(f"Reading sessions: {index}")
+                    self.runtime.progress(f"Reading sessions: {index}")
                 yield from self._folder(sessions / name, self._session(name))
 
     def _session(self, name: str | None) -> str | None:
@@ -134,7 +134,7 @@ class RecordReader:
             return
         except (OSError, Unreadable) as error:
             cause = error.strerror if isinstance(error, OSError) else str(error)
-            yield Record(self.root, folder, folder.name, None, session, {}, problem=cause)
+            yield Record(self.root, folder, folder.name, None, session, {}, read_error=cause)
             return
         found = [record for name in names if holds_records for record in self._file(folder / name, session)]
         found = [self._with_side_files(record) for record in found]
@@ -158,7 +158,7 @@ class RecordReader:
             return
         except Unreadable as cause:
             if mode or self.is_distinctive:
-                yield found._replace(problem=str(cause), touched=files.modified(path))
+                yield found._replace(read_error=str(cause), touched=files.modified(path))
             return
         if not (mode or self.is_distinctive or "active" in data):
             return
@@ -175,8 +175,8 @@ class RecordReader:
             return documents.read_document(path, self.adapter.records.format)
         except Unreadable:
             # One wait for each root, and then only for files that are being written right now.
-            if not self.has_waited or abs(self.site.clock.now() - files.modified(path)) < REREAD_AFTER:
-                self.site.clock.sleep(REREAD_AFTER)
+            if not self.has_waited or abs(self.runtime.clock.now() - files.modified(path)) < REREAD_AFTER:
+                self.runtime.clock.sleep(REREAD_AFTER)
                 self.has_waited = True
             return documents.read_document(path, self.adapter.records.format)
 

@@ -9,29 +9,30 @@ from pathlib import Path
 from typing import Literal, NamedTuple, assert_never
 
 from omx.adapter import roots as rules
-from omx.adapter.schema import Adapter
+from omx.adapter.host import Adapter
 from omx.errors import Unreadable
 from omx.observe.fields import first
+from omx.observe.project import Project
 from omx.observe.search import Search, search_below
-from omx.observe.site import Project, Site
+from omx.runtime import Runtime
 from omx.system import documents, files, git
 
 # Who else keeps records in a root: nobody, neighbouring repositories, other checkouts of this
 # project, or anyone.
-Tenants = Literal["none", "neighbours", "checkouts", "anyone"]
+SharedWith = Literal["none", "neighbours", "checkouts", "anyone"]
 
 
 class Root(NamedTuple):
     path: Path
     state: Path
     base: Path  # the folder that the host works in
-    tenants: Tenants = "none"
+    shared_with: SharedWith = "none"
 
     def holds(self, path: Path) -> bool:
         return path.parent == self.path or path.is_relative_to(self.state)
 
 
-class Workspace(NamedTuple):
+class HostRoots(NamedTuple):
     """One host's view of the project."""
 
     adapter: Adapter
@@ -50,7 +51,7 @@ class Workspace(NamedTuple):
         if folder is None:
             return None
         for root in self.roots:
-            if root.tenants == "none" and folder.is_relative_to(root.path):
+            if root.shared_with == "none" and folder.is_relative_to(root.path):
                 return root  # a team's worktree
         if not self.project.holds(folder):
             return None
@@ -58,24 +59,24 @@ class Workspace(NamedTuple):
         return max(above, key=lambda root: len(root.base.parts), default=None)
 
 
-def find_workspaces(site: Site, adapters: Sequence[Adapter]) -> list[Workspace]:
+def find_roots(runtime: Runtime, cwd: Path, adapters: Sequence[Adapter]) -> list[HostRoots]:
     names = {Path(adapter.roots.folder).parts[0] for adapter in adapters}
     searches: dict[Path | None, Search] = {None: Search([])}
-    workspaces = []
+    all_roots = []
     for adapter in adapters:
-        project = Project.around(site, adapter.roots.folder)
+        project = Project.around(runtime, cwd, adapter.roots.folder)
         if (extent := project.extent) is not None and extent not in searches:
-            searches[extent] = search_below(site, extent, names)
-        workspaces.append(_Finder(site, adapter, project).workspace(searches[extent]))
-    return workspaces
+            searches[extent] = search_below(runtime, extent, names)
+        all_roots.append(_Finder(runtime, adapter, project).host_roots(searches[extent]))
+    return all_roots
 
 
 class _Finder:
-    def __init__(self, site: Site, adapter: Adapter, project: Project) -> None:
-        self.site, self.adapter, self.project = site, adapter, project
+    def __init__(self, runtime: Runtime, adapter: Adapter, project: Project) -> None:
+        self.runtime, self.adapter, self.project = runtime, adapter, project
         self.notes: list[str] = []
 
-    def workspace(self, below: Search) -> Workspace:
+    def host_roots(self, below: Search) -> HostRoots:
         bases = dict.fromkeys([*self.project.ancestry, *(path.parent for path in below.found)])
         candidates = [self._beside(base) for base in bases]
         for rule in self.adapter.roots.also:
@@ -96,10 +97,10 @@ class _Finder:
             elif files.real(state) != state:
                 errors.append(f"{state} is a symbolic link, so omx does not follow it.")
             else:
-                roots.setdefault(state, Root(path, state, root.base, root.tenants))
+                roots.setdefault(state, Root(path, state, root.base, root.shared_with))
         notes = [*self.notes, *filter(None, [below.note])]
-        ordered = sorted(roots.values(), key=lambda root: root.tenants == "anyone")
-        return Workspace(
+        ordered = sorted(roots.values(), key=lambda root: root.shared_with == "anyone")
+        return HostRoots(
             self.adapter,
             self.project,
             tuple(ordered),
@@ -110,22 +111,24 @@ class _Finder:
 
     def _preferred(self, candidates: Sequence[Root]) -> Root:
         """A root that was configured, else outside git a shared one, else the project's own."""
-        shared = [] if self.project.is_checkout else [each for each in candidates if each.tenants == "anyone"]
+        shared = (
+            [] if self.project.is_checkout else [each for each in candidates if each.shared_with == "anyone"]
+        )
         configured = [
-            each for kind in ("checkouts", "neighbours") for each in candidates if each.tenants == kind
+            each for kind in ("checkouts", "neighbours") for each in candidates if each.shared_with == kind
         ]
         return [*configured, *reversed(shared), self._beside(self.project.top)][0]
 
     def _may_follow(self, link: Path) -> bool:
         """A link that came with a clone could point anywhere. One in the home folder is the user's."""
-        return link.parent == self.site.home or not git.may_track(link)
+        return link.parent == self.runtime.home or not git.may_track(link)
 
-    def _at(self, path: Path, base: Path, tenants: Tenants) -> Root:
-        return Root(path, path / (self.adapter.roots.state or ""), base, tenants)
+    def _at(self, path: Path, base: Path, shared_with: SharedWith) -> Root:
+        return Root(path, path / (self.adapter.roots.state or ""), base, shared_with)
 
-    def _beside(self, folder: Path, tenants: Tenants = "none") -> Root:
-        base = folder if tenants == "none" else self.project.top
-        return self._at(folder / self.adapter.roots.folder, base, tenants)
+    def _beside(self, folder: Path, shared_with: SharedWith = "none") -> Root:
+        base = folder if shared_with == "none" else self.project.top
+        return self._at(folder / self.adapter.roots.folder, base, shared_with)
 
     def _follow(self, rule: rules.Rule) -> Iterator[Root]:
         match rule:
@@ -136,7 +139,7 @@ class _Finder:
                 if marker := self._marker():
                     yield self._beside(marker.parent, "neighbours")
             case rules.Home():
-                yield self._beside(self.site.home, "anyone")
+                yield self._beside(self.runtime.home, "anyone")
             case rules.Central():
                 yield from self._central(rule)
             case rules.Variable():
@@ -148,10 +151,10 @@ class _Finder:
 
     def _marker(self) -> Path | None:
         rule = next((rule for rule in self.adapter.roots.also if isinstance(rule, rules.Marker)), None)
-        if rule is None or self.site.env.get(rule.disabled_by or "") == "1":
+        if rule is None or self.runtime.env.get(rule.disabled_by or "") == "1":
             return None
-        for folder in (self.site.cwd, *self.site.cwd.parents):
-            if folder == self.site.home:
+        for folder in (self.project.cwd, *self.project.cwd.parents):
+            if folder == self.runtime.home:
                 break
             if os.path.exists(folder / rule.file):
                 return folder / rule.file
@@ -182,8 +185,8 @@ class _Finder:
 
     def _central_folders(self, rule: rules.Central) -> list[Path]:
         """The variable's value here, and in the settings files from which the client gives it to hooks."""
-        values = [self.site.env.get(rule.variable)]
-        paths = (files.expand(name, self.site.env) for name in rule.settings_files)
+        values = [self.runtime.env.get(rule.variable)]
+        paths = (files.expand(name, self.runtime.env) for name in rule.settings_files)
         for file in dict.fromkeys(folder / path for path in paths for folder in self.project.ancestry):
             try:
                 values.append(first(documents.read_document(file), [f"env.{rule.variable}"]))
@@ -196,21 +199,21 @@ class _Finder:
         return [folder for folder in dict.fromkeys(found) if folder]
 
     def _variable(self, rule: rules.Variable) -> Iterator[Root]:
-        if not (value := self.site.env.get(rule.variable, "").strip()):
+        if not (value := self.runtime.env.get(rule.variable, "").strip()):
             return
-        path = files.real(self.site.cwd / value)
+        path = files.real(self.project.cwd / value)
         # A worker is handed its leader's root, where only its own session is its business.
-        tenants: Tenants = "anyone" if self.site.worker_of(self.adapter) else "checkouts"
+        shared_with: SharedWith = "anyone" if self.runtime.worker_of(self.adapter) else "checkouts"
         if rule.names == "project":
-            yield self._beside(path, tenants)
+            yield self._beside(path, shared_with)
         else:
             state = path.parent.parent if rule.names == "team" else path
             is_usual = state.name == self.adapter.roots.state
             if is_usual or rule.names == "state":
-                yield Root(state.parent if is_usual else state, state, self.project.top, tenants)
+                yield Root(state.parent if is_usual else state, state, self.project.top, shared_with)
 
     def _registry(self, rule: rules.Registry) -> Iterator[Root]:
-        folder = files.real(files.expand(rule.folder, self.site.env))
+        folder = files.real(files.expand(rule.folder, self.runtime.env))
         for file in (file for pattern in rule.files for file in files.matching(folder, pattern)):
             for entry in _registry_entries(file):
                 run = files.absolute(first(entry, rule.run))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.observe.site import Site
+from omx.runtime import Runtime
 
 SKIPPED = frozenset(
     {".git", ".hg", ".svn", ".cache", ".gradle", ".next", ".nox", ".terraform", ".tox", ".venv", ".yarn"}
@@ -21,14 +21,14 @@ class Search(NamedTuple):
     note: str | None = None
 
 
-def search_below(site: Site, start: Path, root_names: Collection[str]) -> Search:
+def search_below(runtime: Runtime, start: Path, root_names: Collection[str]) -> Search:
     """Every entry below `start` that has one of these names."""
-    deadline = site.clock.elapsed() + site.settings.search_seconds
+    deadline = runtime.clock.elapsed() + runtime.settings.search_seconds
     found: list[Path] = []
     queue = deque([str(start)])
     visited = 0
     while queue:
-        if visited and site.clock.elapsed() > deadline:
+        if visited and runtime.clock.elapsed() > deadline:
             return Search(
                 found,
                 f"The search for state below {start} stopped short, after {visited} folders. If the agent"
@@ -37,7 +37,7 @@ def search_below(site: Site, start: Path, root_names: Collection[str]) -> Search
         folder = queue.popleft()
         visited += 1
         if visited % 2000 == 0:
-            site.progress(f"Looking for state: {visited} folders")
+            runtime.progress(f"Looking for state: {visited} folders")
         try:
             with os.scandir(folder) as listing:
                 entries = list(listing)

@@ -4,19 +4,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from omx.adapter.schema import Adapter
+from omx.adapter.host import Adapter
 from omx.adapter.teams import TmuxTeams
-from omx.observe.crews import Crew, find_crew
-from omx.observe.evidence import Evidence
-from omx.observe.native import NativeTeam, read_native_team
-from omx.observe.orphans import Leftovers, find_leftovers
-from omx.observe.overlay import OverlaidFile, read_overlay
 from omx.observe.records import Record, RecordReader, read_pointer
-from omx.observe.roots import Root, Workspace
-from omx.observe.site import Site
-from omx.observe.teams import Team, TeamKey, read_teams, remnants, worker_folder
-from omx.observe.tenancy import Tenancy
+from omx.observe.roots import HostRoots, Root
+from omx.observe.shared_roots import SharedRoot
+from omx.observe.teams.config import Team, TeamKey, read_teams, remnants, worker_folder
+from omx.observe.teams.native import NativeTeam, read_native_team
+from omx.observe.teams.orphans import Leftovers, find_leftovers
+from omx.observe.teams.overlay import OverlaidFile, read_overlay
+from omx.observe.teams.processes import Evidence
+from omx.observe.teams.workers import Crew, find_crew
 from omx.observe.workbench import Bench, read_bench
+from omx.runtime import Runtime
 from omx.system import files, tmux
 from omx.system.processes import Process, start_mark
 
@@ -55,7 +55,7 @@ class TeamRun:
 class Snapshot:
     """Filled in by this module, and only read afterwards."""
 
-    workspace: Workspace
+    host_roots: HostRoots
     now: float
     aliases: dict[str, str] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Snapshot:
 
     @property
     def adapter(self) -> Adapter:
-        return self.workspace.adapter
+        return self.host_roots.adapter
 
     def is_stale(self, item: Record | Team) -> bool:
         if isinstance(item, Team) and self.crews[item.key].living:
@@ -84,47 +84,49 @@ class Snapshot:
 
     @property
     def has_state(self) -> bool:
-        return bool(self.records or self.teams or any(self.leftovers) or self.workspace.errors)
+        return bool(self.records or self.teams or any(self.leftovers) or self.host_roots.errors)
 
 
 def observe(
-    site: Site,
-    workspace: Workspace,
+    runtime: Runtime,
+    host_roots: HostRoots,
     known: str | None,
     *,
     thorough: bool = False,
     noted: Sequence[TeamRun] = (),
 ) -> Snapshot:
     """Processes and panes are looked at if there is a team, or `thorough` asks for orphans anyway."""
-    adapter, layout = workspace.adapter, workspace.adapter.teams.tmux
-    snapshot = Snapshot(workspace, site.clock.now())
-    for root in workspace.roots:
+    adapter, layout = host_roots.adapter, host_roots.adapter.teams.tmux
+    snapshot = Snapshot(host_roots, runtime.clock.now())
+    for root in host_roots.roots:
         snapshot.aliases |= read_pointer(adapter, root)[1]
     known = snapshot.aliases.get(known or "", known)
 
-    for root in workspace.roots:
-        reader = RecordReader(site, adapter, root, snapshot.aliases)
+    for root in host_roots.roots:
+        reader = RecordReader(runtime, adapter, root, snapshot.aliases)
         records = list(reader.read())
-        teams = list(read_teams(site, adapter, layout, root, records, snapshot.aliases)) if layout else []
+        teams = list(read_teams(runtime, adapter, layout, root, records, snapshot.aliases)) if layout else []
         snapshot.listing[root] = reader.listing
-        tenancy = Tenancy(workspace, root, [*records, *teams], known)
+        shared_root = SharedRoot(host_roots, root, [*records, *teams], known)
         for record in records:
-            (snapshot.records if tenancy.is_ours(record) else snapshot.foreign).append(record)
+            (snapshot.records if shared_root.is_ours(record) else snapshot.foreign).append(record)
         for team in teams:
-            (snapshot.teams if tenancy.is_ours(team) else snapshot.foreign_teams).append(team)
-            if team.name == site.worker_of(adapter):
+            (snapshot.teams if shared_root.is_ours(team) else snapshot.foreign_teams).append(team)
+            if team.name == runtime.worker_of(adapter):
                 snapshot.leader_sessions |= {*team.owners, *filter(None, [reader.current])}
 
     for record in snapshot.records:
         if record.team_kind == "native" and adapter.teams.native:
-            snapshot.natives[record.path] = read_native_team(site, workspace, adapter.teams.native, record)
+            snapshot.natives[record.path] = read_native_team(
+                runtime, host_roots, adapter.teams.native, record
+            )
         if record.mode and record.mode.workbench and record.active:
             snapshot.benches[record.path] = read_bench(
-                workspace, record.mode.workbench, record, snapshot.records
+                host_roots, record.mode.workbench, record, snapshot.records
             )
     has_team_mode = any(record.live and record.team_kind == "tmux" for record in snapshot.records)
     if layout and (thorough or noted or snapshot.teams or has_team_mode):
-        _observe_teams(site, snapshot, layout, noted)
+        _observe_teams(runtime, snapshot, layout, noted)
     return snapshot
 
 
@@ -132,7 +134,7 @@ def share_out_leftovers(snapshots: Sequence[Snapshot]) -> None:
     """An argument or a session's name can fit several hosts. Each goes to the likeliest one."""
     pids: set[int] = set()
     panes: set[object] = set()
-    for snapshot in sorted(snapshots, key=lambda each: (not each.teams, not each.workspace.roots)):
+    for snapshot in sorted(snapshots, key=lambda each: (not each.teams, not each.host_roots.roots)):
         orphans = tuple(each for each in snapshot.leftovers.orphans if each.pid not in pids)
         strays = tuple(each for each in snapshot.leftovers.strays if each.pane.identity not in panes)
         snapshot.leftovers = Leftovers(orphans, strays)
@@ -140,10 +142,12 @@ def share_out_leftovers(snapshots: Sequence[Snapshot]) -> None:
         panes |= {each.pane.identity for each in strays}
 
 
-def _observe_teams(site: Site, snapshot: Snapshot, layout: TmuxTeams, noted: Sequence[TeamRun]) -> None:
-    workspace = snapshot.workspace
+def _observe_teams(runtime: Runtime, snapshot: Snapshot, layout: TmuxTeams, noted: Sequence[TeamRun]) -> None:
+    host_roots = snapshot.host_roots
     everyone = [*snapshot.teams, *snapshot.foreign_teams]
-    evidence = Evidence(site, workspace, layout, everyone, [mark for run in noted for mark in run.leaders])
+    evidence = Evidence(
+        runtime, host_roots, layout, everyone, [mark for run in noted for mark in run.leaders]
+    )
     for team in snapshot.teams:
         marks = [mark for run in noted if (run.key, run.id) == (team.key, team.run) for mark in run.processes]
         crew = snapshot.crews[team.key] = find_crew(evidence, team, marks)
@@ -151,16 +155,16 @@ def _observe_teams(site: Site, snapshot: Snapshot, layout: TmuxTeams, noted: Seq
         if layout.backup:
             paths = files.matching(worker_folder(team.folder, ""), f"*/{layout.backup.file}")
             snapshot.backups[team.key] = {path.parent.name: path for path in paths}
-        leader = (tmux.socket_of(site.env), site.env.get("TMUX_PANE"))
+        leader = (tmux.socket_of(runtime.env), runtime.env.get("TMUX_PANE"))
         sockets = {worker.pane.socket for worker in crew.workers if worker.pane}
         panes = (pane for pane in evidence.panes_for(team) if not sockets or pane.socket in sockets)
         if any((pane.socket, pane.id) == leader and pane.id == team.leader_pane for pane in panes):
             snapshot.led_by_caller.add(team.key)
     spoken_for = {team.key for team in everyone}
-    for root in workspace.roots:
+    for root in host_roots.roots:
         for name in files.names(root.state / layout.folder):
             if (root.state, name) not in spoken_for:
                 snapshot.remnants[root.state, name] = remnants(layout, root, name)
-        if layout.overlay and root.tenants != "anyone":
-            snapshot.overlays[root] = read_overlay(layout.overlay, root, workspace.project.top)
+        if layout.overlay and root.shared_with != "anyone":
+            snapshot.overlays[root] = read_overlay(layout.overlay, root, host_roots.project.top)
     snapshot.leftovers = find_leftovers(evidence, everyone, list(snapshot.crews.values()))

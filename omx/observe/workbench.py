@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from omx.adapter.host import is_plain_name
 from omx.adapter.modes import Workbench
-from omx.adapter.schema import is_plain_name
 from omx.observe import fields
 from omx.observe.records import Record
-from omx.observe.roots import Workspace
-from omx.observe.worktrees import Worktree
+from omx.observe.roots import HostRoots
+from omx.observe.teams.worktrees import Worktree
 from omx.system import documents, files, git, processes
 from omx.text import fill
 
@@ -22,7 +22,7 @@ class Bench(NamedTuple):
     doubt: str | None = None
 
 
-def read_bench(workspace: Workspace, layout: Workbench, record: Record, records: Sequence[Record]) -> Bench:
+def read_bench(host_roots: HostRoots, layout: Workbench, record: Record, records: Sequence[Record]) -> Bench:
     def find(patterns: Sequence[str], topic: str, session: str) -> list[Path]:
         globs = (
             fill(f"{each}/{layout.status_file}", {"topic": topic, "session": session}) for each in patterns
@@ -32,7 +32,7 @@ def read_bench(workspace: Workspace, layout: Workbench, record: Record, records:
     def running(paths: list[Path]) -> list[Path]:
         return [path for path in paths if fields.matches(documents.peek(path), layout.running)]
 
-    named = fields.first_text(record.data, layout.topic, workspace.adapter.records.nested)
+    named = fields.first_text(record.data, layout.topic, host_roots.adapter.records.nested)
     slug = named if is_plain_name(named) else re.sub(r"[^a-z0-9]+", "-", (named or "").lower()).strip("-")
     personal = [each for each in layout.folders if "{session}" in each]
     common = [each for each in layout.folders if each not in personal]
@@ -56,11 +56,11 @@ def read_bench(workspace: Workspace, layout: Workbench, record: Record, records:
     folder = status_file.parents[len(Path(layout.status_file).parts) - 1]
     scratch = tuple(path for pattern in layout.scratch for path in files.matching(folder, pattern))
     is_shared = has_rival or any(path != status_file for path in running(find(layout.folders, "*", "*")))
-    return Bench(status_file, scratch, _worktrees(workspace, layout, is_shared=is_shared))
+    return Bench(status_file, scratch, _worktrees(host_roots, layout, is_shared=is_shared))
 
 
-def _worktrees(workspace: Workspace, layout: Workbench, *, is_shared: bool) -> tuple[Worktree, ...]:
-    top = workspace.project.top
+def _worktrees(host_roots: HostRoots, layout: Workbench, *, is_shared: bool) -> tuple[Worktree, ...]:
+    top = host_roots.project.top
     paths = files.matching(top, layout.worktrees) if layout.worktrees else []
     registered = git.worktrees(top) if paths else []
     if is_shared:

@@ -31,7 +31,7 @@ _OBSERVATION = (
 _STAGE_TIMES = {"complete": "startedAt completedAt", "active": "startedAt", "pending": ""}
 
 
-def defect(data: Data) -> str | None:
+def integrity_error(data: Data) -> str | None:
     """Why the host would reject this run, or None if it is sound or no named workflow."""
     if not any(mark in data for mark in _MARKS):
         return None

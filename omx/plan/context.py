@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from omx.adapter.schema import Adapter
-from omx.observe.orphans import Leftovers
+from omx.adapter.host import Adapter
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
-from omx.plan.intent import Intent, Run, Target, is_due
+from omx.observe.teams.orphans import Leftovers
 from omx.plan.request import Commands, Request
 from omx.plan.steps import EndEntries, EndRecord, Key, StopWorkers, Task
+from omx.plan.targets import Run, Selection, Target, is_due
 
 
 @dataclass(frozen=True)
 class Context:
     snapshot: Snapshot
-    intent: Intent
+    selection: Selection
     request: Request
     commands: Commands
     is_first_round: bool = True
@@ -26,8 +26,8 @@ class Context:
         return self.snapshot.adapter
 
     @property
-    def clears_workspace(self) -> bool:
-        return self.intent.scope.kind == "workspace" and not self.request.modes
+    def resets_project(self) -> bool:
+        return self.selection.scope.kind == "workspace" and not self.request.modes
 
     def key(self, owner: str | None, subject: str) -> Key:
         return self.adapter.name, owner, subject
@@ -59,18 +59,18 @@ class Context:
         """The target's runs that are there now, and not yet ended."""
         found = (self._by_place.get((run.path, run.owner)) for run in target.runs)
         same = {
-            Run.of(each): each for each in found if each and (each.problem or Run.of(each) in target.runs)
+            Run.of(each): each for each in found if each and (each.read_error or Run.of(each) in target.runs)
         }
         return [record for record in same.values() if is_due(record, self.request)]
 
     @cached_property
     def targets(self) -> dict[tuple[str | None, str], Target]:
-        return {(target.owner, target.name): target for target in self.intent.targets}
+        return {(target.owner, target.name): target for target in self.selection.targets}
 
     @cached_property
     def spared(self) -> set[str | None]:
         """The sessions that keep a live mode which this cancel is not after."""
-        covered = {Run.of(record) for target in self.intent.targets for record in self.records_of(target)}
+        covered = {Run.of(record) for target in self.selection.targets for record in self.records_of(target)}
         return {each.owner for each in self.snapshot.records if each.live and Run.of(each) not in covered}
 
     @cached_property

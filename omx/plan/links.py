@@ -3,15 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from omx.adapter.host import Adapter
 from omx.adapter.modes import Link
-from omx.adapter.schema import Adapter
 from omx.observe import fields
 from omx.observe.records import Record
-from omx.observe.teams import Team
+from omx.observe.teams.config import Team
 
 
 @dataclass
-class Holding:
+class SessionMode:
     """All that one session has of one mode. It can have a copy in every root."""
 
     records: list[Record] = field(default_factory=list)
@@ -26,24 +26,28 @@ class Holding:
         return bool(self.live or self.teams)
 
 
-def links_between(adapter: Adapter, holdings: Mapping[str, Holding]) -> list[Link]:
+def links_between(adapter: Adapter, session_modes: Mapping[str, SessionMode]) -> list[Link]:
     """The links that count. Only a live record can state or deny one."""
     nested = adapter.records.nested
 
-    def flags(holding: Holding, name: str | None) -> list[bool | None]:
-        return [fields.flag(fields.first(each.data, [name], nested)) for each in holding.live] if name else []
+    def flags(session_mode: SessionMode, name: str | None) -> list[bool | None]:
+        return (
+            [fields.flag(fields.first(each.data, [name], nested)) for each in session_mode.live]
+            if name
+            else []
+        )
 
     found: list[Link] = []
     for link in adapter.links:
-        if link.parent not in holdings or link.child not in holdings:
+        if link.parent not in session_modes or link.child not in session_modes:
             continue
-        parent, child = holdings[link.parent], holdings[link.child]
+        parent, child = session_modes[link.parent], session_modes[link.child]
         said = flags(parent, link.parent_flag) + flags(child, link.child_flag)
         named = (fields.first(each.data, [link.parent_names or ""], nested) for each in parent.live)
         marked = any(mark in each.data for each in parent.live for mark in link.implied_by)
         is_stated = True in said or link.child in named or marked or (link.implied and parent.is_live)
         carriers = (each for each in found if (each.parent, each.child) == (link.parent, link.through))
-        is_carried = link.through is None or any(holdings[each.child].is_live for each in carriers)
+        is_carried = link.through is None or any(session_modes[each.child].is_live for each in carriers)
         if is_stated and False not in said and is_carried:
             found.append(link)
     return found

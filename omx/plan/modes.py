@@ -7,7 +7,7 @@ from omx.observe import fields
 from omx.observe.records import Record, live_entries, named_owner
 from omx.observe.workbench import Bench
 from omx.plan.context import Context
-from omx.plan.intent import Target, named_modes
+from omx.plan.messages import details, message, notes
 from omx.plan.native import native_outcome, unconfirmed_error
 from omx.plan.steps import (
     Edit,
@@ -22,7 +22,7 @@ from omx.plan.steps import (
     Step,
     Task,
 )
-from omx.plan.wording import details, message, notes
+from omx.plan.targets import Target, named_modes
 from omx.text import fill
 
 _TREATMENTS = {
@@ -108,12 +108,11 @@ def _fault(context: Context, target: Target, record: Record) -> str | None:
 
 def obstacle(context: Context, record: Record, owner: str | None) -> str | None:
     """What only `--force` gets past, with the command."""
-    if record.problem:
-        cause = record.problem
-    elif record.defect:
-        cause = (
-            f"it fails the host's integrity check ({record.defect}), so the host blocks even if it is paused"
-        )
+    if record.read_error:
+        cause = record.read_error
+    elif record.integrity_error:
+        cause = "it fails the host's integrity check "
+        f"({record.integrity_error}), so the host blocks even if it is paused"
     elif record.mode is None:
         cause = f"it is active, but {record.name} is no mode that omx knows"
     else:
@@ -137,7 +136,7 @@ def _edit(mode: Mode, target: Target) -> Edit | None:
 
 def _steps(context: Context, target: Target, record: Record) -> Iterator[Step]:
     mode, root, resets = record.mode, record.root, context.request.resets
-    if mode is None or record.problem:
+    if mode is None or record.read_error:
         yield EndRecord(record, None, record.side_files)
         return
     edit = _edit(mode, target) if mode.audit or not resets else None
@@ -147,18 +146,18 @@ def _steps(context: Context, target: Target, record: Record) -> Iterator[Step]:
     sides = record.side_files
     if claims := mode.claims:
         edit = None if record.is_marker else edit
-        if context.intent.scope.kind == "workspace":
+        if context.selection.scope.kind == "workspace":
             sides += tuple(root.state / name for name in claims.database_files)
         elif record.active:
             yield ReleaseClaims(root, claims)
     if mode.workbench and not resets and (bench := context.snapshot.benches.get(record.path)):
         yield from (Remove(root, path) for path in bench.scratch)
-        top = context.snapshot.workspace.project.top
+        top = context.snapshot.host_roots.project.top
         yield from (RemoveWorktree(top, each.path) for each in bench.worktrees if each.unsaved == ())
         if bench.status_file:
             yield Patch(root, bench.status_file, Edit(mode.workbench.stopped))
     native = context.snapshot.natives.get(record.path)
-    if native and native.lead_exited and context.intent.scope.kind == "workspace":
+    if native and native.lead_exited and context.selection.scope.kind == "workspace":
         yield from (Remove(root, folder) for folder in native.folders)
     yield EndRecord(record, edit, sides, strict=mode.order == "first")
 

@@ -1,6 +1,6 @@
 """What can truthfully be said of a native team, whose members only their lead can ask to stop."""
 
-from omx.observe.native import NativeTeam
+from omx.observe.teams.native import NativeTeam
 from omx.plan.request import Request
 from omx.plan.steps import NativeOutcome
 from omx.text import count

@@ -17,7 +17,7 @@ def plan(context: Context) -> list[Task]:
     teams = TeamPlanner(context, layout) if layout else None
     stops = [*teams.stops, *teams.overlays.values()] if teams else []
     tasks: list[Task] = []
-    for target in context.intent.targets:
+    for target in context.selection.targets:
         clean_ups = list(teams.clean_ups(target)) if teams and target.teams else []
         if teams and stops and any(target is each for each in teams.targets):
             tasks, stops = tasks + stops, []
@@ -32,7 +32,7 @@ def plan(context: Context) -> list[Task]:
 
 def signal_tasks(context: Context, cancelled: list[str], roots: Collection[Root]) -> list[Task]:
     """The cancel signal, for a session that a plain cancel has left with no live mode."""
-    adapter, session = context.adapter, context.intent.scope.session
+    adapter, session = context.adapter, context.selection.scope.session
     if not (adapter.signal and session) or context.request.resets:
         return []
     if any(record.live and record.owner == session for record in context.snapshot.records):

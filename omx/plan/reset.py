@@ -6,8 +6,8 @@ from pathlib import Path
 
 from omx.observe.roots import Root
 from omx.plan.context import Context
-from omx.plan.intent import named_modes
 from omx.plan.steps import Key, Remove, Task
+from omx.plan.targets import named_modes
 
 
 def reset_tasks(context: Context, earlier: Sequence[Task]) -> Iterator[Task]:
@@ -16,7 +16,7 @@ def reset_tasks(context: Context, earlier: Sequence[Task]) -> Iterator[Task]:
         context.adapter,
         context.snapshot,
         context.request,
-        context.intent.scope,
+        context.selection.scope,
     )
     if scope.kind == "team" or request.clear:
         return
@@ -50,7 +50,7 @@ def reset_tasks(context: Context, earlier: Sequence[Task]) -> Iterator[Task]:
     for root, listing in snapshot.listing.items():
         folders = []
         for folder, names in listing.items():
-            is_others = folder in crowded or (root.tenants == "anyone" and folder not in ours)
+            is_others = folder in crowded or (root.shared_with == "anyone" and folder not in ours)
             session = snapshot.aliases.get(folder.name, folder.name)
             if folder in (root.state, root.path) or is_others:
                 continue
@@ -60,9 +60,9 @@ def reset_tasks(context: Context, earlier: Sequence[Task]) -> Iterator[Task]:
                     is_signal = adapter.signal and path.name == adapter.signal.file
                     if is_signal or (path.name in loose and path not in spoken_for):
                         yield remove(root, path, "a side file", by_owner.get(session, ()))
-        if not context.clears_workspace:
+        if not context.resets_project:
             continue
-        if root.tenants != "anyone" and root.state not in crowded:
+        if root.shared_with != "anyone" and root.state not in crowded:
             yield from (
                 remove(root, path, "legacy", shared)
                 for path in _legacy(context, root, loose)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
-from omx.observe.teams import Team, team_name
+from omx.observe.teams.config import Team, team_name
 from omx.plan.request import Caller, Request
 
 
@@ -62,7 +62,7 @@ def candidates(snapshots: Sequence[Snapshot]) -> list[Candidate]:
         for team in snapshot.teams:
             if team.owners:
                 pooled.setdefault(("session", team.owners[0]), []).append((snapshot, team))
-            elif team.is_recorded and not team.problem and not _binds_caller(snapshot, team):
+            elif team.is_recorded and not team.read_error and not _binds_caller(snapshot, team):
                 pooled.setdefault(("team", team.name), []).append((snapshot, team))
     return [Candidate(kind, name, tuple(found)) for (kind, name), found in pooled.items()]
 
@@ -114,7 +114,7 @@ def teams_in(snapshot: Snapshot, scope: Scope, caller: Caller) -> list[Team]:
         if team.owners:
             return scope.session in team.owners
         # An unreadable team may be anybody's.
-        return team in named or team.name in stated or (not team.problem and _binds_caller(snapshot, team))
+        return team in named or team.name in stated or (not team.read_error and _binds_caller(snapshot, team))
 
     return [team for team in snapshot.teams if is_in(team)]
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from omx.adapter.base import Values
 from omx.adapter.modes import Claims, Entries
-from omx.observe.crews import Crew
 from omx.observe.records import Record
 from omx.observe.roots import Root
-from omx.observe.teams import Team
+from omx.observe.teams.config import Team
+from omx.observe.teams.workers import Crew
 
 
 class Edit(NamedTuple):

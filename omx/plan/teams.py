@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from omx.adapter.teams import TmuxTeams
-from omx.observe.crews import Crew
-from omx.observe.orphans import Leftovers
 from omx.observe.roots import Root
 from omx.observe.snapshot import TeamRun
-from omx.observe.teams import Team, worker_folder
+from omx.observe.teams.config import Team, worker_folder
+from omx.observe.teams.orphans import Leftovers
+from omx.observe.teams.workers import Crew
 from omx.plan.context import Context
-from omx.plan.intent import Target
 from omx.plan.steps import Key, Preserve, Refuse, Remove, Step, StopWorkers, StripOverlay, Task, Write
+from omx.plan.targets import Target
 from omx.text import fill, timestamp
 
 _INBOX = b"""# Shutdown requested
@@ -29,7 +29,7 @@ class TeamPlanner:
         snapshot = context.snapshot
         self.targets = [
             target
-            for target in context.intent.targets
+            for target in context.selection.targets
             if not target.refusal
             and (mode := context.adapter.mode_named.get(target.name))
             and mode.team == "tmux"
@@ -50,15 +50,15 @@ class TeamPlanner:
         context = self.context
         for run in () if target.refusal else target.teams:
             team = self.teams.get(run.key)
-            root = next((root for root in context.snapshot.workspace.roots if root.state == run.state), None)
+            root = next((root for root in context.snapshot.host_roots.roots if root.state == run.state), None)
             paths = context.snapshot.remnants.get(run.key, [])
             if root is None or run.key in self.renewed or not (team or paths):
                 continue
             key = context.key(target.owner, f"records of {run.label}")
             needs = (self._stop_key(target, run), *self._gates(target), self._overlay_key(root))
-            if team and team.problem and not context.request.resets:
+            if team and team.read_error and not context.request.resets:
                 force = context.commands.cancel_team(context.adapter.name, run.name, "--force")
-                steps: list[Step] = [Refuse(f"{team.problem}. To remove the team's records: {force}")]
+                steps: list[Step] = [Refuse(f"{team.read_error}. To remove the team's records: {force}")]
             else:
                 steps = [*self._backups(root, run), *(Remove(root, path) for path in paths)]
             yield Task(key, target.reason, tuple(steps), needs, team=team, of_team=run.label)
@@ -118,7 +118,7 @@ class TeamPlanner:
 
     def _leftovers(self, names: set[str]) -> list[Task]:
         context = self.context
-        if not (self.targets or context.clears_workspace):
+        if not (self.targets or context.resets_project):
             return []
         orphans, strays = context.snapshot.leftovers
         strays = tuple(stray for stray in strays if stray.namesakes <= self.teams.keys())
@@ -128,9 +128,7 @@ class TeamPlanner:
             strays = tuple(stray for stray in strays if stray.pane.session in exact)
         # After the first round, a session that was spared for its leader has no record either.
         found = Leftovers(orphans, strays if context.is_first_round else ())
-        gates = (
-            [] if context.clears_workspace else [key for each in self.targets for key in self._gates(each)]
-        )
+        gates = [] if context.resets_project else [key for each in self.targets for key in self._gates(each)]
         return leftover_tasks(context.adapter.name, found, tuple(gates))
 
     def _overlay(self, root: Root) -> Task | None:
@@ -140,11 +138,11 @@ class TeamPlanner:
         found = snapshot.overlays[root]
         here = [team for team in (*snapshot.teams, *snapshot.foreign_teams) if team.root.base == root.base]
         stays = any(
-            team.key not in self.teams or (team.problem and not context.request.resets) for team in here
+            team.key not in self.teams or (team.read_error and not context.request.resets) for team in here
         )
         places: list[Path] = [run.state for target in self.targets for run in target.teams]
         places += [record.root.state for target in self.targets for record in context.records_of(target)]
-        if not (overlay and found.path) or stays or not (root.state in places or context.clears_workspace):
+        if not (overlay and found.path) or stays or not (root.state in places or context.resets_project):
             return None
         gates = [key for target in self.targets for key in self._gates(target)]
         return Task(

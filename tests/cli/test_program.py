@@ -3,7 +3,7 @@
 import shlex
 
 import pytest
-from support.box import CATALOG, OMX, load, tree, wait_for
+from support.box import ADAPTERS, OMX, load, tree, wait_for
 
 import omx
 from omx import api
@@ -55,7 +55,7 @@ def test_nothing_found(box, host, env, message, flag):
     lines = box.omx("cancel", "--host", host, env=env).out.splitlines()
     assert (lines[0], lines[-1]) == (message, f"Use {flag} to clear all state files anyway.")
     assert "autopilot, ralph" in lines[1]
-    assert CATALOG.get(host).roots.folder in lines[2]
+    assert ADAPTERS.get(host).roots.folder in lines[2]
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_a_plain_cancel_loads_no_heavy_library(box):
     assert not loaded & {"jinja2", "rich", "psutil", "sqlite3", "tomlkit", "babel"}
 
 
-@pytest.mark.parametrize("host", [None, *CATALOG.files])
+@pytest.mark.parametrize("host", [None, *ADAPTERS.files])
 def test_the_demo_cancels_in_a_workspace_of_its_own(box, tmux, host):
     box.live("claude", "ralph", state=box.state("claude", box.home), session_id="demo-1")
     before = tree(box.folder)

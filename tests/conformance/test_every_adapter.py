@@ -1,14 +1,14 @@
 """What holds for every mode of every bundled adapter."""
 
 import pytest
-from support.box import CATALOG, load, tree
+from support.box import ADAPTERS, load, tree
 
 from omx import api
 
 every_mode = pytest.mark.parametrize(
-    ("host", "mode"), [(adapter.name, mode.name) for adapter in CATALOG.all for mode in adapter.modes]
+    ("host", "mode"), [(adapter.name, mode.name) for adapter in ADAPTERS.all for mode in adapter.modes]
 )
-every_host = pytest.mark.parametrize("host", CATALOG.files)
+every_host = pytest.mark.parametrize("host", ADAPTERS.files)
 both_ways = pytest.mark.parametrize("force", [False, True], ids=["plain", "force"])
 
 
@@ -26,16 +26,16 @@ def active(box, host):
 def other(box, host):
     """Another session's copy of every mode. A host with one file for all has room for it in a second root."""
     places = {box.state(host, box.repo / "other")}
-    if CATALOG.get(host).sessions.folder:
+    if ADAPTERS.get(host).sessions.folder:
         places.add(box.state(host))
     paths = [
-        box.live(host, mode.name, "B", state=state) for state in places for mode in CATALOG.get(host).modes
+        box.live(host, mode.name, "B", state=state) for state in places for mode in ADAPTERS.get(host).modes
     ]
     return lambda: [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths]
 
 
 def test_all_four_adapters_load():
-    assert [adapter.name for adapter in CATALOG.all] == ["claude", "codex", "kimi", "ralph-loop"]
+    assert [adapter.name for adapter in ADAPTERS.all] == ["claude", "codex", "kimi", "ralph-loop"]
 
 
 @every_mode
@@ -57,7 +57,7 @@ def test_the_mode_ends_and_undo_restores_it(box, host, mode, other, force):
 
 @every_mode
 def test_the_treatment_is_the_adapters(box, host, mode):
-    declared = CATALOG.get(host).mode_named[mode]
+    declared = ADAPTERS.get(host).mode_named[mode]
     path = box.live(host, mode, zebra=1, apple=[2])
     path.chmod(0o640)
     before = None if declared.treatment == "remove" else load(path)
@@ -95,11 +95,11 @@ def test_a_dry_run_foresees_the_report_and_a_second_run_changes_nothing(box, hos
 
 @every_host
 def test_a_reset_ends_everything_and_undo_restores_it(box, host, other):
-    for mode in CATALOG.get(host).modes:
+    for mode in ADAPTERS.get(host).modes:
         box.live(host, mode.name)
     before = tree(box.repo)
     report = box.cancel(host=host, all=True)
-    assert report.closing == [CATALOG.get(host).reset_message]
+    assert report.closing == [ADAPTERS.get(host).reset_message]
     assert active(box, host) == set()
     assert box.undo().exit_code == 0
     assert tree(box.repo) == before
@@ -108,7 +108,7 @@ def test_a_reset_ends_everything_and_undo_restores_it(box, host, other):
 @every_host
 def test_reading_an_empty_workspace_creates_nothing(box, host):
     before = tree(box.folder, times=True)
-    assert box.cancel(host=host).closing[0] == CATALOG.get(host).nothing_message
+    assert box.cancel(host=host).closing[0] == ADAPTERS.get(host).nothing_message
     assert box.cancel(host=host, all=True).exit_code == 0
     assert active(box, host) == set()
     assert api.log() == []
@@ -118,5 +118,5 @@ def test_reading_an_empty_workspace_creates_nothing(box, host):
 
 @every_host
 def test_the_adapter_passes_its_own_check(box, host):
-    result = box.omx("hosts", "check", CATALOG.files[host], "--json")
-    assert (result.code, result.json["passed"]) == (0, [mode.name for mode in CATALOG.get(host).modes])
+    result = box.omx("hosts", "check", ADAPTERS.files[host], "--json")
+    assert (result.code, result.json["passed"]) == (0, [mode.name for mode in ADAPTERS.get(host).modes])

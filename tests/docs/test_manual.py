@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.box import CATALOG, load, save
+from support.box import ADAPTERS, load, save
 
 from docs import pages
 from omx import api
@@ -18,7 +18,7 @@ PAGES = sorted(
     str(path.relative_to(PROJECT)) for path in [PROJECT / "README.md", *PROJECT.glob("docs/**/*.md")]
 )
 GENERATED = {"commands": pages.commands, "settings": pages.settings}
-GENERATED |= {f"hosts/{each.name}": lambda each=each: pages.host(each) for each in CATALOG.all}
+GENERATED |= {f"hosts/{each.name}": lambda each=each: pages.host(each) for each in ADAPTERS.all}
 
 
 def text(page):

@@ -97,7 +97,7 @@ active_skills topic tmux_session input_lock"""
 @pytest.mark.parametrize("host", ["claude", "kimi", "codex"])
 def test_oddly_typed_fields_do_not_stop_a_cancel(box, host, value):
     modes = {"autopilot", "ralph", "pipeline", "team", "omc-teams", "self-improve", "skill-active"}
-    for mode in modes & box.options().catalog.get(host).mode_named.keys():
+    for mode in modes & box.options().adapters.get(host).mode_named.keys():
         save(box.path(host, mode), {"active": True} | dict.fromkeys(FIELDS.split(), value))
     before = tree(box.repo)
     assert not box.status(host=host).hosts[0].is_idle

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.box import CATALOG, iso, load, save, tree
+from support.box import ADAPTERS, iso, load, save, tree
 
 SESSIONS = ["A", "B", None]
 FLAGS = [
@@ -31,9 +31,9 @@ class File:
 
 
 @st.composite
-def workspaces(draw):
+def all_roots(draw):
     host = draw(st.sampled_from(["claude", "kimi", "codex"]))
-    modes = st.sampled_from([mode.name for mode in CATALOG.get(host).modes])
+    modes = st.sampled_from([mode.name for mode in ADAPTERS.get(host).modes])
     fields = {flag: st.sampled_from([True, False, "true", "false"]) for flag in FLAGS}
     file = st.builds(
         File,
@@ -63,10 +63,10 @@ def workspaces(draw):
 
 
 @settings(max_examples=400)
-@given(workspaces())
-def test_the_four_promises(box, workspace):
-    host, files, pointer, named, request = workspace
-    adapter = CATALOG.get(host)
+@given(all_roots())
+def test_the_four_promises(box, host_roots):
+    host, files, pointer, named, request = host_roots
+    adapter = ADAPTERS.get(host)
     for leftover in (*box.repo.glob(".om?"), box.repo / "sub", box.journal):
         shutil.rmtree(leftover, ignore_errors=True)
     owners = {}

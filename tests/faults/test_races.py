@@ -9,7 +9,7 @@ from support.box import OMX, SkippingClock, iso, load, save, tree, wait_for
 from support.real import HERE
 
 from omx import api
-from omx.api import state
+from omx.commands import state
 from omx.system.clock import Clock
 
 WRITTEN_BACK = ["ralph", "team", "omc-teams", "pipeline", "ultrapilot"]

@@ -12,7 +12,7 @@ from support.box import SkippingClock, load, save, tree
 
 from omx import api
 from omx.hook import entry
-from omx.hook.haste import HurriedClock
+from omx.hook.deadline import HurriedClock
 from omx.hook.respond import respond
 
 SKILL = "oh-my-claudecode:cancel"

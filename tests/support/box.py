@@ -16,12 +16,12 @@ from pathlib import Path
 import psutil
 
 from omx import api
-from omx.adapter.catalog import Catalog
+from omx.adapter.loading import Adapters
 from omx.system.clock import Clock
 from support.tmux import Tmux
 
 OMX = (sys.executable, "-P", "-m", "omx")
-CATALOG = Catalog(Path(os.devnull))
+ADAPTERS = Adapters(Path(os.devnull))
 _PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 _SHORT_TEMP = os.path.realpath("/tmp")  # a socket's path has to fit in about 100 bytes
 
@@ -178,7 +178,7 @@ class Box:
     def options(self, *, env=None, clock=None, settings=None, **rest):
         """For API calls that wait no real time, unless given a real clock."""
         settings = api.Settings(**(settings or {}))
-        rest = {"catalog": CATALOG} | rest
+        rest = {"adapters": ADAPTERS} | rest
         return api.Options(settings, clock=clock or SkippingClock(), env=self.env | (env or {}), **rest)
 
     def cancel(self, *modes, env=None, clock=None, settings=None, **request):
@@ -202,18 +202,18 @@ class Box:
         return folder
 
     def state(self, host, base=None):
-        roots = CATALOG.get(host).roots
+        roots = ADAPTERS.get(host).roots
         return (base or self.repo) / roots.folder / (roots.state or "")
 
     def path(self, host, mode, session="A", state=None):
-        adapter, state = CATALOG.get(host), state or self.state(host)
+        adapter, state = ADAPTERS.get(host), state or self.state(host)
         has_folder = session and adapter.sessions.folder
         return (state / adapter.sessions.folder / session if has_folder else state) / adapter.file_of(mode)
 
     def live(self, host, mode, session="A", *, state=None, **fields):
         """Write an active, fresh record of a session, or at root level for `session=None`."""
         data = {"active": True, "started_at": iso()} | ({"session_id": session} if session else {}) | fields
-        if CATALOG.get(host).records.format == "front-matter":
+        if ADAPTERS.get(host).records.format == "front-matter":
             data = (
                 "---\n" + "".join(f"{key}: {value}\n" for key, value in data.items()) + "---\n\nthe prompt\n"
             )

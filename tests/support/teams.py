@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from omx.system.clock import Clock
-from support.box import CATALOG, alive, save, wait_for
+from support.box import ADAPTERS, alive, save, wait_for
 
 QUICK = {"grace": 0.6, "interrupt_wait": 0.2, "terminate_wait": 0.2}
 
@@ -68,7 +68,7 @@ def process(box, kind, *arguments, name="process", **options):
 class Team:
     def __init__(self, box, host="kimi", name="fix", owner="A", base=None):
         self.box, self.host, self.name, self.owner, self.base = box, host, name, owner, base or box.repo
-        self.layout = CATALOG.get(host).teams.tmux
+        self.layout = ADAPTERS.get(host).teams.tmux
         self.state = box.state(host, self.base)
         self.folder = self.state / "team" / name
         self.workers = []

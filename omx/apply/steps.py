@@ -1,0 +1,146 @@
+"""Performing each kind of step."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import assert_never
+
+from omx.apply import records
+from omx.apply.claims import release_claims
+from omx.apply.planned_paths import origin_of
+from omx.apply.root_lock import RootLock
+from omx.apply.run import Outcome, PlanWalker
+from omx.apply.stop_workers import Stopped, stop_workers
+from omx.apply.store import Store, Verdict
+from omx.errors import OmxError, Unreadable
+from omx.observe.teams import overlay
+from omx.observe.workbench import inspect_worktree
+from omx.plan import steps
+from omx.plan.steps import Step, Task
+from omx.system import files, git
+
+
+class Executor(PlanWalker):
+    def __init__(self, store: Store, root_lock: RootLock) -> None:
+        super().__init__()
+        self.store, self.runtime, self.root_lock = store, store.runtime, root_lock
+        self._stopped: dict[int, Stopped] = {}
+
+    def perform(self, outcome: Outcome, task: Task, plan: Sequence[Task], index: int) -> None:
+        if index % 100 == 99:
+            self.runtime.progress(f"Clearing state: {index + 1} of {len(plan)}")
+        already = len(self.store.changed)
+        try:
+            for step in task.steps:
+                if isinstance(step, steps.StopWorkers):
+                    self._stop(outcome, task, step, plan[index:])
+                else:
+                    self._change(outcome, task, step)
+        finally:
+            outcome.paths = list(dict.fromkeys([*outcome.paths, *self.store.changed[already:]]))
+
+    def _change(self, outcome: Outcome, task: Task, step: Step) -> None:
+        store, adapter = self.store, self.runtime.adapters.get(task.key[0])
+        match step:
+            case steps.Refuse():
+                raise OmxError(step.why)
+            case steps.EndRecord():
+                try:
+                    records.end_record(store, adapter, origin_of(task, step.record.root, step), step)
+                except records.Superseded:
+                    outcome.status = outcome.status if outcome.paths else "superseded"
+            case steps.EndEntries():
+                records.end_entries(store, adapter, origin_of(task, step.record.root), step)
+            case steps.Patch():
+                records.patch(store, origin_of(task, step.root), step)
+            case steps.Write():
+                store.write(step.path, origin_of(task, step.root), step.content)
+            case steps.Preserve():
+                outcome.manual.append(
+                    f"A worktree's own instructions are saved in {self._preserve(task, step)}"
+                )
+            case steps.Remove():
+                remove = store.remove_if_empty if step.only_if_empty else store.remove
+                remove(step.path, origin_of(task, step.root))
+            case steps.ReleaseClaims():
+                released = release_claims(store, origin_of(task, step.root), step)
+                outcome.details = outcome.details or list(released.details)
+                outcome.manual += released.manual
+            case steps.StripOverlay():
+                self._strip(task, step)
+            case steps.RemoveWorktree():
+                self._remove_worktree(outcome, step)
+            case steps.StopWorkers():
+                raise AssertionError("workers stop together")
+            case _:
+                assert_never(step)
+
+    def _stop(self, outcome: Outcome, task: Task, step: steps.StopWorkers, rest: Sequence[Task]) -> None:
+        if id(step) not in self._stopped:
+            ready = (each for each in rest if not any(map(self.is_lost, each.needs)))
+            batch = [
+                (each, one) for each in ready for one in each.steps if isinstance(one, steps.StopWorkers)
+            ]
+            self._stop_together(batch)
+        stopped = self._stopped.pop(id(step))
+        outcome.stopped = outcome.stopped or stopped
+        outcome.manual += [f"Pane {pane} was left open." for pane in stopped.kept_panes]
+        if stopped.survivors:
+            raise OmxError(f"Still running after SIGKILL: {', '.join(stopped.survivors)}")
+        if task.of_team and task.team:
+            self.store.lasting(task.of_team, f"Team {task.team.name} stays ended, as its workers were.")
+
+    def _stop_together(self, batch: Sequence[tuple[Task, steps.StopWorkers]]) -> None:
+        for task, step in batch:
+            for request in step.requests:
+                # A worker that cannot be asked in writing is still stopped.
+                with contextlib.suppress(OmxError, OSError):
+                    self.store.write(request.path, origin_of(task, request.root), request.content)
+        with self.root_lock.given_up():  # another session's cancel need not wait out these workers
+            results = stop_workers(self.runtime, [step for _, step in batch])
+        self._stopped |= {id(step): result for (_, step), result in zip(batch, results, strict=True)}
+        for task, step in batch:
+            for stale in step.withdrawn:
+                with contextlib.suppress(OmxError, OSError):
+                    self.store.remove(stale.path, origin_of(task, stale.root))
+
+    def _preserve(self, task: Task, step: steps.Preserve) -> Path:
+        if step.source.is_symlink():
+            raise OmxError(f"{step.source} is a symbolic link, which omx does not follow")
+        content, path = _read(step.source), step.path
+        if os.path.lexists(path) and _read(path) != content:  # an earlier team of the same name left one
+            path = path.with_stem(f"{path.stem}-{hashlib.sha256(content).hexdigest()[:8]}")
+        if not os.path.lexists(path):
+            self.store.write(path, origin_of(task, step.root), content)
+        return path
+
+    def _strip(self, task: Task, step: steps.StripOverlay) -> None:
+        def decide() -> bytes | Verdict:
+            text = _read(step.path)
+            stripped = overlay.strip(text, step.markers)[0]
+            return Verdict.KEEP if stripped == text else stripped
+
+        origin = origin_of(task, step.root)
+        with self.store.locked(step.name, origin):  # the host locks it by the name that it knows
+            self.store.change(step.path, origin, decide)
+
+    def _remove_worktree(self, outcome: Outcome, step: steps.RemoveWorktree) -> None:
+        worktree = inspect_worktree(step.path)
+        if worktree.unsaved == () and git.remove_worktree(step.checkout, step.path):
+            outcome.details.append(f"removed worktree {step.path}")
+            self.store.lasting(
+                str(step.path), f"Worktree {step.path} stays removed. Its commits are on a branch."
+            )
+        elif os.path.lexists(step.path):
+            outcome.manual.append(
+                f"Kept {step.path}: {worktree.verdict if worktree.unsaved else 'git would not remove it'}"
+            )
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return files.read(path)
+    except Unreadable as cause:
+        raise OmxError(f"{path}: {cause}") from None

@@ -1,0 +1,128 @@
+"""Defines what omx asks of a client's driver, and the values that a driver answers with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from omx.errors import OmxError
+from omx.system.processes import Process
+
+State = Literal["busy", "idle", "held", "gone", "unknown"]
+
+
+class StoredEntry(NamedTuple):
+    """Locates an object in a JSON file: the one in the list `field` whose `key` has this `value`."""
+
+    path: Path
+    field: str
+    key: str
+    value: str
+
+
+class Loop(NamedTuple):
+    """Describes something of the client's own that keeps a session going without its user."""
+
+    kind: Literal["goal", "schedule", "wakeup", "agent", "teammate", "todo"]
+    name: str
+    text: str | None = None  # the goal or the scheduled prompt, whole
+    start_with: str | None = None  # what the user types into the session to start it again
+    end_with: str | None = None  # what the user does in the session to end it
+    entry: StoredEntry | None = None  # omx removes this entry itself, through the journal
+
+
+class Session(NamedTuple):
+    """Describes one conversation in a living client."""
+
+    client: str
+    id: str
+    folder: Path  # where the agent works
+    state: State
+    name: str | None = None
+    process: Process | None = None  # None if the session only lives in a server that has others too
+    is_headless: bool = False
+    loops: tuple[Loop, ...] = ()
+    background_shells: tuple[str, ...] = ()  # their commands; a halt leaves them running
+    task: str | None = None  # the prompt that the user typed last
+    active_at: float = 0
+    details: object = None  # whatever else the driver needs to halt it
+
+
+class Listing(NamedTuple):
+    sessions: Sequence[Session] = ()
+    warnings: Sequence[str] = ()  # one for each thing that could not be read, or seen from here
+
+
+class Usage(NamedTuple):
+    """Counts a session's work, with that of its subagents, since its user last typed."""
+
+    since: float | None
+    calls: int
+    tokens: int
+
+
+class Halted(NamedTuple):
+    """Says what a route has seen to be true after it stopped a session."""
+
+    state: State
+    ended: tuple[Loop, ...] = ()
+    suspended: tuple[Loop, ...] = ()  # silent now, but the user's next prompt can bring them back
+    running: tuple[Loop, ...] = ()  # these go on by themselves, so the session has not stopped
+    notes: tuple[str, ...] = ()
+
+
+class RouteFailed(OmxError):
+    """Says why a route could not confirm a stop, so that the next one is tried."""
+
+
+class Route(NamedTuple):
+    """Names one way to halt a session. `attempt` returns only what it has verified, and never hangs."""
+
+    name: str
+    attempt: Callable[[], Halted]
+
+
+class HookEntry(NamedTuple):
+    event: str
+    matcher: str | None
+    command: str
+    timeout: int
+
+
+class RouteSetup(NamedTuple):
+    """Lists what `omx setup` has to install so that a client can be halted."""
+
+    hooks: tuple[HookEntry, ...]
+    files: Mapping[Path, bytes]
+    settings: Mapping[tuple[str, ...], object]  # values in the client's settings file, by their keys
+    notes: tuple[str, ...] = ()
+
+
+class Driver(Protocol):
+    """Sees and halts one client's sessions. Its module has a function `driver(runtime, client)`."""
+
+    def list_sessions(self, wanted: Callable[[str, Path], bool]) -> Listing:
+        """List the caller's own living sessions whose id and folder are `wanted`. This changes nothing."""
+
+    def is_callers(self, session: Session) -> bool:
+        """Say whether omx is running inside this session."""
+
+    def routes(self, session: Session) -> list[Route]:
+        """List the ways to halt this session that are open now, the gentlest first."""
+
+    def kill(self, session: Session) -> Halted:
+        """Close the client and its tools, and leave its terminal usable. Raises RouteFailed."""
+
+    def manual_step(self, session: Session) -> str:
+        """Tell the user how to stop this session by hand, after every route has failed."""
+
+    def resume_command(self, session: Session) -> list[str]:
+        """Return the command that opens this conversation again once its client has closed."""
+
+    def lift(self, session_id: str) -> None:
+        """Take a halt back, so that automatic prompts reach the session again."""
+
+    def usage(self, session: Session) -> Usage | None:
+        """Count the session's calls and tokens, or return None if they cannot be read."""
+
+    def route_setup(self) -> RouteSetup | None:
+        """Return what the halt routes need installed, or None if they need nothing."""

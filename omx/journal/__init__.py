@@ -1,0 +1,1 @@
+"""Keeps what each operation changed, so that undo can take it back."""

@@ -1,0 +1,1 @@
+"""Reads the hosts' teams, and proves which panes and processes are their workers."""

@@ -1,0 +1,53 @@
+"""Gathers everything that a command depends on besides its request and the files."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from omx.adapter.host import Adapter
+from omx.adapter.loading import Adapters
+from omx.errors import OmxError, UsageError, explain
+from omx.settings import Settings
+from omx.system import files
+from omx.system.clock import Clock
+
+Directory = str | os.PathLike[str] | None
+Progress = Callable[[str], None]
+
+
+def no_progress(text: str) -> None:
+    """Show nothing, for callers that have no terminal."""
+
+
+class Runtime(NamedTuple):
+    """Describes the user and the program. It holds no project, so one runtime serves any number of them."""
+
+    home: Path
+    env: Mapping[str, str]
+    settings: Settings
+    adapters: Adapters
+    clock: Clock
+    progress: Progress
+    state_folder: Path  # omx's own, with the journal, the log and the halt markers
+    program: str = "omx"  # the name for the commands that a report suggests
+    warnings: tuple[str, ...] = ()  # about omx's own files; every report repeats them
+
+    def worker_of(self, adapter: Adapter) -> str | None:
+        """Return the name of the team that the caller is a worker of, if it is one."""
+        if adapter.teams.tmux is None:
+            return None
+        for variable in adapter.teams.tmux.worker_variables:
+            if value := self.env.get(variable):
+                return value.partition("/")[0]
+        return None
+
+
+def working_directory(cwd: Directory) -> Path:
+    try:
+        folder = files.real(os.getcwd() if cwd is None else os.path.expanduser(cwd))
+    except OSError as error:
+        raise OmxError(f"The working directory is gone ({explain(error)}). Pass one with -C.") from None
+    if cwd == "" or not os.path.isdir(folder):
+        raise UsageError(f"-C: {os.fspath(cwd or '')!r} is not a folder.")
+    return folder

@@ -1,1 +1,0 @@
-"""A host's skill: rendered from its adapter, and installed where its clients look."""
