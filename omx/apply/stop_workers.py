@@ -115,16 +115,18 @@ class _Shutdown:
         for worker in self.workers:
             known = [each for each in worker.family if table.by_pid.get(each.pid) == each]
             shell = next((each for each in known if worker.pane and each.pid == worker.pane.pid), None)
-            if shell and processes.is_at_prompt(table.family([table.by_pid[shell.pid]])):
+            if shell and processes.is_at_prompt(table.with_descendants([table.by_pid[shell.pid]])):
                 worker.is_at_prompt = True
             if shell and shell.is_prompt and not worker.is_running():
-                own = set(table.family(each for each in known if each != shell))
+                own = set(table.with_descendants(each for each in known if each != shell))
                 # Whatever a finished worker's shell has started since, somebody typed there.
-                if any(each not in own for each in table.family([shell])[1:]):
+                if any(each not in own for each in table.with_descendants([shell])[1:]):
                     worker.keeps_pane = True
                     worker.family.discard(shell)
                     known.remove(shell)
-            worker.family.update(each for each in table.family(known) if each.pid not in table.own_line)
+            worker.family.update(
+                each for each in table.with_descendants(known) if each.pid not in table.own_line
+            )
 
     def _wait(
         self, stage: str, seconds: float, workers: list[_Tracked], remains: Callable[[_Tracked], object]

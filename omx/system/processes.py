@@ -1,19 +1,26 @@
-"""This user's processes. psutil is imported on first use, as many runs never need it."""
+"""The processes on this machine. psutil is imported on first use, as many runs never need it.
+
+`visibility` says whether a process that is not found here can be taken for gone.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import os
+import signal
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     import psutil
+
+Signal = Literal["interrupt", "terminate", "kill", "freeze", "thaw"]
+Marks = tuple[tuple[int, str], ...]  # processes, each as its pid and start mark
 
 SHELLS = frozenset({"ash", "bash", "csh", "dash", "fish", "ksh", "nu", "sh", "tcsh", "zsh"})
 _WINDOWS_EPOCH = 62_135_596_800  # seconds from the year 1, where .NET counts from, to 1970
@@ -21,24 +28,64 @@ _WINDOWS_EPOCH = 62_135_596_800  # seconds from the year 1, where .NET counts fr
 
 @dataclass(frozen=True)
 class Process:
-    """A process as it was seen. Its handle is never fooled by a later one with the same pid."""
+    """A process as it was seen. A later process with the same pid is never taken for it.
+
+    Its folder and environment are read on first use, since most processes are of no interest.
+    """
 
     pid: int
     started: float
     parent: int = field(compare=False)
     argv: tuple[str, ...] = field(compare=False)
-    cwd: Path | None = field(compare=False)
-    env: Mapping[str, str] = field(compare=False, repr=False)
+    user: int | str = field(compare=False)
     handle: psutil.Process = field(compare=False, repr=False)
 
     @property
     def program(self) -> str:
-        return os.path.basename(self.argv[0]).lstrip("-") if self.argv else ""
+        """The file name in argv[0], without the dash that marks a login shell."""
+        if not self.argv:
+            return ""
+        return os.path.basename(self.argv[0]).lstrip("-")
 
     @property
     def is_prompt(self) -> bool:
-        """Whether this is a shell that reads its commands from the terminal."""
+        """Whether this is a shell that was given no script or command to run."""
         return self.program in SHELLS and all(word.startswith("-") for word in self.argv[1:])
+
+    @property
+    def mark(self) -> str:
+        return start_mark(self.started)
+
+    @functools.cached_property
+    def cwd(self) -> Path | None:
+        import psutil
+
+        try:
+            folder = self.handle.cwd()
+        except (psutil.Error, OSError):
+            return None
+        return Path(folder) if folder else None
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """The variables that it started with, or none if omx may not read them."""
+        return self._environment or {}
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether the system refuses to show its environment."""
+        return bool(self.argv) and self._environment is None
+
+    @functools.cached_property
+    def _environment(self) -> Mapping[str, str] | None:
+        import psutil
+
+        try:
+            return self.handle.environ()
+        except psutil.AccessDenied:
+            return None
+        except (psutil.Error, OSError):
+            return {}
 
     def alive(self) -> bool:
         import psutil
@@ -48,105 +95,163 @@ class Process:
         except psutil.Error:
             return False
 
-    def environment(self) -> Mapping[str, str]:
-        """All of it, where `env` has only the variables that were asked for."""
-        import psutil
-
-        try:
-            return self.handle.environ()
-        except psutil.Error:
-            return {}
-
-    def send(self, signal: Literal["interrupt", "terminate", "kill"]) -> None:
+    def send(self, what: Signal) -> None:
         """Signal the process, if it is still the one that was seen."""
-        from signal import SIGINT
-
         import psutil
 
         with contextlib.suppress(psutil.Error):
-            if signal == "kill":
+            if what == "kill":
                 self.handle.kill()
-            elif signal == "terminate":
+            elif what == "terminate":
                 self.handle.terminate()
+            elif what == "freeze":
+                self.handle.suspend()
+            elif what == "thaw":
+                self.handle.resume()
             elif sys.platform != "win32":
-                self.handle.send_signal(SIGINT)
+                self.handle.send_signal(signal.SIGINT)
+
+
+class _Scan(NamedTuple):
+    by_pid: dict[int, Process]
+    children: dict[int, list[Process]]
+    other_users: list[psutil.Process]
 
 
 class Table:
-    """The living processes of this user at one moment, with the environment variables asked for."""
+    """The living processes of this user at one moment, which is when the table is first read.
 
-    def __init__(self, variables: Collection[str] = ()) -> None:
+    Making a table costs nothing, so one look at the machine can hand the same one to every observer.
+    """
+
+    @property
+    def by_pid(self) -> dict[int, Process]:
+        return self._scan.by_pid
+
+    @functools.cached_property
+    def own_line(self) -> frozenset[int]:
+        """The pids of omx and its ancestors, which are never signalled."""
         import psutil
 
-        self.by_pid: dict[int, Process] = {}
-        self._children: dict[int, list[Process]] = defaultdict(list)
-        me = psutil.Process()
-        user = _user(me)
+        pids = {os.getpid(), os.getppid()}
+        with contextlib.suppress(psutil.Error):
+            pids.update(parent.pid for parent in psutil.Process().parents())
+        return frozenset(pids)
+
+    @functools.cached_property
+    def of_other_users(self) -> list[Process]:
+        """The processes that omx may report, but never touches."""
+        described = map(_describe, self._scan.other_users)
+        return [process for process in described if process]
+
+    def children_of(self, process: Process) -> list[Process]:
+        return self._scan.children.get(process.pid, [])
+
+    def ancestors_of(self, process: Process) -> list[Process]:
+        """Return its parent, that one's parent and so on, for as long as they are this user's."""
+        found: list[Process] = []
+        while (parent := self.by_pid.get(process.parent)) and parent not in found:
+            found.append(parent)
+            process = parent
+        return found
+
+    def with_descendants(self, tops: Iterable[Process]) -> list[Process]:
+        """Return these processes and their descendants, parents first."""
+        found = {process.pid: process for process in tops}
+        queue = list(found.values())
+        for process in queue:
+            for child in self.children_of(process):
+                if child.pid not in found:
+                    found[child.pid] = child
+                    queue.append(child)
+        return queue
+
+    def in_terminal_of(self, first: Process) -> list[Process]:
+        """Return a terminal's first process and all that it started, even if their parents are gone."""
+        members = [first]
+        for process in self.by_pid.values():
+            with contextlib.suppress(OSError):
+                if os.getsid(process.pid) == first.pid:
+                    members.append(process)
+        return self.with_descendants(members)
+
+    def find(self, pid: int, mark: object) -> Process | None:
+        """Return the process with this pid, if it started at this mark."""
+        process = self.by_pid.get(pid)
+        if process and started_at(process.started, mark):
+            return process
+        return None
+
+    @functools.cached_property
+    def _scan(self) -> _Scan:
+        import psutil
+
+        scan = _Scan({}, defaultdict(list), [])
+        if not can_be_listed():
+            return scan
+        own_user = _user_ids(psutil.Process())
         for pid in psutil.pids():
             with contextlib.suppress(psutil.Error, OSError):
                 handle = psutil.Process(pid)
                 with handle.oneshot():
-                    if _user(handle) == user and handle.status() != psutil.STATUS_ZOMBIE:
-                        process = self.by_pid[pid] = _describe(handle, variables)
-                        self._children[process.parent].append(process)
-        self.own_line = frozenset({me.pid, *(parent.pid for parent in me.parents())})
+                    if _user_ids(handle) != own_user:
+                        scan.other_users.append(handle)
+                    elif process := _describe(handle):
+                        scan.by_pid[pid] = process
+                        scan.children[process.parent].append(process)
+        return scan
 
-    def family(self, heads: Iterable[Process]) -> list[Process]:
-        """These processes and their descendants, parents first."""
-        found = {process.pid: process for process in heads}
-        queue = list(found)
-        for pid in queue:
-            for child in self._children.get(pid, ()):
-                if child.pid not in found:
-                    found[child.pid] = child
-                    queue.append(child.pid)
-        return list(found.values())
 
-    def in_terminal_of(self, leader: Process) -> list[Process]:
-        """A terminal's first process and all that it started, even if their parents are gone."""
-        members = [leader]
-        for process in self.by_pid.values():
-            with contextlib.suppress(OSError):
-                if os.getsid(process.pid) == leader.pid:
-                    members.append(process)
-        return self.family(members)
+def can_be_listed() -> bool:
+    """Whether the listed pids are the ones that signals reach.
+
+    They are not in a PID namespace that has kept the /proc of the one outside, or has none.
+    """
+    return sys.platform != "linux" or os.path.realpath("/proc/self") == f"/proc/{os.getpid()}"
+
+
+def marks_of(found: Iterable[Process]) -> Marks:
+    return tuple((process.pid, process.mark) for process in found)
 
 
 def is_at_prompt(tree: Sequence[Process]) -> bool:
     """Whether a terminal's processes, parents first, are only shells that end in one at its prompt."""
-    return bool(tree) and tree[-1].is_prompt and all(each.program in SHELLS for each in tree)
+    return bool(tree) and tree[-1].is_prompt and all(process.program in SHELLS for process in tree)
 
 
-def _user(handle: psutil.Process) -> object:
-    return handle.username() if sys.platform == "win32" else handle.uids()[:2]
+def _user_ids(handle: psutil.Process) -> tuple[int | str, ...]:
+    """Return the real and the effective user."""
+    if sys.platform == "win32":
+        return (handle.username(),)
+    return handle.uids()[:2]
 
 
-def _describe(handle: psutil.Process, variables: Collection[str]) -> Process:
-    seen = handle.as_dict(["cmdline"])
-    if seen["cmdline"]:  # a kernel thread has none, nor anything else
-        seen |= handle.as_dict(["cwd", "environ"] if variables else ["cwd"])
-    env = seen.get("environ") or {}
-    return Process(
-        pid=handle.pid,
-        started=handle.create_time(),
-        parent=handle.ppid(),
-        argv=tuple(seen["cmdline"] or ()),
-        cwd=Path(seen["cwd"]) if seen.get("cwd") else None,
-        env={name: env[name] for name in variables if env.get(name)},
-        handle=handle,
-    )
+def _describe(handle: psutil.Process) -> Process | None:
+    """Read a process, unless it has exited. A zombie has."""
+    import psutil
+
+    argv: list[str] = []
+    try:
+        if handle.status() == psutil.STATUS_ZOMBIE:
+            return None
+        with contextlib.suppress(psutil.AccessDenied):
+            argv = handle.cmdline()
+        user = _user_ids(handle)[0]
+        return Process(handle.pid, handle.create_time(), handle.ppid(), tuple(argv), user, handle)
+    except (psutil.Error, OSError):
+        return None
 
 
 @functools.cache
 def own_start_mark(pid: int, *, tagged: bool) -> str:
-    """`pid` is this process's, which a fork changes."""
+    """Return the start mark of omx itself. It takes the pid as the cache's key, since a fork changes it."""
     import psutil
 
     return start_mark(psutil.Process(pid).create_time(), tagged=tagged)
 
 
 def start_mark(started: float, *, tagged: bool = False) -> str:
-    """A start time as hosts write it beside a pid, bare or with its platform."""
+    """Format a start time as hosts write it beside a pid, bare or with its platform."""
     import psutil
 
     if sys.platform == "win32":
@@ -169,9 +274,11 @@ def started_at(started: float, mark: object) -> bool:
 
 
 def is_running(pid: int, mark: object = None) -> bool:
-    """Whether the pid is alive, and still the process that started at `mark` if one is given."""
+    """Whether omx sees the pid alive, and still the process that started at `mark` if one is given."""
     import psutil
 
+    if not can_be_listed():
+        return False
     try:
         handle = psutil.Process(pid)
         if handle.status() == psutil.STATUS_ZOMBIE:

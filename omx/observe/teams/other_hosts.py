@@ -21,7 +21,7 @@ class Neighbours:
 
     def employ(self, process: Process, team: str) -> bool:
         """Whether a process that names this team in its arguments is a native teammate or another host's."""
-        env = {**self.runtime.env, **process.environment()}
+        env = {**self.runtime.env, **process.env}
         for adapter in self.runtime.adapters.all:
             tmux, native = adapter.teams.tmux, adapter.teams.native
             if tmux and any(env.get(name) for name in tmux.worker_variables):

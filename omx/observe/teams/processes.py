@@ -39,7 +39,7 @@ class Evidence:
         self.runtime, self.host_roots, self.layout = runtime, host_roots, layout
         self._inside: dict[object, list[Process]] = {}
         self.neighbours = Neighbours(runtime, host_roots)
-        self.table = processes.Table(["TMUX", layout.root_variable, *layout.worker_variables])
+        self.table = processes.Table()
         claims = {pid: claim for pid, each in self.table.by_pid.items() if (claim := self._claim(each))}
         sockets = [tmux.socket_of(runtime.env), tmux.default_socket(runtime.env), *map(self.socket_of, teams)]
         sockets += [tmux.socket_of(self.table.by_pid[pid].env) for pid, claim in claims.items() if claim.root]

@@ -36,11 +36,15 @@ def make_worker(evidence: Evidence, name: str, proven: Iterable[Process], pane: 
     """A worker from its proven processes. A shell at its prompt is what a worker leaves, not a worker."""
     own = [each for each in proven if each.pid not in evidence.protected]
     inside = evidence.inside(pane) if pane else []
-    family = [each for each in evidence.table.family([*own, *inside]) if each.pid not in evidence.protected]
+    family = [
+        each
+        for each in evidence.table.with_descendants([*own, *inside])
+        if each.pid not in evidence.protected
+    ]
     busy = {each.pid: each for each in own if (each in inside and not each.is_prompt) or pane is None}
     heads = [each for each in busy.values() if each.parent not in busy]
     if pane:  # what an exited process left behind in the terminal is not waited for
-        tree = evidence.table.family(inside[:1])
+        tree = evidence.table.with_descendants(inside[:1])
         heads = [] if processes.is_at_prompt(tree) else [each for each in heads if each in tree]
     return Worker(name, tuple(heads), tuple(family), pane)
 
@@ -95,11 +99,11 @@ def _is_given_over(evidence: Evidence, pane: Pane, own: Sequence[Process], membe
     """Whether an unlisted pane is the worker's, and not the user's, from whose shell it was started."""
     if member is None or member.pane or (member.pid and not member.heartbeat):
         return False
-    family = evidence.table.family(own)
+    family = evidence.table.with_descendants(own)
     launchers = (each for each in evidence.inside(pane) if each not in family)
     return (
         pane.may_be_read_by(own)
-        and all(set(own) & set(evidence.table.family([each])) for each in launchers)
+        and all(set(own) & set(evidence.table.with_descendants([each])) for each in launchers)
         and (member.heartbeat is None or pane.session.startswith(evidence.layout.session_prefixes))
     )
 

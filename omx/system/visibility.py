@@ -1,0 +1,152 @@
+"""Tells "it is gone" from "omx cannot see it".
+
+From a sandbox, a container or another user's account, a living process looks just like one that has
+exited. Each `why_` function returns the reason as a clause for a message, or None if omx can see.
+"""
+
+import contextlib
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from omx.system import processes
+
+Liveness = Literal["alive", "gone", "hidden"]
+
+IN_SANDBOX = "omx runs in a sandbox or container that hides other processes"
+_ELSEWHERE = "it runs in another container or on another machine"
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"  # Linux gives this number to the one that sees all the others
+_PID_NAMESPACE = re.compile(r"pid:\[\d+\]")
+
+
+def liveness(pid: int, mark: object = None, *, record: Path | None, pid_space: object = None) -> Liveness:
+    """Say what became of the process that the file `record` names by its pid and its start mark.
+
+    `pid_space` is the PID namespace that the record gives for it, if it gives one.
+    """
+    if _PID_NAMESPACE.search(str(pid_space)):
+        if why_pid_space_is_hidden(str(pid_space)):
+            return "hidden"
+        if str(_own_pid_namespace()) not in str(pid_space):
+            return "gone"
+    elif record is not None and why_hidden_at(change_times([record])):
+        # Here the same pid is another process, unless the start mark matches too.
+        if mark is not None and processes.is_running(pid, mark):
+            return "alive"
+        return "hidden"
+    if processes.is_running(pid, mark):
+        return "alive"
+    if record is not None and _hides_other_users() and other_owner(record) is not None:
+        return "hidden"
+    return "gone"
+
+
+def why_hidden_at(moments: Iterable[float]) -> str | None:
+    """Check whether omx would see a process that was alive at one of these times.
+
+    It would not if its own PID namespace is younger than that, on a machine that is not.
+    """
+    if not processes.can_be_listed():
+        return IN_SANDBOX
+    if not is_in_private_pid_namespace():
+        return None
+    booted, namespace_began = _boot_and_namespace_times()
+    for moment in moments:
+        if booted < moment < namespace_began:
+            return IN_SANDBOX
+    return None
+
+
+def why_pid_space_is_hidden(pid_space: str) -> str | None:
+    """Check whether omx can judge the pids of a namespace that is recorded as text with `pid:[N]` in it."""
+    recorded, own = _PID_NAMESPACE.search(pid_space), _own_pid_namespace()
+    if not processes.can_be_listed():
+        return IN_SANDBOX
+    if recorded is None or recorded[0] == own:
+        return None
+    if is_in_private_pid_namespace():
+        return IN_SANDBOX
+    if own is None or _has_processes(recorded[0]):
+        return _ELSEWHERE
+    return None
+
+
+def is_in_private_pid_namespace() -> bool:
+    """Whether this machine may have processes that omx is not shown."""
+    return _own_pid_namespace() not in (None, _FIRST_PID_NAMESPACE)
+
+
+def change_times(paths: Iterable[Path]) -> list[float]:
+    """Return when these files last changed. Unlike a timestamp in a file, that is true of a copy too."""
+    times = []
+    for path in paths:
+        with contextlib.suppress(OSError):
+            times.append(os.lstat(path).st_ctime)
+    return times
+
+
+def other_owner(path: Path) -> int | None:
+    """Return the id of the user who owns a file, unless that is the user who runs omx."""
+    if sys.platform == "win32":
+        return None
+    try:
+        owner = os.lstat(path).st_uid
+    except OSError:
+        return None
+    return None if owner == os.geteuid() else owner
+
+
+def why_user_is_hidden(user: int, table: processes.Table) -> str | None:
+    """Check whether omx can tell what each process of another user is."""
+    theirs = [process for process in table.of_other_users if process.user == user]
+    if _hides_other_users() or any(process.is_opaque for process in theirs):
+        return f"it belongs to another user (uid {user})"
+    return None
+
+
+def _hides_other_users() -> bool:
+    """Whether /proc is mounted so that it shows only this user's processes."""
+    return sys.platform == "linux" and not os.path.exists("/proc/1/stat")
+
+
+def _own_pid_namespace() -> str | None:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return None
+
+
+def _has_processes(namespace: str) -> bool:
+    """Whether a namespace below ours still has a process, or may have one that omx cannot inspect."""
+    import psutil
+
+    for pid in psutil.pids():
+        try:
+            if os.readlink(f"/proc/{pid}/ns/pid") == namespace:
+                return True
+        except PermissionError:
+            # The status file is open to all, and lists one pid for each level of namespace.
+            with contextlib.suppress(OSError):
+                if re.search(rb"^NSpid:\s+\d+\s+\d", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
+                    return True
+        except OSError:
+            continue
+    return False
+
+
+def _boot_and_namespace_times() -> tuple[float, float]:
+    """Return when the machine started, and the latest time at which this namespace's PID 1 can have."""
+    import psutil
+
+    if sys.platform != "linux":
+        return 0, 0
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)  # psutil's is in whole seconds
+    try:
+        since_boot = psutil.Process(1).create_time() - psutil.boot_time()
+    except psutil.Error:
+        return booted, time.time()
+    return booted, booted + since_boot + 1 / os.sysconf("SC_CLK_TCK")
