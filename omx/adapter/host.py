@@ -8,9 +8,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from omx.adapter.base import Fields, Inside, Name, Regex, Table, placeholders
-from omx.adapter.client import Skill
 from omx.adapter.modes import Link, Mode
 from omx.adapter.roots import Roots
+from omx.adapter.skill import Skill
 from omx.adapter.teams import Teams
 from omx.text import fill
 
@@ -113,6 +113,7 @@ class Adapter(Table):
     format: Literal[1]
     name: Name
     title: str
+    clients: tuple[Name, ...] = ()
     roots: Roots
     modes: Annotated[tuple[Mode, ...], Field(min_length=1)]
     links: tuple[Link, ...] = ()
@@ -138,7 +139,15 @@ class Adapter(Table):
     def reset_message(self) -> str:
         return fill(self.messages.reset, {"title": self.title})
 
+    @property
+    def client_names(self) -> list[str]:
+        """List the clients that the adapter names, and then those that it describes in place."""
+        described = [client.name for client in self.skill.clients] if self.skill else []
+        return list(dict.fromkeys([*self.clients, *described]))
+
     def shares_client_with(self, other: "Adapter") -> bool:
+        if set(self.client_names) & set(other.client_names):
+            return True
         return not set(self.sessions.variables).isdisjoint(other.sessions.variables)
 
     def file_of(self, mode: str) -> str:

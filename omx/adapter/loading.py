@@ -2,14 +2,18 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from omx.adapter.base import Table
+from omx.adapter.client import Client
 from omx.adapter.host import Adapter
 from omx.bundled import bundled
 from omx.errors import OmxError, UsageError
 from omx.system.documents import read_toml
 
+Schema = TypeVar("Schema", bound=Table)
 _IN_TOML_TERMS = {
     "extra_forbidden": "unknown key",
     "tuple_type": "must be a list",
@@ -18,9 +22,13 @@ _IN_TOML_TERMS = {
 
 
 def load_adapter(path: Path) -> Adapter:
-    """Raises OmxError naming the file and each wrong field."""
+    """Read a host's adapter. Raises OmxError naming the file and each wrong field."""
+    return _read(Adapter, path)
+
+
+def _read(schema: type[Schema], path: Path) -> Schema:
     try:
-        return Adapter.model_validate(read_toml(path))
+        return schema.model_validate(read_toml(path))
     except UsageError as error:
         raise OmxError(str(error)) from None
     except ValidationError as error:
@@ -35,13 +43,18 @@ def load_adapter(path: Path) -> Adapter:
 
 
 class Adapters:
-    """The hosts that omx knows. Each is loaded when first asked for; a user's file replaces a bundled one."""
+    """Holds the hosts and clients that omx knows, and loads each when it is first asked for.
+
+    A user's file replaces the bundled one of the same name.
+    """
 
     def __init__(self, user_folder: Path) -> None:
         self.bundled = _adapter_files(bundled("adapters"))
         self.files = self.bundled | _adapter_files(user_folder)
         self.problems: dict[str, str] = {}
         self._loaded: dict[str, Adapter] = {}
+        self._client_folders = (user_folder / "clients", bundled("adapters") / "clients")
+        self._loaded_clients: dict[str, Client | None] = {}
 
     def get(self, name: str) -> Adapter:
         if name not in self.files:
@@ -64,6 +77,80 @@ class Adapters:
                 self.problems[name] = str(error)
         return found
 
+    def client(self, name: str) -> Client:
+        if client := self._find_client(name):
+            return client
+        if problem := self.problems.get(f"clients/{name}"):
+            raise OmxError(problem)
+        valid = ", ".join(client.name for client in self.clients)
+        raise UsageError(f"There is no client {name!r}. The clients are: {valid}.")
+
+    @property
+    def clients(self) -> list[Client]:
+        """List every client that loads. What is wrong with the rest is in `problems`."""
+        names = sorted({*self._client_files, *self._described_clients})
+        return list(filter(None, map(self._find_client, names)))
+
+    def clients_of(self, adapter: Adapter) -> list[Client]:
+        """List a host's clients. A host that names none runs on those whose session variable it reads."""
+        if not adapter.client_names:
+            variables = set(adapter.sessions.variables)
+            return [client for client in self.clients if variables & set(client.session_variables)]
+        found = []
+        for name in adapter.client_names:
+            try:
+                found.append(self.client(name))
+            except UsageError as error:
+                self.problems[adapter.name] = f"{self.files[adapter.name]}: clients: {error}"
+            except OmxError:
+                continue  # the client's own file is in `problems`
+        return found
+
+    def hosts_of(self, client: str) -> list[Adapter]:
+        """List the hosts that run on a client, the bundled ones first."""
+        return [host for host in self.all if any(own.name == client for own in self.clients_of(host))]
+
+    @cached_property
+    def _client_files(self) -> dict[str, list[Path]]:
+        """Map each client's name to its files, the user's first."""
+        found: dict[str, list[Path]] = {}
+        for folder in self._client_folders:
+            for name, path in _adapter_files(folder).items():
+                found.setdefault(name, []).append(path)
+        return found
+
+    @property
+    def _described_clients(self) -> dict[str, Client]:
+        """Collect the clients that users' adapters describe in place. No bundled adapter does."""
+        found: dict[str, Client] = {}
+        for name, path in list(self.files.items()):
+            if path == self.bundled.get(name):
+                continue
+            try:
+                skill = self.get(name).skill
+            except OmxError as error:
+                self.problems[name] = str(error)
+                continue
+            for client in skill.clients if skill else ():
+                found.setdefault(client.name, client)
+        return found
+
+    def _find_client(self, name: str) -> Client | None:
+        if name not in self._loaded_clients:
+            self._loaded_clients[name] = _overlay(self._load_client(name), self._described_clients.get(name))
+        return self._loaded_clients[name]
+
+    def _load_client(self, name: str) -> Client | None:
+        for path in self._client_files.get(name, ()):
+            try:
+                client = _read(Client, path)
+                if client.name != name:
+                    raise OmxError(f"{path}: name: must be {name!r}, like the file")
+                return client
+            except OmxError as error:
+                self.problems[f"clients/{name}"] = str(error)
+        return None
+
     def _load(self, name: str) -> Adapter:
         path = self.files[name]
         try:
@@ -77,6 +164,16 @@ class Adapters:
             self.files[name] = self.bundled[name]
             return self._load(name)
         return adapter
+
+
+def _overlay(stored: Client | None, described: Client | None) -> Client | None:
+    """Lay the keys that a host's adapter gives for a client over the client's own file."""
+    if stored is None or described is None:
+        return stored or described
+    keys: dict[str, Any] = stored.model_dump() | described.model_dump(exclude_unset=True)
+    if stored.hook and described.hook:
+        keys["hook"] = stored.hook.model_dump() | keys["hook"]
+    return Client.model_validate(keys)
 
 
 def _adapter_files(folder: Path) -> dict[str, Path]:

@@ -6,11 +6,12 @@ import json
 import sys
 
 from omx import api
-from omx.adapter.client import Hook, Trigger, required
+from omx.adapter.client import Hook, Trigger
 from omx.adapter.host import Adapter
 from omx.commands.call import load_adapters
 from omx.hook.deadline import HurriedClock, shortened
 from omx.install.hook_command import ANSWERED
+from omx.install.targets import skill_of
 from omx.observe import fields
 from omx.plan.request import Commands
 from omx.report.results import Active
@@ -37,8 +38,8 @@ def respond(host: str, client: str, event: str, payload: Data) -> str | None:
     """Cancel if the payload asks for it, and return what the client is to be told."""
     adapters = load_adapters()
     adapter = adapters.get(host)
-    skill = required(adapter.skill, host)
-    hook = skill.named(client)[0].hook
+    skill = skill_of(adapter)
+    hook = adapters.client(client).hook
     if hook is None:
         return None
     trigger = next(each for each in (hook.prompt, *hook.takeovers) if each.event == event)

@@ -5,12 +5,14 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from omx.adapter.client import Client, Hook, required
+from omx.adapter.client import Client, Hook
 from omx.adapter.host import Adapter
+from omx.commands.call import load_adapters
 from omx.errors import Unreadable, UsageError
 from omx.install import json_groups, toml_tables
 from omx.install.created import Traces, traces_in
 from omx.install.hook_command import ANY_HOST, Entry, entries, label
+from omx.install.targets import clients_named, installed_or_first, skill_of
 from omx.report.text import Line
 from omx.settings import state_folder
 from omx.system import documents, files
@@ -20,8 +22,8 @@ _BOM = "\ufeff"
 
 
 def install(adapter: Adapter, client: str | None, *, take_over: bool) -> Iterator[Line]:
-    skill = required(adapter.skill, adapter.name)
-    hooks = _hooks(adapter, skill.to_install(client, os.environ))
+    skill = skill_of(adapter)
+    hooks = _hooks(adapter, installed_or_first(clients_named(load_adapters(), adapter, client), os.environ))
     if not skill.stop_words:
         raise UsageError(f"The host {adapter.name!r} has no stop word: its adapter has no skill.stop_words.")
     if take_over and not (skill.replaces and all(hook.takeovers for _, hook in hooks)):
@@ -44,7 +46,7 @@ def install(adapter: Adapter, client: str | None, *, take_over: bool) -> Iterato
 
 
 def uninstall(adapter: Adapter, client: str | None) -> Iterator[Line]:
-    for each, hook in _hooks(adapter, required(adapter.skill, adapter.name).named(client)):
+    for each, hook in _hooks(adapter, clients_named(load_adapters(), adapter, client)):
         yield _settle(adapter, each, hook, [])
 
 

@@ -5,7 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from omx.adapter.client import Client, Hook, Skill, Trigger
+from omx.adapter.client import Client, Hook, Trigger
+from omx.adapter.skill import Skill
 
 ANY_HOST = ": omx-cli hook "
 ANSWERED = 42  # an exit code that neither Python nor a shell gives for a failure of its own
@@ -31,7 +32,10 @@ def entries(host: str, skill: Skill, client: Client, hook: Hook, *, take_over: b
     matcher = "|".join(map(_any_case, skill.stop_words)) if hook.matches_prompt else hook.prompt.matcher
     found = [entry(hook.prompt, matcher, *skill.stop_words)]
     if take_over and skill.replaces:
-        found += [entry(trigger, trigger.matcher, skill.replaces) for trigger in hook.takeovers]
+        found += [
+            entry(trigger, (trigger.matcher or "").replace("{skill}", skill.replaces), skill.replaces)
+            for trigger in hook.takeovers
+        ]
     return found
 
 

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from omx.adapter.client import Client, required
+from omx.adapter.client import Client
 from omx.adapter.host import Adapter
+from omx.commands.call import load_adapters
 from omx.errors import OmxError, explain
 from omx.install.created import Traces, traces_in
 from omx.install.skill_folder import check_direct, skill_folder, write_files
 from omx.install.skill_manifest import FILE, Manifest, digest, digest_at, read_manifest, write_manifest
 from omx.install.skill_render import SOURCE_LANGUAGE, check_language, check_name, render
+from omx.install.targets import clients_named, installed_or_first
 from omx.report.text import Line
 from omx.settings import state_folder
 from omx.system import files
@@ -27,11 +29,11 @@ class Target:
 
     @property
     def clients(self) -> list[Client]:
-        return required(self.adapter.skill, self.adapter.name).named(self.client)
+        return clients_named(load_adapters(), self.adapter, self.client)
 
     @property
     def present(self) -> list[Client]:
-        return required(self.adapter.skill, self.adapter.name).to_install(self.client, os.environ)
+        return installed_or_first(self.clients, os.environ)
 
 
 def export(adapter: Adapter, name: str, language: str, out: Path, *, force: bool) -> Iterator[Line]:

@@ -23,6 +23,8 @@ def project_at(directory: str | None) -> Path:
 
 def skill_folder(client: Client, name: str, project: Path | None) -> Path:
     """Links above the folder are the user's way to keep settings elsewhere, unless they came with a clone."""
+    if client.user_skills is None or client.project_skills is None:
+        raise OmxError("its adapter names no folder for skills.")
     if project is None:
         return files.real(files.expand(client.user_skills, os.environ)) / name
     skills = project / client.project_skills

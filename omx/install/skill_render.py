@@ -7,10 +7,12 @@ import shlex
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from omx.adapter.client import Skill, required
 from omx.adapter.host import Adapter
+from omx.adapter.skill import Skill
 from omx.bundled import bundled
+from omx.commands.call import load_adapters
 from omx.errors import UsageError
+from omx.install.targets import skill_of
 from omx.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,7 +40,10 @@ def check_name(name: str) -> None:
 
 def render(adapter: Adapter, name: str, language: str) -> dict[str, bytes]:
     """Each file of the skill, by its path in the skill's folder."""
-    skill = required(adapter.skill, adapter.name)
+    skill = skill_of(adapter)
+    for client in load_adapters().clients_of(adapter)[:1]:
+        own = {"session": skill.session or client.skill_session, "grant": skill.grant or client.skill_grant}
+        skill = skill.model_copy(update=own | {"clients": (client,)})
     check_name(name)
     check_language(language)
     wanted = {

@@ -79,9 +79,7 @@ def host(adapter):
         "Worker variables": teams and code([*teams.worker_variables, teams.root_variable]),
         "A reset also removes": code(adapter.reset.legacy),
         "but keeps": code(adapter.reset.keep),
-        "Skill and hook": ", ".join(each.title for each in adapter.skill.clients)
-        if adapter.skill
-        else "None",
+        "Clients": code(adapter.client_names),
     }
     modes = [
         [code([mode.name, *mode.aliases]), _treatment(mode), code([mode.message])] for mode in adapter.modes

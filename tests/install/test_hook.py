@@ -182,8 +182,6 @@ def test_a_read_only_file_is_left_alone(box, hook):
     ("arguments", "message"),
     [
         ("install nope", "claude, codex, kimi"),
-        ("install codex", "no [skill] table"),
-        ("uninstall ralph-loop", "no [skill] table"),
         ("install kimi --replace-cancel", "--replace-cancel"),
         ("install kimi --client nope", "kimi-code, kimi-cli"),
     ],

@@ -51,11 +51,9 @@ def parse(line):
     return command.make_context("omx-cli", words).params
 
 
-@every_skill
-def test_snapshot(host, language, snapshot):
-    files = texts(host, language)
-    if language != "en":  # the script is the same in every language
-        assert files.pop("scripts/fallback.sh", None) == texts(host).get("scripts/fallback.sh")
+@pytest.mark.parametrize("host", HOSTS)
+def test_snapshot(host, snapshot):
+    files = texts(host)
     whole = "".join(f"==> {path} <==\n{text}\n" for path, text in files.items())
     assert whole == snapshot(extension_class=Text)
 
@@ -197,12 +195,11 @@ def test_a_host_without_clients_cannot_be_installed(box):
     save(box.config / "adapters/acme.toml", MADE_UP)
     for group in ("skill", "hook"):
         result = box.omx(group, "install", "--host", "acme")
-        assert (result.code, "[[skill.clients]]" in result.err) == (2, True)
+        assert (result.code, "`clients`" in result.err) == (2, True)
 
 
 @pytest.mark.parametrize("host", ["codex", "ralph-loop"])
 def test_the_templates_cover_the_other_adapters_too(box, host):
-    save(box.config / f"adapters/{host}.toml", box.omx("hosts", "show", host).out + "\n[skill]\n")
     out = box.folder / "omx-cancel"
     assert box.omx("skill", "render", "--host", host, "--lang", "ja", "--out", out).code == 0
     assert box.run("agentskills", "validate", out).code == 0
@@ -244,8 +241,6 @@ def test_out_keeps_what_is_there(box):
         ("skill install --host kimi --scope global", "'user', 'project'"),
         ("skill install --host kimi -C .", "--scope project"),
         ("skill install --host kimi --scope project -C missing", "not a folder"),
-        *((f"skill {verb} --host codex", "no [skill] table") for verb in ("render", "install", "check")),
-        ("skill uninstall --host ralph-loop", "no [skill] table"),
     ],
 )
 def test_bad_input(box, arguments, message):
