@@ -1,0 +1,174 @@
+"""Reads the JSON Lines files in which clients keep a conversation. They reach hundreds of megabytes.
+
+Only the lines that contain one of the caller's `needles` are parsed, and memory holds a few blocks at most.
+A line that is broken, oversized or still being written is passed over. A missing file raises OSError.
+"""
+
+import contextlib
+import json
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import platformdirs
+
+from omx.errors import Unreadable
+from omx.system import documents, files, ownership
+
+Row = dict[str, Any]
+Summary = dict[str, Any]
+
+FORMAT = 1
+_BLOCK = 256 * 1024
+_LONGEST_LINE = 8 * 1024 * 1024
+_WORTH_SAVING = 256 * 1024  # reading fewer bytes than this again costs less than saving what they said
+_SEAM = 256  # the bytes before a saved offset, which show whether the file has been rewritten
+_KEPT_SECONDS = 30 * 24 * 3600
+
+
+class Reader(NamedTuple):
+    """Folds the rows of a transcript into a summary, which starts empty and must stay plain JSON."""
+
+    name: str  # names its cache files, so it has to change whenever the summary's meaning does
+    needles: Sequence[bytes]
+    fold: Callable[[Summary, Row], None]
+
+
+class _Position(NamedTuple):
+    offset: int
+    seam: int
+    summary: Summary
+    saved_offset: int
+
+
+def rows_backwards(path: Path, needles: Sequence[bytes], limit: int | None = None) -> Iterator[Row]:
+    """Yield the rows that contain a needle, the newest first, from the last `limit` bytes or from all."""
+    with files.open_regular(path) as file:
+        end = os.fstat(file.fileno()).st_size
+        floor = 0 if limit is None else max(0, end - limit)
+        carried = b""  # the end of a line that begins in an earlier block
+        while end > floor:
+            start = max(floor, end - _BLOCK)
+            file.seek(start)
+            block = file.read(end - start) + carried
+            first = block.find(b"\n", 0, end - start) + 1 if start else 0
+            if start and not first:
+                carried = block if len(block) <= _LONGEST_LINE else b""
+            else:
+                carried = block[:first]
+                yield from reversed(_rows_in(block, first, len(block), needles))
+            end = start
+
+
+class Summaries:
+    """Summarizes transcripts, and reads only what has been appended since the last time.
+
+    It remembers that in this object, and for large files also in the user's cache folder.
+    """
+
+    def __init__(self) -> None:
+        self._folder = platformdirs.user_cache_path("omx-cli", appauthor=False) / "transcripts"
+        self._positions: dict[tuple[Path, str], _Position] = {}
+
+    def summarize(self, path: Path, reader: Reader) -> Summary:
+        """Return the reader's summary of the whole file. The caller must not change it."""
+        key = (path, reader.name)
+        with files.open_regular(path) as file:
+            known = self._positions.pop(key, None) or self._load(path, reader)
+            if known is None or _seam(file, known.offset) != known.seam:
+                known = _Position(0, 0, {}, 0)
+            offset = _fold_from(file, known.offset, reader, known.summary)
+            position = known._replace(offset=offset, seam=_seam(file, offset))
+        if offset - position.saved_offset >= _WORTH_SAVING:
+            position = position._replace(saved_offset=offset)
+            self._save(path, reader, position)
+        self._positions[key] = position
+        return position.summary
+
+    def _cache_file(self, path: Path, reader: Reader) -> Path:
+        return self._folder / f"{zlib.crc32(os.fsencode(path)):08x}-{reader.name}.json"
+
+    def _load(self, path: Path, reader: Reader) -> _Position | None:
+        match documents.peek(self._cache_file(path, reader)):
+            case {
+                "format": 1,
+                "path": name,
+                "offset": int(offset),
+                "seam": int(seam),
+                "summary": dict(summary),
+            }:
+                if name == str(path) and 0 <= offset <= os.stat(path).st_size:
+                    return _Position(offset, seam, summary, offset)
+        return None
+
+    def _save(self, path: Path, reader: Reader, position: _Position) -> None:
+        """Write the cache, if that is possible. Without it the next command is only slower."""
+        content = {
+            "format": FORMAT,
+            "path": str(path),
+            "offset": position.offset,
+            "seam": position.seam,
+            "summary": position.summary,
+        }
+        with contextlib.suppress(OSError, Unreadable):
+            ownership.make_folders(self._folder, 0o700)
+            files.replace(self._cache_file(path, reader), documents.dump_json(content, indent=None))
+            for name in files.names(self._folder):
+                if time.time() - files.modified(self._folder / name) > _KEPT_SECONDS:
+                    files.discard(self._folder / name)
+
+
+def _seam(file: BinaryIO, offset: int) -> int:
+    start = max(0, offset - _SEAM)
+    file.seek(start)
+    return zlib.crc32(file.read(offset - start))
+
+
+def _fold_from(file: BinaryIO, offset: int, reader: Reader, summary: Summary) -> int:
+    """Fold every whole line after `offset` into the summary, and return where the last one ends."""
+    file.seek(offset)
+    while block := file.read(_BLOCK):
+        if not block.endswith(b"\n"):
+            block += file.readline(_LONGEST_LINE)
+        end = block.rfind(b"\n") + 1
+        for row in _rows_in(block, 0, end, reader.needles):
+            reader.fold(summary, row)
+        if end < len(block) and not _skip_long_line(file, len(block) - end):
+            return offset + end
+        offset = file.tell()
+    return offset
+
+
+def _skip_long_line(file: BinaryIO, length: int) -> bool:
+    """Move past a line of which `length` bytes have been read. Returns False if it is still being written."""
+    if length < _LONGEST_LINE:
+        return False
+    while piece := file.readline(_BLOCK):
+        if piece.endswith(b"\n"):
+            return True
+    return False
+
+
+def _rows_in(block: bytes, start: int, end: int, needles: Sequence[bytes]) -> list[Row]:
+    """Parse the lines between two offsets that contain a needle, in their order."""
+    lines: dict[int, int] = {}
+    for needle in needles:
+        found = block.find(needle, start, end)
+        while found >= 0:
+            line_end = block.find(b"\n", found, end)
+            if line_end < 0:
+                line_end = end
+            lines[max(start, block.rfind(b"\n", start, found) + 1)] = line_end
+            found = block.find(needle, line_end + 1, end)
+    rows = []
+    for line_start in sorted(lines):
+        try:
+            row = json.loads(block[line_start : lines[line_start]].decode("utf-8-sig", errors="replace"))
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(row, dict):
+            rows.append(row)
+    return rows
