@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from omx.errors import OmxError
-from omx.system.processes import Process
+from omx.system.processes import Process, Table
 
 State = Literal["busy", "idle", "held", "gone", "unknown"]
 
@@ -100,7 +100,7 @@ class RouteSetup(NamedTuple):
 class Driver(Protocol):
     """Sees and halts one client's sessions. Its module has a function `driver(runtime, client)`."""
 
-    def list_sessions(self, wanted: Callable[[str, Path], bool]) -> Listing:
+    def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
         """List the caller's own living sessions whose id and folder are `wanted`. This changes nothing."""
 
     def is_callers(self, session: Session) -> bool:

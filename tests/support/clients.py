@@ -1,0 +1,91 @@
+"""Drivers for the real Codex, Kimi Code and OpenCode, each set up to ask the scripted model."""
+
+import os
+import subprocess
+
+import pytest
+
+from support.box import save
+from support.model import KEY
+from support.real import HOSTS
+from support.tui import Tui
+
+NODE = HOSTS / "node-linux-x64/bin/node"
+
+
+class Client:
+    program = ()
+    ready = None  # what the screen shows once the client takes a prompt
+
+    def __init__(self, box, model):
+        if not all(path.exists() for path in self.program):
+            pytest.skip("the clients are not installed: run python tests/hosts/install.py")
+        self.box, self.model = box, model
+        self.env = {"PATH": f"{NODE.parent}{os.pathsep}{box.env['PATH']}", "DO_NOT_TRACK": "1"}
+
+    def tui(self, *arguments, cwd=None):
+        tui = Tui(self.box, [*self.program, *arguments], env=self.env, cwd=cwd)
+        tui.wait_for(self.ready)
+        return tui
+
+    def spawn(self, *arguments, cwd=None):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        return self.box.spawn(*self.program, *arguments, env=self.env, cwd=cwd, **quiet)
+
+    def run(self, *arguments):
+        return self.box.run(*self.program, *arguments, env=self.env)
+
+
+class CodexClient(Client):
+    program = (NODE, HOSTS / "@openai/codex/bin/codex.js")
+    ready = "scripted default"
+
+    def __init__(self, box, model):
+        super().__init__(box, model)
+        self.folder = box.home / ".codex"
+        self.env["SCRIPTED_KEY"] = KEY
+        config = f"""\
+model = "scripted"
+model_provider = "scripted"
+approval_policy = "never"
+sandbox_mode = "danger-full-access"
+check_for_update_on_startup = false
+analytics.enabled = false
+features.daemon_updates = false
+features.plugins = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{model.url}/v1"
+wire_api = "responses"
+env_key = "SCRIPTED_KEY"
+
+[projects."{box.repo}"]
+trust_level = "trusted"
+"""
+        save(self.folder / "config.toml", config)
+
+
+class KimiClient(Client):
+    program = (NODE, HOSTS / "@moonshot-ai/kimi-code/dist/main.mjs")
+    ready = "context:"
+
+    def __init__(self, box, model):
+        super().__init__(box, model)
+        self.folder = box.home / ".kimi-code"
+        self.env |= {"KIMI_DISABLE_TELEMETRY": "1", "KIMI_CODE_NO_AUTO_UPDATE": "1"}
+        config = f"""\
+default_model = "scripted"
+telemetry = false
+
+[providers.scripted]
+type = "kimi"
+base_url = "{model.url}/v1"
+api_key = "{KEY}"
+
+[models.scripted]
+provider = "scripted"
+model = "scripted"
+max_context_size = 200000
+"""
+        save(self.folder / "config.toml", config)
