@@ -1,44 +1,50 @@
-"""The Python API. The command line and the prompt hook are built on it."""
+"""The Python API. The command line and the prompt hook are built on it.
+
+Each name is imported on first use, so that a command loads only its own code.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
 
-from omx.commands.call import Options
-from omx.commands.cancel import cancel, orphans
-from omx.errors import OmxError, UsageError
-from omx.report.results import Choice, Report
-from omx.settings import Settings
+_NAMES_BY_MODULE = {
+    "omx.commands.cancel": ["cancel"],
+    "omx.commands.log": ["log", "purge_log"],
+    "omx.commands.options": ["Options"],
+    "omx.commands.orphans": ["orphans"],
+    "omx.commands.resume": ["resume"],
+    "omx.commands.status": ["status"],
+    "omx.commands.undo": ["undo"],
+    "omx.errors": ["OmxError", "UsageError"],
+    "omx.report.results": ["Choice", "LogEntry", "Report", "ResumeReport", "Status", "UndoReport"],
+    "omx.settings": ["Settings"],
+}
 
 if TYPE_CHECKING:
-    from omx.commands.resume import ResumeReport, resume
-    from omx.commands.status import Status, status
-    from omx.commands.undo import LogEntry, UndoReport, log, purge_log, undo
+    from omx.commands.cancel import cancel as cancel
+    from omx.commands.log import log as log
+    from omx.commands.log import purge_log as purge_log
+    from omx.commands.options import Options as Options
+    from omx.commands.orphans import orphans as orphans
+    from omx.commands.resume import resume as resume
+    from omx.commands.status import status as status
+    from omx.commands.undo import undo as undo
+    from omx.errors import OmxError as OmxError
+    from omx.errors import UsageError as UsageError
+    from omx.report.results import Choice as Choice
+    from omx.report.results import LogEntry as LogEntry
+    from omx.report.results import Report as Report
+    from omx.report.results import ResumeReport as ResumeReport
+    from omx.report.results import Status as Status
+    from omx.report.results import UndoReport as UndoReport
+    from omx.settings import Settings as Settings
 else:
+    __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)
 
     def __getattr__(name: str) -> object:
-        """What a cancel does not need is imported on first use."""
-        for module in ("status", "undo", "resume") if name in __all__ else ():
-            if value := getattr(importlib.import_module(f"omx.commands.{module}"), name, None):
-                return value
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(importlib.import_module(module), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-__all__ = [
-    "Choice",
-    "LogEntry",
-    "OmxError",
-    "Options",
-    "Report",
-    "ResumeReport",
-    "Settings",
-    "Status",
-    "UndoReport",
-    "UsageError",
-    "cancel",
-    "log",
-    "orphans",
-    "purge_log",
-    "resume",
-    "status",
-    "undo",
-]
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,7 +1,7 @@
 """Small pieces of wording, and the rule that text from a file stays text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
@@ -25,6 +25,13 @@ def shorten(value: object, width: int = 100) -> str:
     text = ", ".join("…" if isinstance(part, list | dict) else str(part) for part in parts)
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    """Join names with commas, and count those beyond the first few."""
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
+    return ", ".join(names)
 
 
 def count(number: int, noun: str) -> str:

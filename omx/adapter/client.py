@@ -1,5 +1,7 @@
 """Defines a client's adapter: where the agent program keeps its skills and hooks, and what drives it."""
 
+from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -7,6 +9,7 @@ from pydantic import Field
 from omx.adapter.base import Inside, Name, Table, placeholders
 
 UserPath = Annotated[str, Field(pattern=r"^(~|/|\$\{|[A-Za-z]:)")]
+_INTERPRETERS = ("bash", "bun", "dash", "node", "python", "sh", "zsh")
 Grant = Annotated[str, placeholders("command")]
 
 
@@ -55,3 +58,10 @@ class Client(Table):
     skill_session: str | None = None
     skill_grant: Grant | None = None
     hook: Hook | None = None
+
+    def is_run_by(self, arguments: Sequence[str]) -> bool:
+        """Say whether a command line starts this client, by itself or as an interpreter's script."""
+        names = [PurePath(word).stem for word in arguments[:2]]
+        if names and names[0].startswith(_INTERPRETERS):
+            names.pop(0)
+        return bool(names) and names[0] in (self.name, *self.programs)

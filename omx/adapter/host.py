@@ -1,6 +1,7 @@
 """An adapter: everything that sets one host apart from the others."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -45,6 +46,8 @@ class Pointer(Table):
     file: Inside
     field: str
     aliases: Fields = ()
+    pid: Fields = ("pid",)
+    pid_start: Fields = ("pid_start_ticks",)
 
 
 class Sessions(Table):
@@ -130,6 +133,11 @@ class Adapter(Table):
     def mode_named(self) -> dict[str, Mode]:
         """Each mode, by its name and by its aliases."""
         return {name: mode for mode in self.modes for name in (mode.name, *mode.aliases)}
+
+    def modes_called(self, names: Iterable[str]) -> list[Mode]:
+        """Return the modes that have one of these names or aliases, in the adapter's order."""
+        wanted = set(names)
+        return [mode for mode in self.modes if not wanted.isdisjoint([mode.name, *mode.aliases])]
 
     @property
     def nothing_message(self) -> str:

@@ -1,6 +1,7 @@
-"""Walking through a plan. A task that fails leaves everything that needs it as it is."""
+"""Walks through a plan. A task that fails leaves everything that needs it as it is."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,9 +10,10 @@ from omx.apply.planned_paths import paths_of
 from omx.apply.stop_workers import Stopped
 from omx.errors import OmxError, explain
 from omx.plan import steps
-from omx.plan.steps import Key, Task
+from omx.plan.steps import Key, Step, Task
+from omx.system import files
 
-ROUNDS = 5  # of applying a plan and looking again
+ROUNDS = 5  # of applying a plan and observing again
 
 
 @dataclass
@@ -19,17 +21,21 @@ class Outcome:
     task: Task
     status: Literal["done", "failed", "left", "superseded"] = "done"
     error: str | None = None  # or, if it was left, what it waited for
-    paths: list[Path] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)  # a folder stands for all that is in it
     details: list[str] = field(default_factory=list)
     manual: list[str] = field(default_factory=list)
     stopped: Stopped | None = None
 
+    def add_paths(self, paths: Iterable[Path]) -> None:
+        self.paths = list(dict.fromkeys([*self.paths, *paths]))
+
 
 class PlanWalker:
-    """Walks through plans, and keeps one outcome for each task. By itself it only foresees them."""
+    """Walks through plans and keeps an outcome for each task. It only foresees them; `Executor` acts."""
 
     def __init__(self) -> None:
         self.outcomes: dict[Key, Outcome] = {}
+        self._removed: set[Path] = set()
 
     @property
     def has_failed(self) -> bool:
@@ -39,7 +45,12 @@ class PlanWalker:
     def has_effect(self) -> bool:
         return any(outcome.paths or outcome.stopped for outcome in self.outcomes.values())
 
+    @property
+    def done(self) -> list[Task]:
+        return [outcome.task for outcome in self.outcomes.values() if outcome.status == "done"]
+
     def is_lost(self, key: Key) -> bool:
+        """Say whether a task has failed, or was left because another had."""
         return key in self.outcomes and self.outcomes[key].status in ("failed", "left")
 
     def pending(self, tasks: Sequence[Task]) -> list[Task]:
@@ -51,7 +62,8 @@ class PlanWalker:
             outcome = self.outcomes.setdefault(task.key, Outcome(task))
             if blocker := next(filter(self.is_lost, task.needs), None):
                 cause = self.outcomes[blocker]
-                outcome.status, outcome.error = "left", cause.error if cause.status == "left" else blocker[2]
+                outcome.error = cause.error if cause.status == "left" else cause.task.subject
+                outcome.status = "left"
                 continue
             try:
                 self.perform(outcome, task, ordered, index)
@@ -63,7 +75,7 @@ class PlanWalker:
             outcome = self.outcomes.setdefault(task.key, Outcome(task))
             outcome.status = "failed"
             outcome.error = (
-                f"{task.key[2]} came back each time that it was ended. Something keeps writing it."
+                f"{task.subject} came back each time that it was ended. Something keeps writing it."
             )
 
     def perform(self, outcome: Outcome, task: Task, plan: Sequence[Task], index: int) -> None:
@@ -75,5 +87,23 @@ class PlanWalker:
                 outcome.stopped = Stopped(signaled=names, session_destroyed=step.crew.session is not None)
             elif isinstance(step, steps.RemoveWorktree):
                 outcome.details.append(f"removed worktree {step.path}")
-            elif not (isinstance(step, steps.Remove) and step.only_if_empty):
-                outcome.paths += [path for _, path in paths_of(step)]
+            else:
+                outcome.add_paths(self._foresee_paths(step))
+
+    def _foresee_paths(self, step: Step) -> list[Path]:
+        """List the paths that a step will change, given what the steps before it will have removed."""
+        paths = [path for _, path in paths_of(step)]
+        if isinstance(step, steps.Write | steps.Preserve):
+            return paths
+        if isinstance(step, steps.Remove) and step.only_if_empty:
+            staying = {step.path / name for name in files.names(step.path)} - self._removed
+            if staying.difference(files.abandoned(step.path)):
+                return []
+        paths = [path for path in paths if path not in self._removed and os.path.lexists(path)]
+        if isinstance(step, steps.EndRecord) and step.edit:
+            self._removed.update(step.side_files)
+        elif isinstance(step, steps.Remove | steps.EndRecord) or (
+            isinstance(step, steps.EndEntries) and step.record.path.parent != step.record.root.state
+        ):
+            self._removed.update(paths)
+        return paths

@@ -9,12 +9,13 @@ from typing import assert_never
 
 from omx.apply import records
 from omx.apply.claims import release_claims
-from omx.apply.planned_paths import origin_of
+from omx.apply.planned_paths import origin_of, paths_of
 from omx.apply.root_lock import RootLock
 from omx.apply.run import Outcome, PlanWalker
 from omx.apply.stop_workers import Stopped, stop_workers
 from omx.apply.store import Store, Verdict
 from omx.errors import OmxError, Unreadable
+from omx.journal.versions import fingerprint
 from omx.observe.teams import overlay
 from omx.observe.workbench import inspect_worktree
 from omx.plan import steps
@@ -31,18 +32,18 @@ class Executor(PlanWalker):
     def perform(self, outcome: Outcome, task: Task, plan: Sequence[Task], index: int) -> None:
         if index % 100 == 99:
             self.runtime.progress(f"Clearing state: {index + 1} of {len(plan)}")
-        already = len(self.store.changed)
-        try:
-            for step in task.steps:
-                if isinstance(step, steps.StopWorkers):
-                    self._stop(outcome, task, step, plan[index:])
-                else:
-                    self._change(outcome, task, step)
-        finally:
-            outcome.paths = list(dict.fromkeys([*outcome.paths, *self.store.changed[already:]]))
+        for step in task.steps:
+            if isinstance(step, steps.StopWorkers):
+                self._stop(outcome, task, step, plan[index:])
+                continue
+            before = {path: fingerprint(path) for _, path in paths_of(step)}
+            try:
+                self._change(outcome, task, step)
+            finally:
+                outcome.add_paths(path for path in before if fingerprint(path) != before[path])
 
     def _change(self, outcome: Outcome, task: Task, step: Step) -> None:
-        store, adapter = self.store, self.runtime.adapters.get(task.key[0])
+        store, adapter = self.store, self.runtime.adapters.get(task.host)
         match step:
             case steps.Refuse():
                 raise OmxError(step.why)

@@ -25,6 +25,12 @@ def cancel(
         ),
     ] = None,
     host: Host = None,
+    client: Annotated[
+        str | None,
+        typer.Option(
+            "--client", metavar="CLIENT", help="The agent program, with every plugin that runs on it."
+        ),
+    ] = None,
     session: Session = None,
     team: Annotated[
         str | None, typer.Option(metavar="NAME", help="Stop this team, and nothing else.")
@@ -66,6 +72,7 @@ def cancel(
         report = api.cancel(
             modes or (),
             host=host,
+            client=client,
             session=session,
             team=team,
             ownerless=ownerless,

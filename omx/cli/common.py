@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from omx.command_lines import program_name
+
 if TYPE_CHECKING:
     from omx.api import Choice, Options
 
@@ -26,13 +28,13 @@ def examples(*lines: str) -> str:
 
 
 def _host_names(incomplete: str) -> list[str]:
-    from omx.commands.call import load_adapters
+    from omx.commands.options import load_adapters
 
     return [name for name in load_adapters().files if name.startswith(incomplete)]
 
 
 def mode_names(context: typer.Context, incomplete: str) -> list[str]:
-    from omx.commands.call import load_adapters
+    from omx.commands.options import load_adapters
 
     adapters = (each for each in load_adapters().all if context.params.get("host") in (None, each.name))
     return sorted(
@@ -62,8 +64,8 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be do
 
 
 def program() -> str:
-    """The name that omx was called by, since another program may be the `omx` on this PATH."""
-    return "omx-cli" if os.path.basename(sys.argv[0]).startswith("omx-cli") else "omx"
+    """Return the name that omx was called by, unless that would run another program, or none."""
+    return program_name("omx-cli" if os.path.basename(sys.argv[0]).startswith("omx-cli") else "omx")
 
 
 @contextlib.contextmanager

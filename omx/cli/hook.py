@@ -4,7 +4,7 @@ import typer
 
 from omx.cli.common import OneHost, examples, new_app
 from omx.cli.skill import Client, conclude
-from omx.commands.call import load_adapters
+from omx.commands.options import load_adapters
 from omx.install import hook as hooks
 
 app = new_app("Make the stop word cancel with no model call.")

@@ -7,6 +7,7 @@ import typer
 from omx.cli.common import Directory, Json, examples, new_app
 from omx.cli.output import finish
 from omx.commands import hosts
+from omx.report.results import HostList
 from omx.report.text import Line
 
 app = new_app("List the hosts and their adapters, print one, or check one.")
@@ -40,7 +41,7 @@ def check(
     finish(result, [*lines, ("plain", result.summary)], as_json=as_json)
 
 
-def _lines(found: hosts.HostList) -> Iterator[Line]:
+def _lines(found: HostList) -> Iterator[Line]:
     rows = [
         (each.name, each.title, each.source, "has state here" if each.has_state else "")
         for each in found.hosts

@@ -6,7 +6,7 @@ import typer
 
 from omx.cli.common import Directory, OneHost, examples, new_app
 from omx.cli.output import show
-from omx.commands.call import load_adapters
+from omx.commands.options import load_adapters
 from omx.errors import UsageError
 from omx.install import skill as skills
 from omx.install.skill_folder import project_at

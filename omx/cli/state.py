@@ -11,6 +11,7 @@ from omx.cli.output import finish, finish_report
 from omx.commands import state
 from omx.commands.choose import ChoiceNeeded
 from omx.errors import Unreadable, UsageError
+from omx.report.results import ModeState
 from omx.report.status_text import status_lines
 from omx.report.text import Line
 from omx.system.documents import dump_json, parse_json
@@ -124,7 +125,7 @@ def _assignment(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def _lines(found: state.ModeState) -> Iterator[Line]:
+def _lines(found: ModeState) -> Iterator[Line]:
     if found.state is None:
         yield "plain", f"There is no {found.mode} state here."
         return

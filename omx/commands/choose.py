@@ -1,16 +1,15 @@
-"""Settling on a scope, with the user's help where several sessions could be meant."""
+"""Chooses the session that a command is about, with the user's help where several could be meant."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from omx.commands.call import Call
-from omx.observe import fields
+from omx.command_lines import Commands
+from omx.commands.options import Chooser
+from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
-from omx.observe.snapshot import Snapshot
-from omx.observe.teams.config import Team
+from omx.plan.candidates import Candidate, active_candidates, ended_candidates, infer_scope
 from omx.plan.request import Request
-from omx.plan.scope import Candidate, Scope, candidates, concerned, infer_scope, sessions_with, stated_scope
+from omx.plan.scope import Scope, stated_scopes
 from omx.report.results import Choice
-from omx.text import shorten
 
 
 class ChoiceNeeded(Exception):
@@ -19,58 +18,65 @@ class ChoiceNeeded(Exception):
 
 
 def choose_scopes(
-    call: Call, snapshots: Sequence[Snapshot], request: Request, verb: Sequence[str]
+    snapshot: ProjectSnapshot, request: Request, verb: Sequence[str], ask: Chooser | None
 ) -> list[Scope]:
-    """One scope for each host. Hosts whose caller does not settle it pool their sessions.
+    """Return a scope for each host. The hosts for which the caller states none pool their sessions.
 
-    `verb` is the command. Any but `cancel` has a use for ended records too, where nothing is active.
+    `verb` is the command. Where nothing is active, any but `cancel` has a use for ended records too.
     """
-    stated = [stated_scope(request, call.caller(snapshot)) for snapshot in snapshots]
-    if call.session is not None:
-        meant = concerned(snapshots, call.session)
-        stated = [
-            Scope("nothing") if scope and scope.session and not is_meant else scope
-            for scope, is_meant in zip(stated, meant, strict=True)
-        ]
-    unsettled = [snapshot for snapshot, scope in zip(snapshots, stated, strict=True) if scope is None]
+    stated = stated_scopes(snapshot.hosts, request, snapshot.caller)
+    unsettled = []
+    for host, scope in zip(snapshot.hosts, stated, strict=True):
+        if scope is None:
+            unsettled.append(host)
 
-    def command(host: list[str], candidate: Candidate) -> str:
-        return call.commands.line(*verb, *request.modes, *host, f"--{candidate.kind}", candidate.name)
-
-    among = candidates(unsettled)
+    candidates = active_candidates(unsettled, request.modes)
     if verb[0] != "cancel":
-        among = [each for each in among if each.kind == "session"] or sessions_with(unsettled, request.modes)
-    pooled = choose(call, among, command)
+        candidates = [candidate for candidate in candidates if candidate.kind == "session"]
+        candidates = candidates or ended_candidates(unsettled, request.modes)
+    pooled = choose_scope(snapshot, candidates, [*verb, *request.modes], ask)
     return [scope or pooled for scope in stated]
 
 
-def choose(call: Call, among: Sequence[Candidate], command: Callable[[list[str], Candidate], str]) -> Scope:
-    if scope := infer_scope(among):
+def choose_scope(
+    snapshot: ProjectSnapshot, candidates: Sequence[Candidate], words: Sequence[str], ask: Chooser | None
+) -> Scope:
+    """Infer the scope, or else ask. Raises ChoiceNeeded with a command that begins with `words` for each."""
+    allowed = list(candidates)
+    if any(candidate.has_other_owner for candidate in candidates) and snapshot.caller.is_inside_a_client():
+        allowed = [candidate for candidate in candidates if not candidate.has_other_owner]
+        if not allowed:  # even what names no session is likelier the other client's than the caller's
+            return Scope("nothing", how="default")
+    if scope := infer_scope(allowed):
         return scope
-    choices = sorted((_describe(each, command) for each in among), key=lambda choice: choice.age_seconds)
-    picked = call.options.choose(choices) if call.options.choose else None
+
+    choices = [_describe(candidate, snapshot.commands, words) for candidate in candidates]
+    choices.sort(key=lambda choice: choice.age_seconds)
+    picked = ask(choices) if ask else None
     if picked is None:
         raise ChoiceNeeded(choices)
-    return Scope("session" if picked.session else "team", picked.session or picked.team, "chosen")
+    if picked.session:
+        return Scope("session", picked.session, "chosen")
+    return Scope("team", picked.team, "chosen")
 
 
-def task_of(snapshot: Snapshot, item: Record | Team) -> str | None:
-    form = snapshot.adapter.records
-    task = fields.first_text(item.data, form.task, form.nested)
-    return shorten(task) if task else None
-
-
-def _describe(candidate: Candidate, command: Callable[[list[str], Candidate], str]) -> Choice:
-    found = candidate.found
-    hosts = list(dict.fromkeys(snapshot.adapter.name for snapshot, _ in found))
-    names = (item.name if isinstance(item, Record) else f"team {item.name}" for _, item in found)
+def _describe(candidate: Candidate, commands: Commands, words: Sequence[str]) -> Choice:
+    hosts, modes, ages, task = [], [], [], None
+    for snapshot, item in candidate.loops:
+        hosts.append(snapshot.adapter.name)
+        modes.append(item.name if isinstance(item, Record) else f"team {item.name}")
+        ages.append(snapshot.age_of(item))
+        task = task or snapshot.task_of(item)
+    hosts = list(dict.fromkeys(hosts))
+    if len(hosts) == 1:
+        words = [*words, "--host", *hosts]
     return Choice(
         session=candidate.name if candidate.kind == "session" else None,
         team=candidate.name if candidate.kind == "team" else None,
         hosts=hosts,
-        modes=list(dict.fromkeys(names)),
-        age_seconds=max(0, int(min(snapshot.now - item.touched for snapshot, item in found))),
+        modes=list(dict.fromkeys(modes)),
+        age_seconds=min(ages),
         stale=candidate.is_stale,
-        task=next(filter(None, (task_of(*each) for each in found)), None),
-        command=command(["--host", *hosts] if len(hosts) == 1 else [], candidate),
+        task=task,
+        command=commands.line(*words, f"--{candidate.kind}", candidate.name),
     )

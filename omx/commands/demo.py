@@ -10,8 +10,8 @@ from typing import Protocol
 
 from omx.adapter.host import Adapter
 from omx.adapter.teams import TmuxTeams
-from omx.commands.call import Options, load_adapters
 from omx.commands.cancel import cancel
+from omx.commands.options import Options, load_adapters
 from omx.commands.samples import Sample, sample_project
 from omx.commands.status import status
 from omx.errors import OmxError
@@ -29,11 +29,11 @@ class Show(Protocol):
     def __call__(self, lines: Iterable[Line], *, base: str | None = None) -> None: ...
 
 
-def run_demo(host: str | None, program: str, show: Show) -> None:
+def run_demo(host: str | None, show: Show) -> None:
     adapters = load_adapters()
     adapter = adapters.get(host) if host else max(adapters.all, key=_has_most_to_show)
     settings = Settings.model_construct()
-    with sample_project(adapter, adapters, Options(settings, program=program)) as sample, _team(sample):
+    with sample_project(adapter, adapters, Options(settings)) as sample, _team(sample):
         _start_modes(sample)
 
         def step(command: str, lines: Iterable[Line]) -> None:
@@ -41,7 +41,7 @@ def run_demo(host: str | None, program: str, show: Show) -> None:
             inside = (
                 (tone, text.replace(f" -C {shlex.quote(str(sample.project))}", "")) for tone, text in lines
             )
-            show([("plain", ""), ("heading", f"$ {program} {command}"), *inside], base=str(sample.project))
+            show([("plain", ""), ("heading", f"$ omx {command}"), *inside], base=str(sample.project))
 
         cwd, options = sample.project, sample.options
         show([("plain", f"A made-up {adapter.title} workspace, in a temporary folder.")])

@@ -1,49 +1,28 @@
 """Listing, showing and checking adapters."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from omx.adapter.loading import load_adapter
 from omx.adapter.modes import Mode
-from omx.commands.call import Call, Directory, Options, load_adapters
 from omx.commands.cancel import cancel
+from omx.commands.options import Options, load_adapters, make_runtime
 from omx.commands.samples import Sample, sample_project
 from omx.commands.status import status
 from omx.commands.undo import undo
 from omx.errors import OmxError, explain
-from omx.report.results import Document
+from omx.observe.caller import identify_caller
+from omx.observe.project_snapshot import observe
+from omx.observe.roots import find_project
+from omx.report.results import CheckResult, HostInfo, HostList
+from omx.runtime import Directory
 from omx.settings import config_folder
 
 
-@dataclass
-class HostInfo:
-    name: str
-    title: str
-    source: str  # "bundled", or the user's file
-    has_state: bool
-    modes: list[str]
-
-
-@dataclass
-class HostList(Document):
-    hosts: list[HostInfo]
-    problems: list[str]
-    format: int = 1
-
-
-@dataclass
-class CheckResult(Document):
-    summary: str
-    passed: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    exit_code: int = 0
-    format: int = 1
-
-
 def list_hosts(*, cwd: Directory = None, options: Options | None = None) -> HostList:
-    call = Call(None, None, cwd, options, every_host=True)
-    adapters, hosts = call.runtime.adapters, []
-    for snapshot in call.look():
+    runtime = make_runtime(options)
+    adapters, hosts = runtime.adapters, []
+    project = find_project(runtime, cwd, adapters.all)
+    for snapshot in observe(runtime, project, identify_caller(runtime, adapters.all)).hosts:
         adapter, file = snapshot.adapter, adapters.files[snapshot.adapter.name]
         source = "bundled" if adapters.bundled.get(adapter.name) == file else str(file)
         hosts.append(

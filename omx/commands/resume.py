@@ -1,40 +1,29 @@
-"""`resume`: turning a paused run back on where it was."""
+"""Turns a paused run back on, at the phase where it was."""
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from omx.apply import records
 from omx.apply.root_lock import RootLock
 from omx.apply.store import Store, Verdict
-from omx.commands.call import Call, Directory, Options
-from omx.commands.choose import ChoiceNeeded, choose
+from omx.commands.choose import ChoiceNeeded, choose_scope
+from omx.commands.options import Options, make_runtime
+from omx.commands.recording import open_journal, recording
 from omx.errors import OmxError, Unreadable, explain
+from omx.journal.folder import Journal
 from omx.journal.operation import Operation, Origin
+from omx.observe.project_snapshot import ProjectSnapshot, observe_for_session
 from omx.observe.records import Record, interpret, named_owner, read_pointer
 from omx.observe.roots import Root
 from omx.observe.snapshot import Snapshot
-from omx.plan.scope import by_session
+from omx.plan.candidates import HostLoop, group_by_session
 from omx.plan.steps import Edit
-from omx.report.results import Choice, Document
+from omx.report.results import ResumeReport
+from omx.runtime import Directory, Runtime
 from omx.system import documents
 
-Paused = tuple[Snapshot, Record]
-
-
-@dataclass
-class ResumeReport(Document):
-    summary: str
-    resumed: list[str] = field(default_factory=list)
-    session: str | None = None
-    phase: str | None = None
-    errors: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    choices: list[Choice] = field(default_factory=list)
-    operation: str | None = None
-    exit_code: int = 0
-    format: int = 1
+PausedRun = tuple[Snapshot, Record]
 
 
 def resume(
@@ -45,144 +34,130 @@ def resume(
     options: Options | None = None,
 ) -> ResumeReport:
     """Turn a session's paused run back on at its phase, from the journal if the host deleted its file."""
-    call = Call(host, session, cwd, options)
-    call.check_variables()
-    snapshots = call.look()
-    everything = [(each, record) for each in snapshots for record in each.records if _can_resume(record)]
-    everything += _deleted(call, snapshots)
+    runtime = make_runtime(options)
+    snapshot = observe_for_session(runtime, host, session, cwd)
+    journal = open_journal(runtime, snapshot.project)
+    paused = [*_paused_runs(snapshot), *_deleted_runs(journal, snapshot)]
     try:
-        chosen = _in_scope(call, snapshots, everything)
+        chosen = _in_scope(snapshot, paused, options)
     except ChoiceNeeded as needed:
-        return ResumeReport(
-            "Several sessions have a paused run. Nothing was changed.", choices=needed.choices, exit_code=3
-        )
+        summary = "Several sessions have a paused run. Nothing was changed."
+        return ResumeReport(summary, choices=needed.choices, exit_code=3)
     if not chosen:
-        hints = (
-            f"Session {record.owner} has one: "
-            + call.commands.line("resume", "--host", each.adapter.name, "--session", record.owner)
-            for each, record in everything
-            if record.owner
-        )
-        return ResumeReport("There is no paused run to resume here.", notes=list(dict.fromkeys(hints)))
-    with RootLock(call.runtime, [record.root for _, record in chosen]):
-        return _turn_on(call, chosen)
+        return _nothing_to_resume(snapshot, paused)
+    with RootLock(runtime, [record.root for _, record in chosen]):
+        return _turn_on_newest(runtime, journal, chosen)
 
 
-def _can_resume(record: Record) -> bool:
-    """A damaged run counts as active, but is looked at so that the user learns why it cannot resume."""
-    is_off = record.paused or (record.integrity_error is not None and record.data.get("active") is False)
-    return is_off and record.mode is not None and record.mode.resume is not None
+def _paused_runs(snapshot: ProjectSnapshot) -> Iterator[PausedRun]:
+    """Yield the paused runs. A damaged one counts too, so that the user learns why it cannot resume."""
+    for host in snapshot.hosts:
+        for record in host.records:
+            is_off = record.paused or (record.integrity_error and record.data.get("active") is False)
+            if is_off and record.mode and record.mode.resume is not None:
+                yield host, record
 
 
-def _deleted(call: Call, snapshots: Sequence[Snapshot]) -> Iterator[Paused]:
-    """Runs whose file is gone although the last thing that omx did to it was to pause it."""
-    roots = {
-        (each.adapter.name, str(root.state)): (each, root)
-        for each in snapshots
-        for root in each.host_roots.roots
-    }
+def _deleted_runs(journal: Journal, snapshot: ProjectSnapshot) -> Iterator[PausedRun]:
+    """Yield the runs whose file is gone although the last thing that omx did to it was to pause it."""
+    places = {}
+    for host in snapshot.hosts:
+        for root in host.host_roots.roots:
+            places[host.adapter.name, str(root.state)] = host, root
     seen: set[Path] = set()
-    for operation in call.journal.operations():
+    for operation in journal.operations():
         if operation.header.undone_by or operation.header.kind == "undo":
             continue
         for change in operation.history().changes:
-            path, place = change.path, roots.get((change.origin.host, change.origin.state))
-            is_newest = path not in seen
-            seen.add(path)
-            if (
-                place
-                and is_newest
-                and change.origin.role == "paused"
-                and change.before.copy
-                and not os.path.lexists(path)
-            ):
-                yield from _from_copy(*place, path, operation.folder / change.before.copy)
+            if change.path in seen:
+                continue
+            seen.add(change.path)
+            place = places.get((change.origin.host, change.origin.state))
+            if place and change.origin.role == "paused" and change.before.copy:
+                yield from _from_copy(*place, change.path, operation.folder / change.before.copy)
 
 
-def _from_copy(snapshot: Snapshot, root: Root, path: Path, copy: Path) -> Iterator[Paused]:
-    adapter = snapshot.adapter
+def _from_copy(host: Snapshot, root: Root, path: Path, copy: Path) -> Iterator[PausedRun]:
+    if os.path.lexists(path):
+        return
+    adapter = host.adapter
     try:
         data = documents.read_document(copy) | {"active": False}
     except (FileNotFoundError, Unreadable):
         return
+    folder_owner = None if path.parent in (root.state, root.path) else path.parent.name
+    owner = named_owner(adapter, data) or folder_owner or read_pointer(adapter, root)[0]
     for name, mode in adapter.mode_named.items():
         if adapter.file_of(name) == path.name:
-            folder = None if path.parent in (root.state, root.path) else path.parent.name
-            found = Record(
-                root,
-                path,
-                mode.name,
-                mode,
-                named_owner(adapter, data) or folder or read_pointer(adapter, root)[0],
-                {},
-            )
-            yield snapshot, interpret(adapter, found, data)
+            yield host, interpret(adapter, Record(root, path, mode.name, mode, owner, {}), data)
 
 
-def _in_scope(call: Call, snapshots: Sequence[Snapshot], paused: Sequence[Paused]) -> list[Paused]:
-    known = {each.adapter.name: call.caller(each).session for each in snapshots}
-    if any(known.values()) or call.is_worker:
+def _in_scope(
+    snapshot: ProjectSnapshot, paused: Sequence[PausedRun], options: Options | None
+) -> list[PausedRun]:
+    if snapshot.caller.is_worker or any(host.known_session for host in snapshot.hosts):
         return [
-            (each, record)
-            for each, record in paused
-            if record.owner and record.owner == known[each.adapter.name]
+            (host, record) for host, record in paused if record.owner and record.owner == host.known_session
         ]
-    scope = choose(
-        call,
-        by_session(paused),
-        lambda host, each: call.commands.line("resume", *host, "--session", each.name),
-    )
-    return [(snapshot, record) for snapshot, record in paused if record.owner == scope.session]
+    candidates = group_by_session(HostLoop(*run) for run in paused)
+    scope = choose_scope(snapshot, candidates, ["resume"], options.choose if options else None)
+    if scope.kind == "nothing":
+        return []
+    return [(host, record) for host, record in paused if record.owner == scope.session]
 
 
-def _turn_on(call: Call, chosen: Sequence[Paused]) -> ResumeReport:
-    newest = max((record for _, record in chosen), key=lambda record: record.touched)
+def _nothing_to_resume(snapshot: ProjectSnapshot, paused: Sequence[PausedRun]) -> ResumeReport:
+    notes = []
+    for host, record in paused:
+        if record.owner:
+            command = snapshot.commands.line("resume", "--host", host.adapter.name, "--session", record.owner)
+            notes.append(f"Session {record.owner} has one: {command}")
+    return ResumeReport("There is no paused run to resume here.", notes=list(dict.fromkeys(notes)))
+
+
+def _turn_on_newest(runtime: Runtime, journal: Journal, paused: Sequence[PausedRun]) -> ResumeReport:
+    """Turn on every copy of the run that was paused last."""
+    first_host, newest = max(paused, key=lambda run: run[1].touched)
+    copies = [(host, record) for host, record in paused if record.run == newest.run]
     report = ResumeReport("Nothing was resumed.", session=newest.owner, phase=newest.phase)
-    chosen = [(snapshot, record) for snapshot, record in chosen if record.run == newest.run]
 
     def prepare(operation: Operation) -> None:
-        operation.header.hosts = list(dict.fromkeys(snapshot.adapter.name for snapshot, _ in chosen))
+        operation.header.hosts = list(dict.fromkeys(host.adapter.name for host, _ in copies))
         operation.header.sessions = [newest.owner] if newest.owner else []
 
-    operation = call.journal.begin("resume", chosen[0][0].host_roots.project.top, prepare)
-    with call.recording(operation) as store:
-        for snapshot, record in chosen:
+    operation = journal.begin("resume", first_host.host_roots.project.top, prepare)
+    with recording(runtime, journal, operation) as store:
+        for host, record in copies:
             try:
-                _turn_on_one(store, snapshot, record)
+                _turn_on(store, host, record)
                 report.resumed.append(str(record.path))
             except (OmxError, OSError) as error:
                 report.errors.append(explain(error))
+                report.exit_code = 1
         if report.resumed:
             whose = f" in session {newest.owner}" if newest.owner else ""
-            report.summary = f"Resumed {newest.name}{whose} at phase: {newest.phase or 'unknown'}."
-            report.notes.append(
-                "The host carries on at the end of the session's next turn. Send it any prompt."
-            )
-            report.operation = operation.header.id
+            where = f" at phase: {newest.phase}" if newest.phase else ""
+            report.summary, report.operation = f"Resumed {newest.name}{whose}{where}.", operation.header.id
+            report.notes.append("The agent carries on after its next turn. Send it any prompt.")
         operation.header.summary, operation.header.status = report.summary, "done"
-    return replace(report, exit_code=1 if report.errors else 0)
+    return report
 
 
-def _turn_on_one(store: Store, snapshot: Snapshot, record: Record) -> None:
-    adapter, path = snapshot.adapter, record.path
+def _turn_on(store: Store, host: Snapshot, record: Record) -> None:
+    adapter, path = host.adapter, record.path
     origin = Origin(adapter.name, str(record.root.state))
     edit = Edit({"active": True, **((record.mode and record.mode.resume) or {})})
 
     def decide() -> bytes | Verdict:
         data = records.load(store, path) or dict(record.data)
         current = interpret(adapter, record, data)
-        if current.integrity_error:
-            raise OmxError(
-                f"{path}: it fails the host's integrity check "
-                f"({current.integrity_error}), so it cannot resume."
-            )
+        if cause := current.integrity_error:
+            raise OmxError(f"{path}: it fails the host's integrity check ({cause}), so it cannot resume.")
         if current.run != record.run:
             raise OmxError(f"{path}: another run has started since omx looked.")
-        return (
-            Verdict.KEEP
-            if current.active
-            else records.dump(path, records.edited(store, data, edit, adapter.records.nested))
-        )
+        if current.active:
+            return Verdict.KEEP
+        return records.dump(path, records.edited(store, data, edit, adapter.records.nested))
 
     if record.integrity_error:
         decide()  # fails before the signal is touched

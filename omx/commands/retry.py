@@ -1,4 +1,4 @@
-"""Picking up a cancel that was killed or failed half-way, when the same command is run again.
+"""Picks up a cancel that was killed or failed half-way, when the same command is run again.
 
 The files alone would not do: once the first mode has ended, its links and the inferred session are
 no longer to be seen.
@@ -12,16 +12,19 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from omx.apply.run import PlanWalker
-from omx.commands.call import Call
-from omx.journal.folder import is_under_way
+from omx.journal.folder import Journal, is_under_way
 from omx.journal.operation import Operation
+from omx.observe.caller import Caller
 from omx.observe.fields import moment
-from omx.observe.snapshot import Snapshot, TeamRun
-from omx.plan.context import Context
-from omx.plan.planner import plan
+from omx.observe.project_snapshot import ProjectSnapshot
+from omx.observe.roots import ProjectRoots
+from omx.observe.snapshot import TeamRun
+from omx.plan.candidates import active_candidates
+from omx.plan.planner import make_plan
 from omx.plan.request import Request
-from omx.plan.scope import Scope, candidates
+from omx.plan.scope import Scope
 from omx.plan.targets import Selection
+from omx.runtime import Runtime
 
 _RECENT = 3600  # seconds within which a repeated command is taken for a retry
 
@@ -29,6 +32,7 @@ _RECENT = 3600  # seconds within which a repeated command is taken for a retry
 class Unfinished(NamedTuple):
     operation: Operation
     selections: list[Selection]
+    is_recent: bool
 
     @property
     def scopes(self) -> list[Scope]:
@@ -38,57 +42,58 @@ class Unfinished(NamedTuple):
     def teams(self) -> dict[str, list[TeamRun]]:
         return {selection.host: selection.teams for selection in self.selections}
 
-    def settles_scope(self, call: Call, snapshots: Sequence[Snapshot]) -> bool:
-        """Whether its inferred scope stands: it is recent, and no other session has come to life since."""
-        guessed = {(scope.kind, scope.name) for scope in self.scopes if scope.how != "known"}
-        rivals = (each for each in candidates(snapshots) if (each.kind, each.name) not in guessed)
-        return bool(guessed) and self._is_recent(call) and all(each.is_stale for each in rivals)
+    def settles_scope(self, snapshot: ProjectSnapshot, request: Request) -> bool:
+        """Say whether its inferred scope stands: it is recent, and no other session has come to life."""
+        inferred = {(scope.kind, scope.name) for scope in self.scopes if scope.how != "known"}
+        for candidate in active_candidates(snapshot.hosts, request.modes):
+            is_rival = (candidate.kind, candidate.name) not in inferred and not candidate.is_stale
+            if is_rival or (candidate.has_other_owner and snapshot.caller.is_inside_a_client()):
+                return False
+        return bool(inferred) and self.is_recent
 
-    def is_retried(
-        self, call: Call, snapshots: Sequence[Snapshot], scopes: Sequence[Scope], request: Request
-    ) -> bool:
-        """Whether a cancel takes it up: the scopes are the same, and it is recent or has work left."""
-        if [(each.kind, each.name) for each in scopes] != [(each.kind, each.name) for each in self.scopes]:
-            return False
+    def is_retried(self, snapshot: ProjectSnapshot, scopes: Sequence[Scope], request: Request) -> bool:
+        """Say whether a cancel takes it up: the scopes are the same, and it is recent or has work left."""
+        for new, old in zip(scopes, self.scopes, strict=True):
+            if (new.kind, new.name) != (old.kind, old.name):
+                return False
         walker = PlanWalker()
-        for snapshot, selection in zip(snapshots, self.selections, strict=True):
-            walker.run(plan(Context(snapshot, selection, request, call.commands)))
-        return walker.has_effect or self._is_recent(call)
-
-    def _is_recent(self, call: Call) -> bool:
-        return call.runtime.clock.now() - (moment(self.operation.header.started_at) or 0) < _RECENT
+        walker.run(make_plan(snapshot, request, self.selections).tasks)
+        return walker.has_effect or self.is_recent
 
     def covers(self, selections: Sequence[Selection]) -> bool:
-        """Whether there are no new runs, so that one undo can take back both attempts."""
+        """Say whether there are no new runs, so that one undo can take back both attempts."""
         return all(new.runs <= old.runs for old, new in zip(self.selections, selections, strict=True))
 
-    def joined(self, call: Call, selections: Sequence[Selection]) -> list[Selection]:
-        return [
-            old.joined(new, adapter)
-            for old, new, adapter in zip(self.selections, selections, call.adapters, strict=True)
-        ]
+    def joined(self, project: ProjectRoots, selections: Sequence[Selection]) -> list[Selection]:
+        joined = []
+        for old, new, adapter in zip(self.selections, selections, project.adapters, strict=True):
+            joined.append(old.joined(new, adapter))
+        return joined
 
 
-def identity(call: Call, request: Request) -> str:
-    sessions = {adapter.name: call.known_sessions(adapter)[:1] for adapter in call.adapters}
+def identity(project: ProjectRoots, caller: Caller, request: Request) -> str:
+    """Return a text that is equal for two runs of the same command."""
+    sessions = {adapter.name: caller.sessions_for(adapter.name)[:1] for adapter in project.adapters}
     flags = [name for name in ("ownerless", "force", "all", "clear") if getattr(request, name)]
     return json.dumps([sessions, sorted(request.modes), request.team, flags])
 
 
-def find(call: Call, request: Request) -> Unfinished | None:
-    wanted = identity(call, request)
-    later: set[str] = set()  # the sessions that other commands have changed since
-    for operation in itertools.islice(call.journal.operations(), 20):
+def find_unfinished(runtime: Runtime, journal: Journal, wanted: str) -> Unfinished | None:
+    """Find the last run of the command with this identity, if it is unfinished and nothing overtook it."""
+    changed_since: set[str] = set()  # the sessions that other commands have changed
+    for operation in itertools.islice(journal.operations(), 20):
         header = operation.header
         if header.request != wanted:
-            later |= set(header.sessions) or {""}
+            changed_since.update(header.sessions or [""])
             continue
-        is_overtaken = not later.isdisjoint(header.sessions or [""])
+        is_overtaken = not changed_since.isdisjoint(header.sessions or [""])
         if is_overtaken or header.status == "done" or header.undone_by or is_under_way(operation):
             return None
         try:
             stored = json.loads((operation.folder / "intent.json").read_bytes())
-            return Unfinished(operation, TypeAdapter(list[Selection]).validate_python(stored))
+            selections = TypeAdapter(list[Selection]).validate_python(stored)
         except (OSError, ValueError):
             return None
+        age = runtime.clock.now() - (moment(header.started_at) or 0)
+        return Unfinished(operation, selections, is_recent=age < _RECENT)
     return None

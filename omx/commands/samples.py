@@ -12,7 +12,7 @@ from typing import Any
 from omx.adapter.host import Adapter
 from omx.adapter.loading import Adapters
 from omx.adapter.modes import Mode
-from omx.commands.call import Options
+from omx.commands.options import Options
 from omx.system import files
 from omx.text import timestamp
 

@@ -1,46 +1,39 @@
-"""The five state operations that the hosts' own procedures rely on."""
+"""Gives scripts and skills the five state operations that the hosts' own procedures rely on."""
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from omx.apply import records
 from omx.apply.root_lock import RootLock
 from omx.apply.store import Verdict
-from omx.commands.call import Call, Directory, Options, worth_showing
-from omx.commands.cancel import check_modes, check_request
-from omx.commands.cancellation import Cancellation
+from omx.commands.cancel import check_modes, check_request, run_cancel
 from omx.commands.choose import choose_scopes
-from omx.commands.status import HostStatus, Status, host_status
+from omx.commands.options import Options, make_runtime
+from omx.commands.recording import open_journal, recording
+from omx.commands.status import host_status
 from omx.errors import OmxError, Unreadable, UsageError
 from omx.journal.operation import Operation, Origin
 from omx.journal.versions import digest
+from omx.observe.caller import choose_hosts, hosts_accepting, identify_caller
+from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state, observe_for_session
 from omx.observe.records import Record, interpret
+from omx.observe.roots import find_project
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.orphans import Leftovers
-from omx.plan.request import Caller, Request
+from omx.plan.request import Request
 from omx.plan.scope import Scope, records_in, teams_in
-from omx.report.results import Document, Report
+from omx.report.results import HostStatus, ModeState, Report, Status
+from omx.runtime import Directory
 from omx.system import documents
 from omx.text import timestamp
 
 
-@dataclass
-class ModeState(Document):
-    host: str
-    session: str | None
-    mode: str
-    file: str | None = None  # None if there is no such state
-    run_id: str | None = None
-    sha256: str | None = None
-    state: dict[str, Any] | None = None
-    operation: str | None = None
-    errors: list[str] = field(default_factory=list)
-    format: int = 1
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))  # the state is JSON already, and may be too deep to copy
+class _Located(NamedTuple):
+    host: Snapshot
+    scope: Scope
+    record: Record | None  # None if the scope has no state of the mode
 
 
 def list_active(
@@ -50,16 +43,13 @@ def list_active(
     cwd: Directory = None,
     options: Options | None = None,
 ) -> Status:
-    """The active modes of the known session, or else of every session."""
-    call = Call(host, session, cwd, options)
-    call.check_variables()
-    hosts = []
-    for snapshot in worth_showing(call.look()):
-        known = call.caller(snapshot).session
-        hosts.append(
-            _narrowed(call, snapshot, Scope("session", known) if known else Scope("workspace"), paused=False)
-        )
-    return Status(hosts, call.notes)
+    """List the active modes of the known session, or else of every session."""
+    snapshot = observe_for_session(make_runtime(options), host, session, cwd)
+    result = Status([], snapshot.warnings, complete=snapshot.is_complete)
+    for state in hosts_with_state(snapshot.hosts):
+        scope = Scope("session", state.known_session) if state.known_session else Scope("workspace")
+        result.hosts.append(_status_of_scope(snapshot, state, scope, with_paused=False))
+    return result
 
 
 def get_status(
@@ -69,14 +59,14 @@ def get_status(
     cwd: Directory = None,
     options: Options | None = None,
 ) -> Status:
-    """The active and paused modes of one session, known or inferred. Raises ChoiceNeeded."""
-    call = Call(host, session, cwd, options)
-    call.check_variables()
-    snapshots = worth_showing(call.look())
-    scopes = choose_scopes(call, snapshots, Request(), ("state", "get-status"))
-    return Status(
-        [_narrowed(call, *each, paused=True) for each in zip(snapshots, scopes, strict=True)], call.notes
-    )
+    """List the active and paused modes of one session, known or inferred. Raises ChoiceNeeded."""
+    snapshot = observe_for_session(make_runtime(options), host, session, cwd)
+    snapshot = snapshot._replace(hosts=hosts_with_state(snapshot.hosts))
+    scopes = choose_scopes(snapshot, Request(), ("state", "get-status"), options.choose if options else None)
+    result = Status([], snapshot.warnings, complete=snapshot.is_complete)
+    for state, scope in zip(snapshot.hosts, scopes, strict=True):
+        result.hosts.append(_status_of_scope(snapshot, state, scope, with_paused=True))
+    return result
 
 
 def read(
@@ -87,10 +77,12 @@ def read(
     cwd: Directory = None,
     options: Options | None = None,
 ) -> ModeState:
-    """Raises ChoiceNeeded, and OmxError if the file cannot be read."""
-    snapshot, scope, record = _locate(Call(host, session, cwd, options), mode, "read")
-    name = snapshot.adapter.mode_named[mode].name
-    return _state(snapshot, record) if record else ModeState(snapshot.adapter.name, scope.session, name)
+    """Return a mode's state. Raises ChoiceNeeded, and OmxError if the file cannot be read."""
+    project = observe_for_session(make_runtime(options), host, session, cwd)
+    snapshot, scope, record = _locate(project, mode, "read", options)
+    if record is None:
+        return ModeState(snapshot.adapter.name, scope.session, snapshot.adapter.mode_named[mode].name)
+    return _state(snapshot, record)
 
 
 def write(
@@ -105,8 +97,9 @@ def write(
     options: Options | None = None,
 ) -> ModeState:
     """Set these top-level keys and no others, if the state is still the run and the content named."""
-    call = Call(host, session, cwd, options)
-    snapshot, scope, found = _locate(call, mode, "write")
+    runtime = make_runtime(options)
+    project = observe_for_session(runtime, host, session, cwd)
+    snapshot, scope, found = _locate(project, mode, "write", options)
     adapter = snapshot.adapter
     if adapter.records.format != "json":
         raise UsageError(f"The state of {adapter.title} is not JSON, so omx does not edit it.")
@@ -139,9 +132,10 @@ def write(
         header.hosts, header.sessions = [adapter.name], [scope.session] if scope.session else []
         header.summary = f"Wrote {', '.join(values)} to {record.name}."
 
-    with RootLock(call.runtime, [record.root]):
-        operation = call.journal.begin("write", snapshot.host_roots.project.top, prepare)
-        with call.recording(operation) as store:
+    journal = open_journal(runtime, project.project)
+    with RootLock(runtime, [record.root]):
+        operation = journal.begin("write", snapshot.host_roots.project.top, prepare)
+        with recording(runtime, journal, operation) as store:
             store.make_parents(path, origin)
             store.change(path, origin, decide)
             operation.header.status = "done"
@@ -159,43 +153,49 @@ def clear(
     options: Options | None = None,
 ) -> Report:
     """Remove one mode's files in one session, and leave its linked modes alone."""
-    call = Call(host, session, cwd, options)
-    request = Request((mode,), clear=True, grace=call.runtime.settings.grace)
-    check_request(call, request)
-    return Cancellation(call, request).run()
+    runtime = make_runtime(options)
+    hosts = hosts_accepting(choose_hosts(runtime, host), session)
+    caller = identify_caller(runtime, hosts, session)
+    request = Request((mode,), clear=True, grace=runtime.settings.grace)
+    check_request(runtime, hosts, caller, request)
+    return run_cancel(runtime, find_project(runtime, cwd, hosts), caller, request, options)
 
 
-def _narrowed(call: Call, snapshot: Snapshot, scope: Scope, *, paused: bool) -> HostStatus:
-    teams = teams_in(snapshot, scope, Caller(scope.session))
-    kept = [record for record in records_in(snapshot, scope, teams) if paused or record.live]
-    return host_status(call, replace(snapshot, records=kept, teams=teams, leftovers=Leftovers()))
+def _status_of_scope(
+    project: ProjectSnapshot, host: Snapshot, scope: Scope, *, with_paused: bool
+) -> HostStatus:
+    teams = teams_in(host, scope)
+    kept = [record for record in records_in(host, scope, teams) if with_paused or record.live]
+    return host_status(project.commands, replace(host, records=kept, teams=teams, leftovers=Leftovers()))
 
 
-def _locate(call: Call, mode: str, verb: str) -> tuple[Snapshot, Scope, Record | None]:
-    """The copy that matters: a live one before an ended one, and a session's folder before the root level."""
-    call.check_variables()
-    check_modes(call, [mode])
-    knowing = [each for each in call.look() if mode in each.adapter.mode_named]
-    snapshots = worth_showing(knowing) or knowing
-    scopes = choose_scopes(call, snapshots, Request((mode,)), ("state", verb))
-    found = [
-        (snapshot, scope, record)
-        for snapshot, scope in zip(snapshots, scopes, strict=True)
-        for record in records_in(snapshot, scope, ())
-        if record.mode is snapshot.adapter.mode_named[mode] and not record.is_marker
-    ]
-    if len({each[0].adapter.name for each in found} or snapshots) > 1:
+def _locate(project: ProjectSnapshot, mode: str, verb: str, options: Options | None) -> _Located:
+    """Find the copy that matters: a live one before an ended one, and a session's before the root's."""
+    check_modes(project.project.adapters, [mode])
+    knowing = [host for host in project.hosts if mode in host.adapter.mode_named]
+    hosts = hosts_with_state(knowing) or knowing
+    ask = options.choose if options else None
+    scopes = choose_scopes(project._replace(hosts=hosts), Request((mode,)), ("state", verb), ask)
+
+    found = []
+    for host, scope in zip(hosts, scopes, strict=True):
+        copies = []
+        for record in records_in(host, scope, ()):
+            if record.mode is host.adapter.mode_named[mode] and not record.is_marker:
+                copies.append(record)
+        if copies:
+            best = min(copies, key=lambda record: (not record.live, record.is_root_level))
+            found.append(_Located(host, scope, best))
+    if len(found or hosts) > 1:
         raise UsageError(f"Several hosts have a mode {mode!r}. Name one with --host.")
-    if not found:
-        return snapshots[0], scopes[0], None
-    snapshot, scope, record = min(found, key=lambda each: (not each[2].live, each[2].is_root_level))
-    if record.read_error:
-        raise OmxError(f"{record.path}: {record.read_error}")
-    return snapshot, scope, record
+    located = found[0] if found else _Located(hosts[0], scopes[0], None)
+    if located.record and located.record.read_error:
+        raise OmxError(f"{located.record.path}: {located.record.read_error}")
+    return located
 
 
 def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
-    """With what the host needs to act on it: an owner and a timestamp."""
+    """Make a record with what the host needs to act on it: an owner and a timestamp."""
     adapter, host_roots = snapshot.adapter, snapshot.host_roots
     mode = adapter.mode_named[name]
     used = (record.root for record in snapshot.records if scope.session and record.owner == scope.session)
@@ -209,7 +209,7 @@ def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
 
 
 def _digest(record: Record) -> str:
-    """Of the compact JSON, which is how hosts hash a state."""
+    """Hash the compact JSON, as the hosts do."""
     try:
         return hashlib.sha256(documents.dump_json(record.data, indent=None)).hexdigest()
     except Unreadable as cause:

@@ -1,169 +1,133 @@
-"""`status`: what is running here, and what would end it."""
+"""Says what is running in a project, and what would end it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Literal
 
-from omx.commands.call import Call, Directory, Options, worth_showing
-from omx.commands.choose import task_of
+from omx.command_lines import Commands
+from omx.commands.options import Options, make_runtime
 from omx.observe import fields
+from omx.observe.caller import choose_hosts, identify_caller
+from omx.observe.project_snapshot import hosts_with_state, observe
 from omx.observe.records import Record
+from omx.observe.roots import find_project
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
 from omx.plan.links import SessionMode, links_between
-from omx.report.results import Document
-from omx.report.still_active import command_for, command_for_team, distinct
-
-
-@dataclass
-class ModeStatus:
-    mode: str
-    state: Literal["active", "paused"]
-    phase: str | None
-    iteration: int | None
-    age_seconds: int
-    stale: bool
-    links: list[str]
-    task: str | None
-    warning: str | None
-    file: str
-    command: str
-
-
-@dataclass
-class SessionStatus:
-    session: str | None
-    modes: list[ModeStatus]
-
-
-@dataclass
-class WorkerStatus:
-    team: str
-    name: str
-    pid: int
-    pane: str | None
-
-
-@dataclass
-class TeamStatus:
-    name: str
-    session: str | None
-    workers: list[WorkerStatus]
-    stale: bool
-    task: str | None
-    folder: str
-    command: str
-
-
-@dataclass
-class UnreadableFile:
-    problem: str
-    command: str | None
-
-
-@dataclass
-class HostStatus:
-    host: str
-    title: str
-    roots: list[str]
-    sessions: list[SessionStatus]
-    teams: list[TeamStatus]
-    orphans: list[WorkerStatus]
-    orphans_command: str
-    unreadable: list[UnreadableFile]
-
-    @property
-    def is_idle(self) -> bool:
-        return not (self.sessions or self.teams or self.orphans or self.unreadable)
-
-
-@dataclass
-class Status(Document):
-    hosts: list[HostStatus]
-    notes: list[str] = field(default_factory=list)
-    format: int = 1
+from omx.report import hints
+from omx.report.results import (
+    HostStatus,
+    ModeStatus,
+    SessionStatus,
+    Status,
+    TeamStatus,
+    UnreadableFile,
+    WorkerStatus,
+)
+from omx.report.still_active import active_elsewhere, without_side_files
+from omx.runtime import Directory
 
 
 def status(*, host: str | None = None, cwd: Directory = None, options: Options | None = None) -> Status:
-    """Every active or paused mode, team, orphan and unreadable file. It changes nothing."""
-    call = Call(host, None, cwd, options)
-    snapshots = worth_showing(call.look(thorough=True))
-    hosts = [host_status(call, snapshot) for snapshot in snapshots]
-    strays = (stray.remark for snapshot in snapshots for stray in snapshot.leftovers.strays)
-    return Status(hosts, list(dict.fromkeys([*call.notes, *strays])))
+    """List every active or paused mode, team, orphan and unreadable file. This changes nothing."""
+    runtime = make_runtime(options)
+    hosts = choose_hosts(runtime, host, every_host=True)
+    project = find_project(runtime, cwd, hosts)
+    snapshot = observe(runtime, project, identify_caller(runtime, hosts), with_orphans=True)
+
+    result = Status([], list(snapshot.warnings), complete=snapshot.is_complete)
+    for host_snapshot in hosts_with_state(snapshot.hosts):
+        result.hosts.append(host_status(snapshot.commands, host_snapshot))
+        result.notes += [stray.remark for stray in host_snapshot.leftovers.strays]
+    for host_snapshot in snapshot.hosts:
+        result.elsewhere += active_elsewhere(snapshot, host_snapshot)
+    return result
 
 
-def host_status(call: Call, snapshot: Snapshot) -> HostStatus:
-    adapter, commands = snapshot.adapter, call.commands
-    sessions: dict[str | None, list[Record]] = defaultdict(list)
-    for record in distinct([each for each in snapshot.records if each.active or each.paused]):
-        sessions[record.owner].append(record)
-    teams = [_team(call, snapshot, team) for team in snapshot.teams]
-    unreadable = [UnreadableFile(error, None) for error in snapshot.host_roots.errors]
-    broken = (record for record in snapshot.records if record.read_error)
-    unreadable += [
-        UnreadableFile(f"{each.path}: {each.read_error}", command_for(snapshot, commands, each))
-        for each in broken
-    ]
-    unreadable += [
-        UnreadableFile(team.read_error, shown.command)
-        for team, shown in zip(snapshot.teams, teams, strict=True)
-        if team.read_error
-    ]
+def host_status(commands: Commands, snapshot: Snapshot) -> HostStatus:
+    by_session: dict[str | None, list[Record]] = defaultdict(list)
+    for record in without_side_files(
+        [record for record in snapshot.records if record.active or record.paused]
+    ):
+        by_session[record.owner].append(record)
+    sessions = []
+    for owner, records in by_session.items():
+        sessions.append(SessionStatus(owner, _modes(commands, snapshot, records)))
+    orphans = []
+    for orphan in snapshot.leftovers.orphans:
+        orphans.append(WorkerStatus(orphan.team, orphan.worker.name, orphan.pid, None))
     return HostStatus(
-        host=adapter.name,
-        title=adapter.title,
-        roots=[str(root.path) for root in snapshot.host_roots.roots],
-        sessions=[
-            SessionStatus(owner, list(_modes(call, snapshot, records))) for owner, records in sessions.items()
-        ],
-        teams=teams,
-        orphans=[
-            WorkerStatus(each.team, each.worker.name, each.pid, None) for each in snapshot.leftovers.orphans
-        ],
-        orphans_command=commands.line("orphans", "--host", adapter.name),
-        unreadable=unreadable,
+        host=snapshot.adapter.name,
+        title=snapshot.adapter.title,
+        roots=[str(root.path) for root in snapshot.host_roots.roots if not root.other_project],
+        sessions=sessions,
+        teams=[_team(commands, snapshot, team) for team in snapshot.teams],
+        orphans=orphans,
+        orphans_command=hints.end_orphans(commands, snapshot),
+        unreadable=_unreadable(commands, snapshot),
     )
 
 
-def _modes(call: Call, snapshot: Snapshot, records: list[Record]) -> Iterator[ModeStatus]:
+def _modes(commands: Commands, snapshot: Snapshot, records: list[Record]) -> list[ModeStatus]:
+    """Describe one session's records, in the adapter's order."""
     adapter = snapshot.adapter
     session_modes: dict[str, SessionMode] = defaultdict(SessionMode)
     for record in records:
         session_modes[record.name].records.append(record)
-    pairs = [{link.parent, link.child} for link in links_between(adapter, session_modes)]
+    linked: dict[str, list[str]] = defaultdict(list)
+    for link in links_between(adapter, session_modes):
+        linked[link.parent].append(link.child)
+        linked[link.child].append(link.parent)
     places = {mode.name: index for index, mode in enumerate(adapter.modes)}
+
+    modes = []
     for record in sorted(records, key=lambda record: places.get(record.name, len(places))):
-        integrity_error = (
-            record.integrity_error and f"it fails the host's integrity check: {record.integrity_error}"
-        )
-        yield ModeStatus(
+        mode = ModeStatus(
             mode=record.name,
             state="active" if record.active else "paused",
             phase=record.phase,
             iteration=fields.whole_number(fields.first(record.data, ["iteration"], adapter.records.nested)),
-            age_seconds=max(0, int(snapshot.now - record.touched)),
+            age_seconds=snapshot.age_of(record),
             stale=snapshot.is_stale(record),
-            links=[name for pair in pairs if record.name in pair for name in pair - {record.name}],
-            task=task_of(snapshot, record),
-            warning=integrity_error or record.exemption if record.mode else "omx does not know this mode",
+            links=linked[record.name],
+            task=snapshot.task_of(record),
+            warning=_warning(record),
             file=str(record.path),
-            command=command_for(snapshot, call.commands, record),
+            command=hints.end_record(commands, snapshot, record),
         )
+        modes.append(mode)
+    return modes
 
 
-def _team(call: Call, snapshot: Snapshot, team: Team) -> TeamStatus:
-    living = snapshot.crews[team.key].living
+def _warning(record: Record) -> str | None:
+    if record.mode is None:
+        return "omx does not know this mode"
+    if record.integrity_error:
+        return f"it fails the host's integrity check: {record.integrity_error}"
+    return record.exemption
+
+
+def _team(commands: Commands, snapshot: Snapshot, team: Team) -> TeamStatus:
+    workers = []
+    for worker in snapshot.crews[team.key].living:
+        pane = worker.pane.id if worker.pane else None
+        workers.append(WorkerStatus(team.name, worker.name, worker.heads[0].pid, pane))
     return TeamStatus(
         name=team.name,
         session=next(iter(team.owners), None),
-        workers=[
-            WorkerStatus(team.name, each.name, each.heads[0].pid, each.pane.id if each.pane else None)
-            for each in living
-        ],
+        workers=workers,
         stale=snapshot.is_stale(team),
-        task=task_of(snapshot, team),
+        task=snapshot.task_of(team),
         folder=str(team.folder),
-        command=command_for_team(snapshot, call.commands, team),
+        command=hints.end_team(commands, snapshot, team),
     )
+
+
+def _unreadable(commands: Commands, snapshot: Snapshot) -> list[UnreadableFile]:
+    found = [UnreadableFile(error, None) for error in snapshot.host_roots.errors]
+    for record in snapshot.records:
+        if record.read_error:
+            command = hints.end_record(commands, snapshot, record)
+            found.append(UnreadableFile(f"{record.path}: {record.read_error}", command))
+    for team in snapshot.teams:
+        if team.read_error:
+            found.append(UnreadableFile(team.read_error, hints.end_team(commands, snapshot, team)))
+    return found

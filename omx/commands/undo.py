@@ -1,72 +1,21 @@
-"""`log` and `undo`."""
+"""Chooses an operation in the journal, and takes it back."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from omx.apply.root_lock import RootLock
 from omx.apply.store import clear_dead_locks
 from omx.apply.undo import apply_undo, plan_undo
-from omx.commands.call import Call, Directory, Options
+from omx.commands.options import Options, make_runtime
+from omx.commands.recording import open_journal, recording
 from omx.errors import OmxError, UsageError, explain
-from omx.journal.folder import is_under_way
+from omx.journal.folder import Journal, is_under_way
 from omx.journal.operation import Operation
+from omx.observe.caller import Caller, check_session_variables, hosts_accepting, identify_caller
 from omx.observe.records import read_pointer
-from omx.report.results import Document
+from omx.observe.roots import ProjectRoots, find_project
+from omx.report.results import UndoReport
+from omx.runtime import Directory, Runtime
 from omx.text import count
-
-
-@dataclass
-class LogEntry(Document):
-    id: str
-    kind: str
-    started_at: str
-    status: str
-    hosts: list[str]
-    sessions: list[str]
-    summary: str
-    undoes: str | None
-    undone_by: str | None
-    folder: str
-
-
-@dataclass
-class UndoReport(Document):
-    summary: str
-    undone: str | None = None
-    restored: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    operation: str | None = None
-    exit_code: int = 0
-    format: int = 1
-
-
-def log(*, cwd: Directory = None, options: Options | None = None) -> list[LogEntry]:
-    """This workspace's operations, newest first."""
-    entries = []
-    for operation in Call(None, None, cwd, options, every_host=True).journal.operations():
-        header = operation.header
-        was_killed = header.status == "running" and not is_under_way(operation)
-        entries.append(
-            LogEntry(
-                id=header.id,
-                kind=header.kind,
-                started_at=header.started_at,
-                status="unfinished" if was_killed else header.status,
-                hosts=header.hosts,
-                sessions=header.sessions,
-                summary=header.summary,
-                undoes=header.undoes,
-                undone_by=header.undone_by,
-                folder=str(operation.folder),
-            )
-        )
-    return entries
-
-
-def purge_log(*, cwd: Directory = None, options: Options | None = None) -> int:
-    """Delete this workspace's operations, and with them the prompts that they hold. Returns how many."""
-    return Call(None, None, cwd, options, every_host=True).journal.purge()
 
 
 def undo(
@@ -76,77 +25,86 @@ def undo(
     cwd: Directory = None,
     options: Options | None = None,
 ) -> UndoReport:
-    """Take back this operation, or the newest one of the workspace (of the session, if that is known)."""
-    call = Call(None, session, cwd, options, every_host=True)
-    with RootLock(call.runtime, [root for host_roots in call.all_roots for root in host_roots.roots]):
-        clear_dead_locks(call.runtime, call.journal)
-        source = _newest(call) if operation is None else _named(call, operation)
-        notes = list(dict.fromkeys(call.journal.problems))
+    """Take back this operation, or the newest one of the project (of the session, if that is known)."""
+    runtime = make_runtime(options)
+    hosts = hosts_accepting(runtime.adapters.all, session)
+    caller = identify_caller(runtime, hosts, session)
+    project = find_project(runtime, cwd, hosts)
+    journal = open_journal(runtime, project)
+    with RootLock(runtime, project.roots):
+        clear_dead_locks(runtime, journal)
+        if operation is None:
+            check_session_variables(runtime, hosts, caller)
+            source = _newest(journal, _known_sessions(project, caller))
+        else:
+            source = _named(journal, project, operation)
+        notes = list(dict.fromkeys(journal.problems))
         if source is None:
-            whose = " for this session" if _sessions(call) else ""
+            whose = " for this session" if _known_sessions(project, caller) else ""
             return UndoReport(f"There is nothing to undo{whose}.", notes=notes)
         if source.header.undone_by:
             return UndoReport(f"{source.header.id} was already undone.", notes=notes)
         if is_under_way(source):
             raise OmxError(f"Process {source.header.pid} is still at work on {source.header.id}.")
-        return _take_back(call, source, notes)
+        return _take_back(runtime, journal, project, source, notes)
 
 
-def _take_back(call: Call, source: Operation, notes: list[str]) -> UndoReport:
+def _take_back(
+    runtime: Runtime, journal: Journal, project: ProjectRoots, source: Operation, notes: list[str]
+) -> UndoReport:
     header = source.header
-    plan = plan_undo(source, call.runtime.adapters)
+    plan = plan_undo(source, runtime.adapters)
     if plan.conflicts:
-        summary = f"Nothing was restored. Older operations are listed by: {call.commands.line('log')}"
+        summary = f"Nothing was restored. Older operations are listed by: {project.commands.line('log')}"
         return UndoReport(summary, errors=plan.conflicts, notes=notes, exit_code=1)
 
     def prepare(operation: Operation) -> None:
         own = operation.header
         own.hosts, own.sessions, own.undoes = header.hosts, header.sessions, header.id
 
-    operation = call.journal.begin("undo", Path(header.workspace), prepare)
+    operation = journal.begin("undo", Path(header.workspace), prepare)
     report = UndoReport("", notes=notes + plan.notes, operation=operation.header.id)
-    with call.recording(operation) as store:
+    with recording(runtime, journal, operation) as store:
         try:
             apply_undo(store, plan)
-            _mark_undone(call, source, operation.header.id)
+            _mark_undone(journal, source, operation.header.id)
             report.undone, operation.header.status = header.id, "done"
+            verdict = f"Took back {header.kind} {header.id}"
         except (OmxError, OSError) as error:
             report.errors, report.exit_code = [explain(error)], 1
+            verdict = "The undo is not complete; run it again"
         report.restored = [str(path) for path in dict.fromkeys(store.changed)]
-        verdict = (
-            f"Took back {header.kind} {header.id}"
-            if report.undone
-            else "The undo is not complete; run it again"
-        )
-        report.summary = operation.header.summary = (
-            f"{verdict}: {count(len(report.restored), 'path')} restored."
-        )
+        report.summary = f"{verdict}: {count(len(report.restored), 'path')} restored."
+        operation.header.summary = report.summary
     return report
 
 
-def _mark_undone(call: Call, operation: Operation, by: str | None) -> None:
-    """Taking back an undo puts what it undid in force again, and so on down the line."""
+def _mark_undone(journal: Journal, operation: Operation, by: str | None) -> None:
+    """Mark an operation as undone. If it is an undo, what it undid is in force again, and so on."""
     header = operation.header
     header.undone_by = by
     operation.publish()
-    for earlier in call.journal.operations() if header.undoes else ():
+    if header.undoes is None:
+        return
+    for earlier in journal.operations():
         if earlier.header.id == header.undoes:
-            _mark_undone(call, earlier, None if by else header.id)
+            _mark_undone(journal, earlier, None if by else header.id)
 
 
-def _sessions(call: Call) -> set[str]:
-    call.check_variables()
+def _known_sessions(project: ProjectRoots, caller: Caller) -> set[str]:
+    """Return the caller's session under each name that a host has for it."""
     known = set()
-    for host_roots in call.all_roots:
-        aliases = [read_pointer(host_roots.adapter, root)[1] for root in host_roots.roots]
-        for name in call.known_sessions(host_roots.adapter)[:1]:
-            known |= {name, *(each[name] for each in aliases if name in each)}
+    for host in project.hosts:
+        if name := caller.first_session_for(host.adapter.name):
+            known.add(name)
+            for root in host.roots:
+                _, aliases = read_pointer(host.adapter, root)
+                known.add(aliases.get(name, name))
     return known
 
 
-def _newest(call: Call) -> Operation | None:
-    sessions = _sessions(call)
-    for operation in call.journal.operations():
+def _newest(journal: Journal, sessions: set[str]) -> Operation | None:
+    for operation in journal.operations():
         header = operation.header
         if header.kind == "undo" or header.undone_by or (sessions and sessions.isdisjoint(header.sessions)):
             continue
@@ -155,11 +113,12 @@ def _newest(call: Call) -> Operation | None:
     return None
 
 
-def _named(call: Call, name: str) -> Operation:
-    found = [
-        each for each in call.journal.operations() if name and name in (each.header.id, each.header.id[-4:])
-    ]
+def _named(journal: Journal, project: ProjectRoots, name: str) -> Operation:
+    found = []
+    for operation in journal.operations():
+        if name in (operation.header.id, operation.header.id[-4:]):
+            found.append(operation)
     if len(found) != 1:
-        what = "no operation" if not found else "more than one operation"
-        raise UsageError(f"This workspace has {what} {name!r}. To list them: {call.commands.line('log')}")
+        what = "more than one operation" if found else "no operation"
+        raise UsageError(f"This project has {what} {name!r}. To list them: {project.commands.line('log')}")
     return found[0]

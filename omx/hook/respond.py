@@ -8,12 +8,12 @@ import sys
 from omx import api
 from omx.adapter.client import Hook, Trigger
 from omx.adapter.host import Adapter
-from omx.commands.call import load_adapters
+from omx.command_lines import Commands
+from omx.commands.options import load_adapters
 from omx.hook.deadline import HurriedClock, shortened
 from omx.install.hook_command import ANSWERED
 from omx.install.targets import skill_of
 from omx.observe import fields
-from omx.plan.request import Commands
 from omx.report.results import Active
 from omx.report.text import as_text
 from omx.settings import load_settings

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from omx.adapter.client import Client, Hook
 from omx.adapter.host import Adapter
-from omx.commands.call import load_adapters
+from omx.commands.options import load_adapters
 from omx.errors import Unreadable, UsageError
 from omx.install import json_groups, toml_tables
 from omx.install.created import Traces, traces_in

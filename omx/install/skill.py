@@ -8,7 +8,7 @@ from pathlib import Path
 
 from omx.adapter.client import Client
 from omx.adapter.host import Adapter
-from omx.commands.call import load_adapters
+from omx.commands.options import load_adapters
 from omx.errors import OmxError, explain
 from omx.install.created import Traces, traces_in
 from omx.install.skill_folder import check_direct, skill_folder, write_files

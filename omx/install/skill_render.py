@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from omx.adapter.host import Adapter
 from omx.adapter.skill import Skill
 from omx.bundled import bundled
-from omx.commands.call import load_adapters
+from omx.commands.options import load_adapters
 from omx.errors import UsageError
 from omx.install.targets import skill_of
 from omx.settings import Settings

@@ -1,4 +1,4 @@
-"""Where omx was called, and what counts as this project."""
+"""Decides where the project around a folder begins and ends."""
 
 import os
 from pathlib import Path
@@ -15,35 +15,40 @@ class Project(NamedTuple):
     is_checkout: bool
 
     @classmethod
-    def around(cls, runtime: Runtime, cwd: Path, root_folder: str) -> "Project":
-        """The checkout that the caller is in, or else the nearest folder that has a root.
+    def around(cls, runtime: Runtime, cwd: Path, root_folder: str | None = None) -> "Project":
+        """Return the checkout that `cwd` is in, or else the nearest folder that has a root of this name.
 
-        The home folder holds other projects, so it is never one that a folder below it is part of.
+        The home folder holds other projects, so a folder below it is never taken for a part of it.
         """
-        near = [folder for folder in (cwd, *cwd.parents) if not runtime.home.is_relative_to(folder)]
-        if (checkout := git.checkout_of(cwd)) and checkout != runtime.home:
+        checkout = git.checkout_of(cwd)
+        if checkout and checkout != runtime.home:
             return cls(checkout, cwd, runtime.home, is_checkout=True)
-        top = next((folder for folder in near if os.path.isdir(folder / root_folder)), cwd)
-        return cls(top, cwd, runtime.home, is_checkout=False)
+        for folder in (cwd, *cwd.parents):
+            if root_folder is None or runtime.home.is_relative_to(folder):
+                break
+            if os.path.isdir(folder / root_folder):
+                return cls(folder, cwd, runtime.home, is_checkout=False)
+        return cls(cwd, cwd, runtime.home, is_checkout=False)
 
     @property
     def ancestry(self) -> list[Path]:
-        """The working directory and its parents, up to the top."""
+        """List the working directory and its parents, up to the top."""
         return [folder for folder in (self.cwd, *self.cwd.parents) if folder.is_relative_to(self.top)]
 
     @property
-    def extent(self) -> Path | None:
-        """The folder below which everything is this project's, other checkouts aside."""
-        if self.is_checkout:
-            return self.top
-        return None if self.home.is_relative_to(self.cwd) else self.cwd
+    def search_start(self) -> Path:
+        """Return the folder below which omx looks for roots."""
+        return self.top if self.is_checkout else self.cwd
 
     def holds(self, path: Path | None) -> bool:
+        """Say whether a path is this project's. A submodule's is, and any other checkout's is not."""
         if path is None or not path.is_relative_to(self.top):
             return False
         if path in self.ancestry:
             return True
-        if self.extent is None or not path.is_relative_to(self.extent):
+        if not path.is_relative_to(self.search_start):
+            return False
+        if not self.is_checkout and self.home.is_relative_to(self.cwd):
             return False
         checkout = git.checkout_of(path)
         return checkout is None or self.top.is_relative_to(checkout) or git.outermost(checkout) == self.top

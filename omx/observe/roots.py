@@ -1,53 +1,36 @@
-"""Every root that a host may use for this workspace."""
+"""Finds every root that each host may use for a project, and those of the projects below it."""
 
-import contextlib
-import hashlib
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, assert_never
+from typing import NamedTuple
 
-from omx.adapter import roots as rules
 from omx.adapter.host import Adapter
-from omx.errors import Unreadable
-from omx.observe.fields import first
+from omx.command_lines import Commands
 from omx.observe.project import Project
-from omx.observe.search import Search, search_below
-from omx.runtime import Runtime
-from omx.system import documents, files, git
-
-# Who else keeps records in a root: nobody, neighbouring repositories, other checkouts of this
-# project, or anyone.
-SharedWith = Literal["none", "neighbours", "checkouts", "anyone"]
-
-
-class Root(NamedTuple):
-    path: Path
-    state: Path
-    base: Path  # the folder that the host works in
-    shared_with: SharedWith = "none"
-
-    def holds(self, path: Path) -> bool:
-        return path.parent == self.path or path.is_relative_to(self.state)
+from omx.observe.root_rules import Root as Root
+from omx.observe.root_rules import RootRules
+from omx.observe.search import Search
+from omx.runtime import Directory, Runtime, working_directory
+from omx.system import files, git
 
 
 class HostRoots(NamedTuple):
-    """One host's view of the project."""
+    """Holds one host's roots for a project."""
 
     adapter: Adapter
     project: Project
     roots: tuple[Root, ...]
     preferred: Root  # where the host would start new state; it need not exist
-    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
 
     def contains(self, folder: Path | None) -> bool:
-        """Whether a folder is the project's, or a team's worktree inside one of its roots."""
+        """Say whether a folder is the project's, or a team's worktree inside one of its roots."""
         return self.root_at(folder) is not None or self.project.holds(folder)
 
     def root_at(self, folder: Path | None) -> Root | None:
-        """The root that something working in this folder belongs to."""
+        """Return the root that something working in this folder belongs to."""
         if folder is None:
             return None
         for root in self.roots:
@@ -59,182 +42,113 @@ class HostRoots(NamedTuple):
         return max(above, key=lambda root: len(root.base.parts), default=None)
 
 
-def find_roots(runtime: Runtime, cwd: Path, adapters: Sequence[Adapter]) -> list[HostRoots]:
-    names = {Path(adapter.roots.folder).parts[0] for adapter in adapters}
-    searches: dict[Path | None, Search] = {None: Search([])}
-    all_roots = []
-    for adapter in adapters:
-        project = Project.around(runtime, cwd, adapter.roots.folder)
-        if (extent := project.extent) is not None and extent not in searches:
-            searches[extent] = search_below(runtime, extent, names)
-        all_roots.append(_Finder(runtime, adapter, project).host_roots(searches[extent]))
-    return all_roots
+class ProjectRoots(NamedTuple):
+    """Holds the roots of every host for the project that a command acts on."""
+
+    folder: Path
+    hosts: list[HostRoots]  # those that the command is about
+    other_hosts: list[HostRoots]  # what is active on these is only named
+    other_projects: list[Path]  # the checkouts below this one, and its linked worktrees
+    search_warning: str | None  # set if the search stopped short, so that some state may not have been seen
+    commands: Commands
+
+    @property
+    def adapters(self) -> list[Adapter]:
+        return [host.adapter for host in self.hosts]
+
+    @property
+    def roots(self) -> list[Root]:
+        found: list[Root] = []
+        for host in self.hosts:
+            found += host.roots
+        return found
+
+    def holds(self, folder: Path | None) -> bool:
+        """Say whether something that works in this folder works in this project, and in no other."""
+        if folder is None or self.other_project_at(folder):
+            return False
+        return any(host.project.holds(folder) for host in self.hosts)
+
+    def other_project_at(self, folder: Path) -> Path | None:
+        above = [project for project in self.other_projects if folder.is_relative_to(project)]
+        return max(above, key=lambda project: len(project.parts), default=None)
 
 
-class _Finder:
-    def __init__(self, runtime: Runtime, adapter: Adapter, project: Project) -> None:
-        self.runtime, self.adapter, self.project = runtime, adapter, project
-        self.notes: list[str] = []
+def find_project(runtime: Runtime, cwd: Directory, hosts: Sequence[Adapter]) -> ProjectRoots:
+    """Find the roots of these hosts, and of all others, for the project around `cwd`."""
+    folder = working_directory(cwd)
+    names = {adapter.name for adapter in hosts}
+    others = [adapter for adapter in runtime.adapters.all if adapter.name not in names]
+    search = _search(runtime, folder, [*hosts, *others])
+    return ProjectRoots(
+        folder=folder,
+        hosts=[_host_roots(runtime, adapter, folder, search) for adapter in hosts],
+        other_hosts=[_host_roots(runtime, adapter, folder, search) for adapter in others],
+        other_projects=list(search.other_projects),
+        search_warning=search.warning,
+        commands=Commands(runtime.program, None if cwd is None else str(folder)),
+    )
 
-    def host_roots(self, below: Search) -> HostRoots:
-        bases = dict.fromkeys([*self.project.ancestry, *(path.parent for path in below.found)])
-        candidates = [self._beside(base) for base in bases]
-        for rule in self.adapter.roots.also:
-            found = list(self._follow(rule))
-            # The home root stays shared when the caller stands in the home folder.
-            candidates = found + candidates if isinstance(rule, rules.Home) else candidates + found
-        roots: dict[Path, Root] = {}
-        errors = []
-        for root in candidates:
-            if not os.path.isdir(root.path):
-                continue
-            path = files.real(root.path)
-            state = path / root.state.relative_to(root.path)
-            if root.path.is_symlink() and not self._may_follow(root.path):
-                errors.append(
-                    f"{root.path} is a symbolic link that git may track, so omx does not follow it."
-                )
-            elif files.real(state) != state:
-                errors.append(f"{state} is a symbolic link, so omx does not follow it.")
-            else:
-                roots.setdefault(state, Root(path, state, root.base, root.shared_with))
-        notes = [*self.notes, *filter(None, [below.note])]
-        ordered = sorted(roots.values(), key=lambda root: root.shared_with == "anyone")
-        return HostRoots(
-            self.adapter,
-            self.project,
-            tuple(ordered),
-            self._preferred(candidates),
-            tuple(notes),
-            tuple(errors),
-        )
 
-    def _preferred(self, candidates: Sequence[Root]) -> Root:
-        """A root that was configured, else outside git a shared one, else the project's own."""
-        shared = (
-            [] if self.project.is_checkout else [each for each in candidates if each.shared_with == "anyone"]
-        )
-        configured = [
-            each for kind in ("checkouts", "neighbours") for each in candidates if each.shared_with == kind
-        ]
-        return [*configured, *reversed(shared), self._beside(self.project.top)][0]
+def find_roots(runtime: Runtime, folder: Path, adapters: Sequence[Adapter]) -> list[HostRoots]:
+    search = _search(runtime, folder, adapters)
+    return [_host_roots(runtime, adapter, folder, search) for adapter in adapters]
 
-    def _may_follow(self, link: Path) -> bool:
-        """A link that came with a clone could point anywhere. One in the home folder is the user's."""
-        return link.parent == self.runtime.home or not git.may_track(link)
 
-    def _at(self, path: Path, base: Path, shared_with: SharedWith) -> Root:
-        return Root(path, path / (self.adapter.roots.state or ""), base, shared_with)
+def _search(runtime: Runtime, folder: Path, adapters: Sequence[Adapter]) -> Search:
+    deadline = runtime.clock.elapsed() + runtime.settings.search_seconds
+    return Search(runtime, Project.around(runtime, folder).search_start).run(adapters, deadline)
 
-    def _beside(self, folder: Path, shared_with: SharedWith = "none") -> Root:
-        base = folder if shared_with == "none" else self.project.top
-        return self._at(folder / self.adapter.roots.folder, base, shared_with)
 
-    def _follow(self, rule: rules.Rule) -> Iterator[Root]:
-        match rule:
-            case rules.Superproject():
-                if self.project.is_checkout:
-                    yield self._beside(git.outermost(self.project.top))
-            case rules.Marker():
-                if marker := self._marker():
-                    yield self._beside(marker.parent, "neighbours")
-            case rules.Home():
-                yield self._beside(self.runtime.home, "anyone")
-            case rules.Central():
-                yield from self._central(rule)
-            case rules.Variable():
-                yield from self._variable(rule)
-            case rules.Registry():
-                yield from self._registry(rule)
-            case _:
-                assert_never(rule)
+def _host_roots(runtime: Runtime, adapter: Adapter, folder: Path, search: Search) -> HostRoots:
+    project = Project.around(runtime, folder, adapter.roots.folder)
+    rules = RootRules(runtime, adapter, project)
+    candidates = rules.candidates([*project.ancestry, *search.bases])
+    roots, errors = _existing(runtime, candidates)
+    roots.sort(key=lambda root: root.shared_with == "anyone")
 
-    def _marker(self) -> Path | None:
-        rule = next((rule for rule in self.adapter.roots.also if isinstance(rule, rules.Marker)), None)
-        if rule is None or self.runtime.env.get(rule.disabled_by or "") == "1":
-            return None
-        for folder in (self.project.cwd, *self.project.cwd.parents):
-            if folder == self.runtime.home:
-                break
-            if os.path.exists(folder / rule.file):
-                return folder / rule.file
-        return None
+    warnings = rules.warnings
+    known = {root.state for root in roots}
+    for top, bases in search.other_projects.items():
+        other = RootRules(runtime, adapter, Project.around(runtime, top))
+        their_roots, their_errors = _existing(runtime, other.candidates(bases))
+        warnings += their_errors
+        for root in their_roots:
+            if root.state not in known and root.shared_with != "anyone":
+                known.add(root.state)
+                roots.append(root._replace(shared_with="anyone", other_project=top))
 
-    def _central(self, rule: rules.Central) -> Iterator[Root]:
-        folders = self._central_folders(rule)
-        if not folders:
-            return
-        top = self.project.top
-        identities = []
-        if marker := self._marker():
-            named = documents.peek(marker).get("id")
-            name = _clean(named.strip()) if isinstance(named, str) else ""
-            identities.append(_identity(name or marker.parent.name, name or str(marker.parent)))
-        if self.project.is_checkout:
-            primary = git.primary_of(top)
-            identities.append(_identity(primary.name, git.origin(top) or str(primary)))
-        expected = ["-".join(each) for each in identities] or [rule.outside_git]
-        for folder in folders:
-            for entry in dict.fromkeys([*expected, *files.names(folder)]):
-                name, _, digest = entry.rpartition("-")
-                if (name, digest) in identities:
-                    yield self._at(folder / entry, top, "checkouts")
-                # Half an id is a submodule's subfolder, a changed origin, or a host that saw no git.
-                elif entry == rule.outside_git or any(name == n or digest == d for n, d in identities):
-                    yield self._at(folder / entry, top, "anyone")
+    preferred = _preferred(project, candidates) or rules.beside(project.top)
+    return HostRoots(adapter, project, tuple(roots), preferred, tuple(warnings), tuple(errors))
 
-    def _central_folders(self, rule: rules.Central) -> list[Path]:
-        """The variable's value here, and in the settings files from which the client gives it to hooks."""
-        values = [self.runtime.env.get(rule.variable)]
-        paths = (files.expand(name, self.runtime.env) for name in rule.settings_files)
-        for file in dict.fromkeys(folder / path for path in paths for folder in self.project.ancestry):
-            try:
-                values.append(first(documents.read_document(file), [f"env.{rule.variable}"]))
-            except FileNotFoundError:
-                continue
-            except Unreadable as cause:
-                self.notes.append(f"{file} could set {rule.variable}, but was not read: {cause}.")
-        texts = (os.path.expanduser(value) for value in values if value and isinstance(value, str))
-        found = (files.absolute(os.path.join(base, text)) for text in texts for base in self.project.ancestry)
-        return [folder for folder in dict.fromkeys(found) if folder]
 
-    def _variable(self, rule: rules.Variable) -> Iterator[Root]:
-        if not (value := self.runtime.env.get(rule.variable, "").strip()):
-            return
-        path = files.real(self.project.cwd / value)
-        # A worker is handed its leader's root, where only its own session is its business.
-        shared_with: SharedWith = "anyone" if self.runtime.worker_of(self.adapter) else "checkouts"
-        if rule.names == "project":
-            yield self._beside(path, shared_with)
+def _existing(runtime: Runtime, candidates: Sequence[Root]) -> tuple[list[Root], list[str]]:
+    """Return the candidates that exist, with their real paths, and an error for each unsafe link."""
+    roots: dict[Path, Root] = {}
+    errors = []
+    for root in candidates:
+        if not os.path.isdir(root.path):
+            continue
+        path = files.real(root.path)
+        state = path / root.state.relative_to(root.path)
+        # A link that came with a clone could point anywhere. One in the home folder is the user's.
+        if root.path.is_symlink() and root.path.parent != runtime.home and git.may_track(root.path):
+            errors.append(f"{root.path} is a symbolic link that git may track, so omx does not follow it.")
+        elif files.real(state) != state:
+            errors.append(f"{state} is a symbolic link, so omx does not follow it.")
         else:
-            state = path.parent.parent if rule.names == "team" else path
-            is_usual = state.name == self.adapter.roots.state
-            if is_usual or rule.names == "state":
-                yield Root(state.parent if is_usual else state, state, self.project.top, shared_with)
-
-    def _registry(self, rule: rules.Registry) -> Iterator[Root]:
-        folder = files.real(files.expand(rule.folder, self.runtime.env))
-        for file in (file for pattern in rule.files for file in files.matching(folder, pattern)):
-            for entry in _registry_entries(file):
-                run = files.absolute(first(entry, rule.run))
-                projects = (files.absolute(entry.get(field)) for field in rule.project)
-                base = next((project for project in projects if self.project.holds(project)), None)
-                if base and run and run.is_relative_to(folder):
-                    yield self._at(run / self.adapter.roots.folder, base, "none")
+            roots.setdefault(state, root._replace(path=path, state=state))
+    return list(roots.values()), errors
 
 
-def _registry_entries(file: Path) -> Iterator[documents.Data]:
-    with contextlib.suppress(OSError, Unreadable):
-        raw = files.read(file)
-        for text in raw.splitlines() if file.suffix == ".jsonl" else [raw]:
-            with contextlib.suppress(Unreadable):
-                yield documents.parse_json(text)
-
-
-def _clean(name: str) -> str:
-    """As JavaScript does it, where a character outside the first plane counts twice."""
-    return re.sub(r"[^A-Za-z0-9_-]", lambda match: "__" if ord(match[0]) > 0xFFFF else "_", name)
-
-
-def _identity(name: str, source: str) -> tuple[str, str]:
-    return _clean(name), hashlib.sha256(os.fsencode(source)).hexdigest()[:16]
+def _preferred(project: Project, candidates: Sequence[Root]) -> Root | None:
+    """Pick a root that was configured, or else outside git the last shared one."""
+    for sharing in ("checkouts", "neighbours"):
+        for root in candidates:
+            if root.shared_with == sharing:
+                return root
+    if not project.is_checkout:
+        for root in reversed(candidates):
+            if root.shared_with == "anyone":
+                return root
+    return None

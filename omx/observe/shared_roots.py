@@ -1,4 +1,4 @@
-"""Which records and teams are this project's, in a root that others use too."""
+"""Decides which records and teams are this project's, in a root that other projects use too."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +11,15 @@ from omx.system import files, git
 
 
 def project_of(host_roots: HostRoots, item: Record | Team) -> Path | None:
+    """Return the folder that a record or a team says it works in."""
     names = host_roots.adapter.records.project if isinstance(item, Record) else ["leader_cwd"]
     return files.absolute(fields.first(item.data, names))
+
+
+def sessions_of(item: Record | Team) -> tuple[str, ...]:
+    if isinstance(item, Team):
+        return item.owners
+    return (item.owner,) if item.owner else ()
 
 
 class SharedRoot:
@@ -20,23 +27,30 @@ class SharedRoot:
         self, host_roots: HostRoots, root: Root, items: Sequence[Record | Team], known: str | None
     ) -> None:
         self.host_roots, self.root, self.known = host_roots, root, known
-        # What names no project is taken to be where the rest of its session's state is.
-        self.is_local: dict[str, bool] = {}
-        for item in items if root.shared_with != "none" else ():
+        # A record that names no project is taken to be where the rest of its session's state is.
+        self.works_here: dict[str, bool] = {}
+        if root.shared_with == "none":
+            return
+        for item in items:
             if project := project_of(host_roots, item):
-                for session in _sessions(item):
-                    self.is_local[session] = self.is_local.get(session) or self._is_here(project)
+                for session in sessions_of(item):
+                    self.works_here[session] = self.works_here.get(session) or self._is_here(project)
 
     def is_ours(self, item: Record | Team) -> bool:
-        shared_with, sessions = self.root.shared_with, _sessions(item)
+        shared_with, sessions = self.root.shared_with, sessions_of(item)
         if shared_with == "none":
             return True
-        project, is_callers = project_of(self.host_roots, item), self.known in sessions
-        if is_callers and not (project and shared_with == "checkouts"):
+        is_known = self.known in sessions
+        if self.root.other_project:
+            return is_known
+        project = project_of(self.host_roots, item)
+        if project and shared_with == "checkouts":
+            return self._is_here(project) or (is_known and self._is_worktree_of_here(project))
+        if is_known:
             return True
         if project:
             return self._is_here(project)
-        verdicts = [self.is_local[session] for session in sessions if session in self.is_local]
+        verdicts = [self.works_here[session] for session in sessions if session in self.works_here]
         return any(verdicts) if verdicts else shared_with != "anyone"
 
     def _is_here(self, project: Path) -> bool:
@@ -46,8 +60,6 @@ class SharedRoot:
         is_markers_folder = here.top.is_relative_to(project) and git.checkout_of(project) is None
         return here.holds(project) or is_markers_folder
 
-
-def _sessions(item: Record | Team) -> tuple[str, ...]:
-    if isinstance(item, Team):
-        return item.owners
-    return (item.owner,) if item.owner else ()
+    def _is_worktree_of_here(self, project: Path) -> bool:
+        checkout = git.checkout_of(project)
+        return checkout is not None and git.primary_of(checkout) == self.host_roots.project.top

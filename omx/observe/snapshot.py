@@ -6,9 +6,11 @@ from pathlib import Path
 
 from omx.adapter.host import Adapter
 from omx.adapter.teams import TmuxTeams
+from omx.observe import fields
+from omx.observe.owners import Owner, living_owners
 from omx.observe.records import Record, RecordReader, read_pointer
 from omx.observe.roots import HostRoots, Root
-from omx.observe.shared_roots import SharedRoot
+from omx.observe.shared_roots import SharedRoot, sessions_of
 from omx.observe.teams.config import Team, TeamKey, read_teams, remnants, worker_folder
 from omx.observe.teams.native import NativeTeam, read_native_team
 from omx.observe.teams.orphans import Leftovers, find_leftovers
@@ -19,6 +21,7 @@ from omx.observe.workbench import Bench, read_bench
 from omx.runtime import Runtime
 from omx.system import files, tmux
 from omx.system.processes import Process, start_mark
+from omx.text import shorten
 
 Marks = tuple[tuple[int, str], ...]  # processes, each as its pid and start mark
 
@@ -57,7 +60,9 @@ class Snapshot:
 
     host_roots: HostRoots
     now: float
+    known_session: str | None = None  # the one that the caller named or runs in, by the host's name for it
     aliases: dict[str, str] = field(default_factory=dict)
+    owners: dict[str, Owner] = field(default_factory=dict)  # of the sessions whose client is alive
     records: list[Record] = field(default_factory=list)
     foreign: list[Record] = field(default_factory=list)  # other projects', in a root that we share
     listing: dict[Root, dict[Path, list[str]]] = field(default_factory=dict)
@@ -80,14 +85,23 @@ class Snapshot:
     def is_stale(self, item: Record | Team) -> bool:
         if isinstance(item, Team) and self.crews[item.key].living:
             return False
-        return self.now - item.touched > self.adapter.records.stale_hours * 3600
+        if any(session in self.owners for session in sessions_of(item)):
+            return False
+        return self.age_of(item) > self.adapter.records.stale_hours * 3600
+
+    def age_of(self, item: Record | Team) -> int:
+        return max(0, int(self.now - item.touched))
+
+    def task_of(self, item: Record | Team) -> str | None:
+        task = fields.first_text(item.data, self.adapter.records.task, self.adapter.records.nested)
+        return shorten(task) if task else None
 
     @property
     def has_state(self) -> bool:
         return bool(self.records or self.teams or any(self.leftovers) or self.host_roots.errors)
 
 
-def observe(
+def observe_host(
     runtime: Runtime,
     host_roots: HostRoots,
     known: str | None,
@@ -100,7 +114,8 @@ def observe(
     snapshot = Snapshot(host_roots, runtime.clock.now())
     for root in host_roots.roots:
         snapshot.aliases |= read_pointer(adapter, root)[1]
-    known = snapshot.aliases.get(known or "", known)
+    known = snapshot.known_session = snapshot.aliases.get(known or "", known)
+    snapshot.owners = living_owners(adapter, host_roots.roots)
 
     for root in host_roots.roots:
         reader = RecordReader(runtime, adapter, root, snapshot.aliases)

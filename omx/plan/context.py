@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from omx.adapter.host import Adapter
+from omx.command_lines import Commands
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.orphans import Leftovers
-from omx.plan.request import Commands, Request
+from omx.plan.request import Request
 from omx.plan.steps import EndEntries, EndRecord, Key, StopWorkers, Task
 from omx.plan.targets import Run, Selection, Target, is_due
 

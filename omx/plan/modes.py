@@ -71,6 +71,7 @@ def mode_task(context: Context, target: Target, team_tasks: Sequence[Task]) -> T
         needs=(*_needs(context, target), *(task.key for task in team_tasks)),
         goes_first=mode is not None and mode.order == "first",
         mode=target.name,
+        is_linked=target.is_linked,
         of_team=next((team.label for team in target.teams if team.processes), None),
         message=message(context, target, sound),
         details=details(context, target, sound),
@@ -94,6 +95,7 @@ def _refusal(context: Context, target: Target, reasons: list[str]) -> Task:
         steps=(Refuse(" ".join(reasons)),),
         goes_first=mode is not None and mode.order == "first",
         mode=target.name,
+        is_linked=target.is_linked,
     )
 
 

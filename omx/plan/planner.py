@@ -1,25 +1,66 @@
-"""The plan: every task that the intent still calls for, in order."""
+"""Makes the plan: every task that a cancel still calls for, in order."""
 
-import json
-from collections.abc import Collection
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from omx.observe.roots import Root
+from omx.observe.project_snapshot import ProjectSnapshot
 from omx.plan.context import Context
 from omx.plan.modes import mode_task
+from omx.plan.request import Request
 from omx.plan.reset import reset_tasks
-from omx.plan.steps import Task, Write
+from omx.plan.steps import Task
+from omx.plan.targets import Selection
 from omx.plan.teams import TeamPlanner
-from omx.text import timestamp
 
 
-def plan(context: Context) -> list[Task]:
+class Plan(NamedTuple):
+    snapshot: ProjectSnapshot
+    request: Request
+    contexts: list[Context]  # one for each host that the command is about
+    tasks: list[Task]
+
+    @property
+    def selections(self) -> list[Selection]:
+        return [context.selection for context in self.contexts]
+
+    @property
+    def resets_project(self) -> bool:
+        return any(context.resets_project for context in self.contexts)
+
+
+def make_plan(snapshot: ProjectSnapshot, request: Request, selections: Sequence[Selection]) -> Plan:
+    contexts = []
+    for host, selection in zip(snapshot.hosts, selections, strict=True):
+        contexts.append(Context(host, selection, request, snapshot.commands))
+    return Plan(snapshot, request, contexts, _tasks(contexts))
+
+
+def plan_again(plan: Plan, snapshot: ProjectSnapshot) -> Plan:
+    """Plan for the same targets from a later snapshot. No task is left once they have all ended."""
+    contexts = []
+    for context, host in zip(plan.contexts, snapshot.hosts, strict=True):
+        contexts.append(context.next_round(host))
+    return plan._replace(snapshot=snapshot, contexts=contexts, tasks=_tasks(contexts))
+
+
+def foresee(plan: Plan, done: Sequence[Task]) -> Plan:
+    """Return what `plan_again` would after these tasks, for a dry run."""
+    contexts = [context.without(done) for context in plan.contexts]
+    snapshot = plan.snapshot._replace(hosts=[context.snapshot for context in contexts])
+    return plan._replace(snapshot=snapshot, contexts=contexts, tasks=[])
+
+
+def host_tasks(context: Context) -> list[Task]:
+    """List one host's tasks. All workers stop together, at the place of the first team."""
     layout = context.adapter.teams.tmux
     teams = TeamPlanner(context, layout) if layout else None
     stops = [*teams.stops, *teams.overlays.values()] if teams else []
     tasks: list[Task] = []
     for target in context.selection.targets:
-        clean_ups = list(teams.clean_ups(target)) if teams and target.teams else []
-        if teams and stops and any(target is each for each in teams.targets):
+        clean_ups = []
+        if teams and target.teams:
+            clean_ups = list(teams.clean_ups(target))
+        if teams and stops and target in teams.targets:
             tasks, stops = tasks + stops, []
         tasks += clean_ups
         if task := mode_task(context, target, clean_ups):
@@ -30,26 +71,8 @@ def plan(context: Context) -> list[Task]:
     return tasks
 
 
-def signal_tasks(context: Context, cancelled: list[str], roots: Collection[Root]) -> list[Task]:
-    """The cancel signal, for a session that a plain cancel has left with no live mode."""
-    adapter, session = context.adapter, context.selection.scope.session
-    if not (adapter.signal and session) or context.request.resets:
-        return []
-    if any(record.live and record.owner == session for record in context.snapshot.records):
-        return []
-    # The host holds a signal that names a mode which goes first to a hash of that mode's live state.
-    modes = (name for name in cancelled if adapter.mode_named[name].order != "first")
-    now = round(context.snapshot.now, 3)
-    content = {
-        "active": True,
-        "requested_at": timestamp(now),
-        "expires_at": timestamp(now + adapter.signal.seconds),
-        "mode": next(modes, "all"),
-        "source": "omx",
-    }
-    paths = ((root, adapter.sessions.folder_of(root.state, session) / adapter.signal.file) for root in roots)
-    steps = (Write(root, path, json.dumps(content, indent=2).encode()) for root, path in paths)
-    return [
-        Task(context.key(session, str(step.path)), "the cancel signal", (step,), is_signal=True)
-        for step in steps
-    ]
+def _tasks(contexts: Sequence[Context]) -> list[Task]:
+    tasks = []
+    for context in contexts:
+        tasks += host_tasks(context)
+    return tasks

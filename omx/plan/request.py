@@ -1,6 +1,5 @@
-"""What the caller asked for, and how to write such a request as a command."""
+"""Describes what the caller of a cancel asked for."""
 
-import shlex
 from typing import NamedTuple
 
 
@@ -14,31 +13,10 @@ class Request(NamedTuple):
     grace: float = 0
     responded: tuple[str, ...] = ()
     unresponsive: tuple[str, ...] = ()
+    dry_run: bool = False
+    undoable: bool = True
+    from_user: bool = False  # the caller runs inside the session, but speaks for its user
 
     @property
     def resets(self) -> bool:
         return self.force or self.all or self.clear
-
-
-class Caller(NamedTuple):
-    """Who is asking, as one host sees it."""
-
-    session: str | None = None
-    is_worker: bool = False
-
-
-class Commands(NamedTuple):
-    """Writes command lines that work when pasted where omx was called."""
-
-    program: str = "omx"
-    directory: str | None = None
-
-    def line(self, *words: str) -> str:
-        return shlex.join([self.program, *words, *(("-C", self.directory) if self.directory else ())])
-
-    def cancel(self, host: str, owner: str | None, *words: str) -> str:
-        whose = ("--session", owner) if owner else ("--ownerless",)
-        return self.line("cancel", *words, "--host", host, *whose)
-
-    def cancel_team(self, host: str, team: str, *words: str) -> str:
-        return self.line("cancel", *words, "--host", host, "--team", team)

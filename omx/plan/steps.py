@@ -141,3 +141,16 @@ class Task(NamedTuple):
     manual: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     natives: tuple[NativeOutcome, ...] = ()
+    is_linked: bool = False  # whether its mode ends because another does
+
+    @property
+    def host(self) -> str:
+        return self.key[0]
+
+    @property
+    def session(self) -> str | None:
+        return self.key[1]
+
+    @property
+    def subject(self) -> str:
+        return self.key[2]

@@ -1,27 +1,29 @@
-"""The runs that a cancel is to end.
+"""Selects the runs that a cancel is to end.
 
-They are picked once, from the first snapshot. Every later round, and a rerun after a crash, plans for
+They are selected once, from the first snapshot. Every later round, and a rerun after a crash, plans for
 these same runs, so a run that starts meanwhile is never ended by mistake.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from omx.adapter.base import Values
 from omx.adapter.host import Adapter
 from omx.adapter.modes import Link
+from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot, TeamRun
 from omx.plan.links import SessionMode, in_order, links_between, with_linked
-from omx.plan.request import Caller, Commands, Request
+from omx.plan.request import Request
 from omx.plan.scope import Scope, records_in, teams_in
 
 
 @dataclass(frozen=True)
 class Run:
+    """Identifies one run of a mode. A later run in the same file has another id."""
+
     path: Path
     owner: str | None
     id: str | None
@@ -33,72 +35,74 @@ class Run:
 
 @dataclass(frozen=True)
 class Target:
-    """One mode of one session."""
+    """Names one mode of one session that is to end."""
 
     owner: str | None
     name: str
     reason: str
     runs: tuple[Run, ...]
     teams: tuple[TeamRun, ...] = ()
-    after: tuple[str, ...] = ()
-    stamp: Values = field(default_factory=dict)
+    after: tuple[str, ...] = ()  # the session's modes that have to end first
+    stamp: Values = field(default_factory=dict)  # what its links write into its record
     refusal: str | None = None
+    is_linked: bool = False  # whether another target takes it along
+
+    def joined(self, later: "Target") -> "Target":
+        """Add the runs and the workers that a later snapshot shows."""
+        teams = {team.key: team for team in later.teams}
+        for team in self.teams:
+            seen_now = teams.setdefault(team.key, team)
+            if seen_now.id == team.id:
+                processes = dict.fromkeys([*team.processes, *seen_now.processes])
+                teams[team.key] = replace(team, processes=tuple(processes))
+        runs = tuple(dict.fromkeys([*self.runs, *later.runs]))
+        return replace(self, runs=runs, teams=tuple(teams.values()), refusal=later.refusal)
 
 
 @dataclass(frozen=True)
 class Selection:
+    """Holds one host's scope and targets."""
+
     host: str
     scope: Scope
     targets: tuple[Target, ...]
 
     @property
     def teams(self) -> list[TeamRun]:
-        return [team for target in self.targets for team in target.teams]
+        teams: list[TeamRun] = []
+        for target in self.targets:
+            teams += target.teams
+        return teams
 
     @property
     def runs(self) -> set[object]:
-        records = (run for target in self.targets for run in target.runs)
-        return {*records, *((team.key, team.id) for team in self.teams)}
+        runs: set[object] = {(team.key, team.id) for team in self.teams}
+        for target in self.targets:
+            runs.update(target.runs)
+        return runs
 
     def joined(self, later: "Selection", adapter: Adapter) -> "Selection":
-        """This intent, which was interrupted, with what the same request means now."""
+        """Add what the same request means now to this selection, whose cancel was interrupted."""
         targets = {(target.owner, target.name): target for target in self.targets}
         for new in later.targets:
-            old = targets.get((new.owner, new.name), new)
-            teams = {team.key: team for team in new.teams}
-            for team in old.teams:
-                if teams.setdefault(team.key, team).id == team.id:
-                    known = dict.fromkeys([*team.processes, *teams[team.key].processes])
-                    teams[team.key] = replace(team, processes=tuple(known))
-            runs = tuple(dict.fromkeys([*old.runs, *new.runs]))
-            targets[new.owner, new.name] = replace(
-                old, runs=runs, teams=tuple(teams.values()), refusal=new.refusal
-            )
-        last = {mode.name for mode in adapter.modes if mode.order == "last"}
-        return replace(self, targets=tuple(sorted(targets.values(), key=lambda each: each.name in last)))
+            key = new.owner, new.name
+            targets[key] = targets.get(key, new).joined(new)
+        last = _modes_that_go(adapter, "last")
+        return replace(self, targets=tuple(sorted(targets.values(), key=lambda target: target.name in last)))
 
 
-def select(
-    snapshot: Snapshot, scope: Scope, request: Request, caller: Caller, commands: Commands
-) -> Selection:
-    adapter = snapshot.adapter
-    teams = teams_in(snapshot, scope, caller)
-    sessions: dict[str | None, dict[str, SessionMode]] = defaultdict(lambda: defaultdict(SessionMode))
-    is_wide = scope.kind == "workspace"
-    for record in records_in(snapshot, scope, teams):
-        sessions[record.owner if is_wide else scope.session][record.name].records.append(record)
-    for team in teams:
-        owner = next(iter(team.owners), None) if is_wide else scope.session
-        sessions[owner][next(mode.name for mode in adapter.modes if mode.team == "tmux")].teams.append(team)
-    picker = _Picker(snapshot, request, caller, commands)
-    targets = (
-        target for owner, session_modes in sessions.items() for target in picker.targets(owner, session_modes)
-    )
-    return Selection(adapter.name, scope, tuple(targets))
+def select(snapshot: ProjectSnapshot, scopes: Sequence[Scope], request: Request) -> list[Selection]:
+    selections = []
+    for host, scope in zip(snapshot.hosts, scopes, strict=True):
+        targets = []
+        for owner, modes in _modes_by_session(host, scope, is_worker=snapshot.caller.is_worker).items():
+            targets += _SessionTargets(snapshot, host, request, owner, modes).select()
+        selections.append(Selection(host.adapter.name, scope, tuple(targets)))
+    return selections
 
 
 def is_due(record: Record, request: Request) -> bool:
-    """Whether there is anything to do to a record that is asked for."""
+    """Say whether there is anything to do to a record that is asked for."""
     mode = record.mode
     if record.live or (mode and mode.even_inactive):
         return True
@@ -106,68 +110,102 @@ def is_due(record: Record, request: Request) -> bool:
 
 
 def named_modes(adapter: Adapter, request: Request) -> set[str]:
-    return {adapter.mode_named[name].name for name in request.modes if name in adapter.mode_named}
+    return {mode.name for mode in adapter.modes_called(request.modes)}
 
 
-class _Picker(NamedTuple):
-    snapshot: Snapshot
-    request: Request
-    caller: Caller
-    commands: Commands
+def _modes_by_session(
+    snapshot: Snapshot, scope: Scope, *, is_worker: bool
+) -> Mapping[str | None, Mapping[str, SessionMode]]:
+    """Sort the scope's records and teams by session and mode. Ownerless ones join the scope's session."""
+    sessions: dict[str | None, dict[str, SessionMode]] = defaultdict(lambda: defaultdict(SessionMode))
+    has_many_sessions = scope.kind == "workspace"
+    teams = [] if is_worker else teams_in(snapshot, scope)
+    for record in records_in(snapshot, scope, teams):
+        owner = record.owner if has_many_sessions else scope.session
+        sessions[owner][record.name].records.append(record)
+    for team in teams:
+        owner = next(iter(team.owners), None) if has_many_sessions else scope.session
+        team_mode = next(mode for mode in snapshot.adapter.modes if mode.team == "tmux")
+        sessions[owner][team_mode.name].teams.append(team)
+    return sessions
 
-    def targets(self, owner: str | None, session_modes: Mapping[str, SessionMode]) -> Iterator[Target]:
-        adapter, request = self.snapshot.adapter, self.request
-        named = named_modes(adapter, request) if request.modes else set(session_modes)
-        links = [] if request.clear else links_between(adapter, session_modes)
-        due = {
-            name: [each for each in held.records if is_due(each, request)]
-            for name, held in session_modes.items()
-        }
-        wanted = {name for name in with_linked(named, links) if name in session_modes}
-        wanted = {name for name in wanted if due[name] or session_modes[name].teams}
-        first, last = ({mode.name for mode in adapter.modes if mode.order == at} for at in ("first", "last"))
-        if wanted and not request.clear:
-            wanted |= {name for name in last if due.get(name)}
 
-        done: list[str] = []
-        for name in in_order(adapter, wanted, links):
-            inbound = [link for link in links if link.child == name]
-            parents = {link.parent for link in inbound} | {link.through for link in inbound}
-            yield Target(
-                owner=owner,
-                name=name,
-                reason=self._reason(
-                    name, name in named, [link.parent for link in inbound if link.parent in wanted]
-                ),
-                runs=tuple(map(Run.of, due[name])),
-                teams=tuple(
-                    TeamRun.of(team, self.snapshot.crews[team.key]) for team in session_modes[name].teams
-                ),
-                after=tuple(each for each in done if each in first or each in parents or name in last),
-                stamp={
-                    key: value for link in inbound if link.parent in wanted for key, value in link.set.items()
-                },
-                refusal=self._refusal(
-                    owner, name, [link for link in inbound if link.parent not in wanted], session_modes
-                ),
-            )
-            done.append(name)
+def _modes_that_go(adapter: Adapter, order: str) -> set[str]:
+    return {mode.name for mode in adapter.modes if mode.order == order}
 
-    def _reason(self, name: str, is_named: bool, parents: list[str]) -> str:
+
+class _SessionTargets:
+    """Selects the targets among one session's modes, and puts them in order."""
+
+    def __init__(
+        self,
+        project: ProjectSnapshot,
+        snapshot: Snapshot,
+        request: Request,
+        owner: str | None,
+        modes: Mapping[str, SessionMode],
+    ) -> None:
+        self.project, self.snapshot, self.request = project, snapshot, request
+        self.adapter, self.owner, self.modes = snapshot.adapter, owner, modes
+        self.named = named_modes(self.adapter, request) if request.modes else set(modes)
+        self.links = [] if request.clear else links_between(self.adapter, modes)
+        self.first, self.last = _modes_that_go(self.adapter, "first"), _modes_that_go(self.adapter, "last")
+        self.wanted = self._wanted()
+
+    def select(self) -> list[Target]:
+        ordered = in_order(self.adapter, self.wanted, self.links)
+        return [self._target(name, ordered[:index]) for index, name in enumerate(ordered)]
+
+    def _wanted(self) -> set[str]:
+        wanted = set()
+        for name in with_linked(self.named, self.links):
+            if name in self.modes and (self._due(name) or self.modes[name].teams):
+                wanted.add(name)
+        if wanted and not self.request.clear:
+            wanted.update(name for name in self.last if name in self.modes and self._due(name))
+        return wanted
+
+    def _due(self, name: str) -> list[Record]:
+        return [record for record in self.modes[name].records if is_due(record, self.request)]
+
+    def _target(self, name: str, earlier: Sequence[str]) -> Target:
+        waits_for: set[str | None] = set(earlier if name in self.last else self.first)
+        ending_parents, spared_links = [], []
+        stamp: Values = {}
+        for link in self.links:
+            if link.child != name:
+                continue
+            waits_for.update([link.parent, link.through])
+            if link.parent in self.wanted:
+                ending_parents.append(link.parent)
+                stamp |= link.set
+            else:
+                spared_links.append(link)
+        return Target(
+            owner=self.owner,
+            name=name,
+            reason=self._reason(name, ending_parents),
+            runs=tuple(map(Run.of, self._due(name))),
+            teams=tuple(TeamRun.of(team, self.snapshot.crews[team.key]) for team in self.modes[name].teams),
+            after=tuple(mode for mode in earlier if mode in waits_for),
+            stamp=stamp,
+            refusal=self._refusal(name, spared_links),
+            is_linked=bool(ending_parents),
+        )
+
+    def _reason(self, name: str, parents: list[str]) -> str:
         if parents:
             return f"linked to {' and '.join(parents)}"
-        if is_named:
-            return "named" if self.request.modes else "in the scope"
-        return "goes with the other modes"
+        if name not in self.named:
+            return "goes with the other modes"
+        return "named" if self.request.modes else "in the scope"
 
-    def _refusal(
-        self, owner: str | None, name: str, spared: list[Link], session_modes: Mapping[str, SessionMode]
-    ) -> str | None:
-        adapter = self.snapshot.adapter
-        if self.caller.is_worker and name in adapter.mode_named and adapter.mode_named[name].team:
+    def _refusal(self, name: str, spared_links: list[Link]) -> str | None:
+        mode = self.adapter.mode_named.get(name)
+        if self.project.caller.is_worker and mode and mode.team:
             return "A team's worker does not stop a team. Its leader can, and so can any other terminal."
-        for link in spared:
-            if link.refuse_alone and session_modes[link.parent].is_live and not self.request.resets:
-                both = self.commands.cancel(adapter.name, owner, link.parent)
+        for link in spared_links:
+            if link.refuse_alone and self.modes[link.parent].is_live and not self.request.resets:
+                both = self.project.commands.cancel(self.adapter.name, self.owner, link.parent)
                 return f"{link.refuse_alone} To cancel both: {both}"
         return None

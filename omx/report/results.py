@@ -1,4 +1,4 @@
-"""What a cancel reports. `to_dict` gives the document that `--json` prints."""
+"""Defines what the commands return. `to_dict` gives the document that `--json` prints."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -48,13 +48,14 @@ class TeamReport:
 
 @dataclass
 class Active:
-    """Something that the host would carry on with."""
+    """Names something that would carry on, and the command that ends it."""
 
     host: str
     session: str | None
     what: str
     file: str | None
     command: str
+    project: str | None = None  # set if it is in another project
 
 
 @dataclass
@@ -98,3 +99,156 @@ class Report(Document):
     choices: list[Choice] = field(default_factory=list)
     operation: str | None = None
     undo_command: str | None = None
+
+
+@dataclass
+class ModeStatus:
+    mode: str
+    state: Literal["active", "paused"]
+    phase: str | None
+    iteration: int | None
+    age_seconds: int
+    stale: bool
+    links: list[str]
+    task: str | None
+    warning: str | None
+    file: str
+    command: str
+
+
+@dataclass
+class SessionStatus:
+    session: str | None
+    modes: list[ModeStatus]
+
+
+@dataclass
+class WorkerStatus:
+    team: str
+    name: str
+    pid: int
+    pane: str | None
+
+
+@dataclass
+class TeamStatus:
+    name: str
+    session: str | None
+    workers: list[WorkerStatus]
+    stale: bool
+    task: str | None
+    folder: str
+    command: str
+
+
+@dataclass
+class UnreadableFile:
+    problem: str
+    command: str | None
+
+
+@dataclass
+class HostStatus:
+    host: str
+    title: str
+    roots: list[str]
+    sessions: list[SessionStatus]
+    teams: list[TeamStatus]
+    orphans: list[WorkerStatus]
+    orphans_command: str
+    unreadable: list[UnreadableFile]
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.sessions or self.teams or self.orphans or self.unreadable)
+
+
+@dataclass
+class Status(Document):
+    hosts: list[HostStatus]
+    notes: list[str] = field(default_factory=list)
+    format: int = 1
+    elsewhere: list[Active] = field(default_factory=list)  # in the projects below, and in linked worktrees
+    complete: bool = True  # False if omx could not look everywhere; the notes say why
+
+
+@dataclass
+class LogEntry(Document):
+    id: str
+    kind: str
+    started_at: str
+    status: str
+    hosts: list[str]
+    sessions: list[str]
+    summary: str
+    undoes: str | None
+    undone_by: str | None
+    folder: str
+
+
+@dataclass
+class UndoReport(Document):
+    summary: str
+    undone: str | None = None
+    restored: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    operation: str | None = None
+    exit_code: int = 0
+    format: int = 1
+
+
+@dataclass
+class ResumeReport(Document):
+    summary: str
+    resumed: list[str] = field(default_factory=list)
+    session: str | None = None
+    phase: str | None = None
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
+    operation: str | None = None
+    exit_code: int = 0
+    format: int = 1
+
+
+@dataclass
+class ModeState(Document):
+    host: str
+    session: str | None
+    mode: str
+    file: str | None = None  # None if there is no such state
+    run_id: str | None = None
+    sha256: str | None = None
+    state: dict[str, Any] | None = None
+    operation: str | None = None
+    errors: list[str] = field(default_factory=list)
+    format: int = 1
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))  # the state is JSON already, and may be too deep to copy
+
+
+@dataclass
+class HostInfo:
+    name: str
+    title: str
+    source: str  # "bundled", or the user's file
+    has_state: bool
+    modes: list[str]
+
+
+@dataclass
+class HostList(Document):
+    hosts: list[HostInfo]
+    problems: list[str]
+    format: int = 1
+
+
+@dataclass
+class CheckResult(Document):
+    summary: str
+    passed: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    exit_code: int = 0
+    format: int = 1

@@ -1,64 +1,78 @@
-"""A status as lines of text."""
+"""Words a status as lines of text."""
 
 from collections.abc import Iterator
 
-from omx.commands.status import HostStatus, ModeStatus, Status
-from omx.report.text import Line
+from omx.report.results import HostStatus, ModeStatus, Status, TeamStatus
+from omx.report.text import LONGEST_LIST, Line, active_lines, capped, count_rest
 from omx.text import duration
 
 
 def status_lines(status: Status) -> Iterator[Line]:
-    busy = [host for host in status.hosts if not host.is_idle]
-    for host in busy:
+    for host in status.hosts:
         yield from _host_lines(host)
-    if not busy:
-        yield "plain", "Nothing is active here."
-    yield from (("faint", f"· {note}") for note in status.notes)
+    yield from active_lines(status.elsewhere, "Active")
+    if all(host.is_idle for host in status.hosts) and not status.elsewhere:
+        if status.complete:
+            yield "plain", "Nothing is active here."
+        else:
+            yield "plain", "omx found nothing active, but could not look everywhere."
+    yield from capped("faint", "· ", status.notes)
 
 
 def _host_lines(host: HostStatus) -> Iterator[Line]:
-    for session in host.sessions:
-        yield "heading", f"{host.title}, {f'session {session.session}' if session.session else 'no session'}"
+    for session in host.sessions[:LONGEST_LIST]:
+        whose = f"session {session.session}" if session.session else "no session"
+        yield "heading", f"{host.title}, {whose}"
         for mode in session.modes:
             yield from _mode_lines(mode)
-    for team in host.teams:
-        yield (
-            "heading",
-            f"{host.title}, team {team.name}" + (f" of session {team.session}" if team.session else ""),
-        )
-        for worker in team.workers:
-            yield (
-                "good",
-                f"  ● {worker.name}: pid {worker.pid}" + (f", pane {worker.pane}" if worker.pane else ""),
-            )
-        if not team.workers:
-            yield "plain", f"  no living workers{', stale' if team.stale else ''}"
-        yield "faint", f"    end:  {team.command}"
+    yield from count_rest(len(host.sessions))
+
+    for team in host.teams[:LONGEST_LIST]:
+        yield from _team_lines(host.title, team)
+    yield from count_rest(len(host.teams))
+
     if host.orphans:
         yield "heading", f"{host.title}, orphaned workers"
-        yield from (
-            ("warning", f"  ● {each.name} of team {each.team}: pid {each.pid}") for each in host.orphans
-        )
+        texts = [f"{orphan.name} of team {orphan.team}: pid {orphan.pid}" for orphan in host.orphans]
+        yield from capped("warning", "  ● ", texts)
         yield "faint", f"    end:  {host.orphans_command}"
+
     if host.unreadable:
         yield "heading", f"{host.title}, unreadable"
-    for file in host.unreadable:
+    for file in host.unreadable[:LONGEST_LIST]:
         yield "bad", f"  ✗ {file.problem}"
         if file.command:
             yield "faint", f"    end:  {file.command}"
+    yield from count_rest(len(host.unreadable), "  ")
+
+
+def _team_lines(title: str, team: TeamStatus) -> Iterator[Line]:
+    whose = f" of session {team.session}" if team.session else ""
+    yield "heading", f"{title}, team {team.name}{whose}"
+    for worker in team.workers:
+        pane = f", pane {worker.pane}" if worker.pane else ""
+        yield "good", f"  ● {worker.name}: pid {worker.pid}{pane}"
+    if not team.workers:
+        yield "plain", f"  no living workers{', stale' if team.stale else ''}"
+    yield "faint", f"    end:  {team.command}"
 
 
 def _mode_lines(mode: ModeStatus) -> Iterator[Line]:
-    facts = [
-        mode.state,
-        mode.phase and f"phase {mode.phase}",
-        mode.iteration is not None and f"iteration {mode.iteration}",
-        f"{duration(mode.age_seconds)} ago",
-        mode.stale and "stale",
-        mode.links and f"linked to {' and '.join(mode.links)}",
-    ]
-    text = f"{mode.mode}: {', '.join(str(fact) for fact in facts if fact)}"
-    yield ("good", f"  ● {text}") if mode.state == "active" else ("plain", f"  ○ {text}")
+    facts: list[str] = [mode.state]
+    if mode.phase:
+        facts.append(f"phase {mode.phase}")
+    if mode.iteration is not None:
+        facts.append(f"iteration {mode.iteration}")
+    facts.append(f"{duration(mode.age_seconds)} ago")
+    if mode.stale:
+        facts.append("stale")
+    if mode.links:
+        facts.append(f"linked to {' and '.join(mode.links)}")
+
+    if mode.state == "active":
+        yield "good", f"  ● {mode.mode}: {', '.join(facts)}"
+    else:
+        yield "plain", f"  ○ {mode.mode}: {', '.join(facts)}"
     if mode.warning:
         yield "warning", f"    ! {mode.warning}"
     if mode.task:

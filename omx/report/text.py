@@ -1,4 +1,4 @@
-"""Reports as a few lines of text, each with the tone that a terminal may colour it in."""
+"""Words a report as a few lines of text, each with the tone that a terminal may colour it in."""
 
 import os
 from collections import Counter
@@ -6,20 +6,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from omx.report.results import Action, Active, Choice, Report, TeamReport
-from omx.text import count, duration, printable
+from omx.text import count, duration, printable, some_of
 
 Tone = Literal["plain", "heading", "good", "bad", "warning", "faint", "verbatim"]
 Line = tuple[Tone, str]
-_MOST = 20  # longer lists are summed up; --json has them whole
+LONGEST_LIST = 20  # longer lists are cut or summed up; --json has them whole
 
 
 def tidy(lines: Iterable[Line], cwd: str | None = None) -> Iterator[Line]:
-    """Safe for a terminal, with the paths below `cwd` shortened."""
+    """Make lines safe for a terminal, and shorten the paths below `cwd`."""
+    can_shorten = cwd and cwd != os.path.dirname(cwd)
     for tone, text in lines:
-        is_deep = tone != "verbatim" and cwd and cwd != os.path.dirname(cwd)
-        # A command has to work wherever it is pasted, so the path after its -C stays whole.
-        head, option, tail = text.partition(" -C ")
-        yield tone, printable((head.replace(f" {cwd}{os.sep}", " ") if is_deep else head) + option + tail)
+        if can_shorten and tone != "verbatim":
+            # A command has to work wherever it is pasted, so the path after its -C stays whole.
+            start, option, rest = text.partition(" -C ")
+            text = start.replace(f" {cwd}{os.sep}", " ") + option + rest
+        yield tone, printable(text)
 
 
 def as_text(report: Report, cwd: str | None = None) -> str:
@@ -34,57 +36,93 @@ def report_lines(report: Report) -> Iterator[Line]:
     yield from _action_lines(report)
     for team in report.teams:
         yield from _team_lines(team, is_foreseen=report.dry_run)
-    told = {action.message for action in report.actions}
-    yield from (("bad", f"  ✗ {error}") for error in report.errors if error not in told)
-    yield from (("warning", f"  ! {step}") for step in report.manual_steps)
-    yield from (("faint", f"  · {note}") for note in report.notes)
-    yield from (
-        ("faint" if index and not report.legacy_cleanup_run else "plain", line)
-        for index, line in enumerate(report.closing)
-    )
-    yield from _active_lines(report.still_active)
+    shown_as_actions = {action.message for action in report.actions}
+    yield from capped("bad", "  ✗ ", [error for error in report.errors if error not in shown_as_actions])
+    yield from capped("warning", "  ! ", report.manual_steps)
+    yield from capped("faint", "  · ", report.notes)
+    for index, line in enumerate(report.closing):
+        is_detail = index > 0 and not report.legacy_cleanup_run
+        yield "faint" if is_detail else "plain", line
+    yield from active_lines(report.still_active, "Still active")
     if report.dry_run and not report.choices:
         yield "plain", "This was a dry run: nothing was changed."
     if report.undo_command:
         yield "plain", f"To take this back: {report.undo_command}"
 
 
+def capped(tone: Tone, prefix: str, texts: Sequence[str]) -> Iterator[Line]:
+    """Yield a line for each of the first texts, and one that counts the rest."""
+    for text in texts[:LONGEST_LIST]:
+        yield tone, prefix + text
+    yield from count_rest(len(texts), prefix)
+
+
+def count_rest(total: int, prefix: str = "") -> Iterator[Line]:
+    if total > LONGEST_LIST:
+        yield "plain", f"{prefix}… and {total - LONGEST_LIST} more. --json lists them all."
+
+
 def choice_lines(summary: str, choices: Sequence[Choice]) -> Iterator[Line]:
     yield "heading", summary
-    for choice in choices:
+    for choice in choices[:LONGEST_LIST]:
         yield "plain", f"  {describe_choice(choice)}"
         yield "faint", f"    {choice.command}"
+    yield from count_rest(len(choices), "  ")
 
 
 def describe_choice(choice: Choice) -> str:
     name = f"session {choice.session}" if choice.session else f"team {choice.team}"
-    age = f"{duration(choice.age_seconds)} ago{', stale' if choice.stale else ''}"
-    return f"{name}: {', '.join(choice.modes)} ({age})" + (f" {choice.task}" if choice.task else "")
+    age = f"{duration(choice.age_seconds)} ago"
+    if choice.stale:
+        age += ", stale"
+    return f"{name}: {some_of(choice.modes)} ({age}) {choice.task or ''}".rstrip()
+
+
+def active_lines(active: Sequence[Active], opening: str) -> Iterator[Line]:
+    """Yield one line for all that the same command would end."""
+    grouped: dict[tuple[str | None, str], dict[str, None]] = {}
+    for item in active:
+        grouped.setdefault((item.session, item.command), {})[item.what] = None
+    texts = []
+    for (session, command), names in grouped.items():
+        whose = f" in session {session}" if session else ""
+        texts.append(f"{opening}{whose}: {some_of(list(names))}. To end it: {command}")
+    yield from capped("warning", "", texts)
 
 
 def _action_lines(report: Report) -> Iterator[Line]:
     mark = "→" if report.dry_run else "✓"
-    spoken = [action for action in report.actions if action.message]
-    if sum(action.status == "done" for action in spoken) > _MOST:
-        said = Counter(action.message for action in spoken if action.status == "done")
-        yield from (("good", f"  {mark} {message} ({times} times)") for message, times in said.items())
-        spoken = [action for action in spoken if action.status != "done"]
-    for action in spoken:
+    worded = [action for action in report.actions if action.message]
+    done = Counter(action.message for action in worded if action.status == "done")
+    if done.total() > LONGEST_LIST:
+        yield from capped("good", f"  {mark} ", [f"{text} ({times} times)" for text, times in done.items()])
+        worded = [action for action in worded if action.status != "done"]
+    for action in worded[:LONGEST_LIST]:
         yield from _action(action, mark, shows_session=report.scope == "workspace")
-    if report.legacy_cleanup_run and (
-        tidied := sum(len(each.paths) for each in report.actions if not each.message)
-    ):
-        yield "good", f"  {mark} Cleared {count(tidied, 'more path')}."
+    yield from count_rest(len(worded), "  ")
+
+    tidied: list[str] = []
+    for action in report.actions:
+        if report.legacy_cleanup_run and not action.message:
+            tidied += action.paths
+    if tidied:
+        yield "good", f"  {mark} Removed {count(len(tidied), 'more path')}: {some_of(tidied)}"
 
 
 def _action(action: Action, mark: str, *, shows_session: bool) -> Iterator[Line]:
-    details = [*([f"session {action.session}"] if shows_session and action.session else []), *action.details]
-    text = str(action.message) + (f" ({'; '.join(details)})" if details else "")
-    if action.status == "done":
-        yield "good", f"  {mark} {text}"
-        yield from (("faint", f"    {note}") for note in action.notes)
+    text, details = str(action.message), action.details
+    if shows_session and action.session:
+        details = [f"session {action.session}", *details]
+    if details:
+        text += f" ({'; '.join(details)})"
+    if action.status == "failed":
+        yield "bad", f"  ✗ {text}"
+    elif action.status == "left":
+        yield "warning", f"  - {text}"
     else:
-        yield ("bad", f"  ✗ {text}") if action.status == "failed" else ("warning", f"  - {text}")
+        yield "good", f"  {mark} {text}"
+        for note in action.notes:
+            yield "faint", f"    {note}"
 
 
 def _team_lines(team: TeamReport, *, is_foreseen: bool) -> Iterator[Line]:
@@ -106,14 +144,3 @@ def _team_lines(team: TeamReport, *, is_foreseen: bool) -> Iterator[Line]:
         ]
     yield "plain", f"  Team {team.name}"
     yield from (("plain", f"    {fact}") for fact in facts)
-
-
-def _active_lines(active: Sequence[Active]) -> Iterator[Line]:
-    grouped: dict[tuple[str | None, str], list[str]] = {}
-    for each in active:
-        grouped.setdefault((each.session, each.command), []).append(each.what)
-    for (session, command), what in list(grouped.items())[:_MOST]:
-        whose = f" in session {session}" if session else ""
-        yield "warning", f"Still active{whose}: {', '.join(dict.fromkeys(what))}. To end it: {command}"
-    if len(grouped) > _MOST:
-        yield "warning", f"{len(grouped) - _MOST} more are still active. The status command lists them."

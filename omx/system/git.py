@@ -36,6 +36,20 @@ def outermost(checkout: Path) -> Path:
     return outermost(outer) if outer else checkout
 
 
+def linked_worktrees(checkout: Path) -> list[Path]:
+    """List the worktrees that were made from this checkout, and still point back to it."""
+    found = []
+    for name in files.names(checkout / ".git/worktrees"):
+        entry = checkout / ".git/worktrees" / name
+        try:
+            worktree = files.real(entry / os.fsdecode(files.read(entry / "gitdir")).strip()).parent
+        except (OSError, ValueError, Unreadable):
+            continue
+        if primary_of(worktree) == checkout:
+            found.append(worktree)
+    return found
+
+
 def origin(checkout: Path) -> str | None:
     return (_run(checkout, "remote", "get-url", "origin") or "").strip() or None
 

@@ -1,0 +1,47 @@
+"""Applies a plan, then observes and plans again until nothing that was targeted is left."""
+
+from omx.apply.await_hooks import await_hooks
+from omx.apply.run import ROUNDS, Outcome
+from omx.apply.steps import Executor
+from omx.observe.project_snapshot import observe
+from omx.plan.context import Context
+from omx.plan.planner import Plan, plan_again
+from omx.plan.steps import EndRecord, Task
+
+
+def apply_until_done(executor: Executor, plan: Plan) -> Plan:
+    """Return the last plan, whose snapshot shows what is left."""
+    project, caller = plan.snapshot.project, plan.snapshot.caller
+    known_teams = {selection.host: selection.teams for selection in plan.selections}
+    tasks = plan.tasks
+    for _ in range(ROUNDS):
+        executor.run(tasks)
+        for context in plan.contexts:
+            _await_write_backs(executor, context, tasks)
+        snapshot = observe(
+            executor.runtime, project, caller, with_orphans=plan.resets_project, known_teams=known_teams
+        )
+        plan = plan_again(plan, snapshot)
+        tasks = executor.pending(plan.tasks)
+        if not tasks:
+            return plan
+    executor.give_up(tasks)
+    return plan
+
+
+def _await_write_backs(executor: Executor, context: Context, tasks: list[Task]) -> None:
+    """Wait for a hook of the host that may write an ended record back. One that outlasts that is an error."""
+    host, rule = context.adapter.name, context.adapter.records.write_back
+    if rule is None:
+        return
+    paths = []
+    for task in tasks:
+        if task.host == host and not executor.is_lost(task.key):
+            paths += [step.record.path for step in task.steps if isinstance(step, EndRecord)]
+    if not paths:
+        return
+    since = executor.store.changed_at  # so that two hosts' waits overlap
+    if writers := await_hooks(executor.runtime, context.snapshot.host_roots, rule, paths, since):
+        task = Task((host, None, "the host's hook"), "it can write a mode back", ())
+        error = f"The host's hook has not finished ({', '.join(writers)}), and may write a mode back."
+        executor.outcomes[task.key] = Outcome(task, "failed", f"{error} Run the command again.")

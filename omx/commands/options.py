@@ -1,0 +1,47 @@
+"""Turns the options of a call into the runtime that every command starts with."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from omx.adapter.loading import Adapters
+from omx.report.results import Choice
+from omx.runtime import Progress, Runtime, no_progress
+from omx.settings import Settings, config_folder, load_settings, state_folder
+from omx.system import files
+from omx.system.clock import Clock
+
+Chooser = Callable[[Sequence[Choice]], Choice | None]
+
+
+class Options(NamedTuple):
+    """Says how a call runs, as opposed to what it does."""
+
+    settings: Settings | None = None  # by default, the user's
+    progress: Progress = no_progress
+    choose: Chooser | None = None
+    program: str = "omx"  # for the commands that a report suggests
+    clock: Clock = Clock()
+    env: Mapping[str, str] | None = None  # the caller's variables; by default, this process's
+    adapters: Adapters | None = None
+    state_folder: Path | None = None  # by default, the user's
+
+
+def load_adapters() -> Adapters:
+    return Adapters(config_folder() / "adapters")
+
+
+def make_runtime(options: Options | None) -> Runtime:
+    options = options or Options()
+    env = dict(os.environ if options.env is None else options.env)
+    return Runtime(
+        home=files.real(files.expand("~", env)),
+        env=env,
+        settings=options.settings or load_settings(),
+        adapters=options.adapters or load_adapters(),
+        clock=options.clock,
+        progress=options.progress,
+        state_folder=options.state_folder or state_folder(),
+        program=options.program,
+    )

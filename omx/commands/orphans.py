@@ -1,0 +1,58 @@
+"""Ends the workers whose team no longer has a record."""
+
+from omx.apply.root_lock import RootLock
+from omx.apply.run import ROUNDS, PlanWalker
+from omx.apply.steps import Executor
+from omx.apply.store import Store
+from omx.commands.cancel import NOT_FOR_WORKERS
+from omx.commands.options import Options, make_runtime
+from omx.errors import OmxError, UsageError
+from omx.observe.caller import choose_hosts, identify_caller
+from omx.observe.project_snapshot import ProjectSnapshot, observe
+from omx.observe.roots import find_project
+from omx.observe.teams.orphans import Leftovers
+from omx.plan.steps import Task
+from omx.plan.teams import leftover_tasks
+from omx.report.build import orphans_report
+from omx.report.results import Report
+from omx.runtime import Directory
+
+
+def orphans(
+    *,
+    host: str | None = None,
+    team_name: str | None = None,
+    dry_run: bool = False,
+    cwd: Directory = None,
+    options: Options | None = None,
+) -> Report:
+    """End this project's workers whose team no longer has a record."""
+    runtime = make_runtime(options)
+    hosts = choose_hosts(runtime, host)
+    caller = identify_caller(runtime, hosts)
+    if team_name == "":
+        raise UsageError("--team-name is empty. Leave it out to end the orphans of every team.")
+    if caller.is_worker and not dry_run:
+        raise OmxError(NOT_FOR_WORKERS.format("end other workers"))
+
+    project = find_project(runtime, cwd, hosts)
+    walker = PlanWalker() if dry_run else Executor(Store(runtime, None), RootLock(runtime, []))
+    first = snapshot = observe(runtime, project, caller, with_orphans=True)
+    for _ in range(ROUNDS):
+        tasks = [task for task in _tasks(snapshot, team_name) if task.key not in walker.outcomes]
+        if not tasks:
+            break
+        walker.run(tasks)
+        if not dry_run:
+            snapshot = observe(runtime, project, caller, with_orphans=True)
+    else:
+        walker.give_up(tasks)
+    return orphans_report(first, walker, team_name, dry_run=dry_run)
+
+
+def _tasks(snapshot: ProjectSnapshot, team_name: str | None) -> list[Task]:
+    tasks = []
+    for host in snapshot.hosts:
+        wanted = [orphan for orphan in host.leftovers.orphans if team_name in (None, orphan.team)]
+        tasks += leftover_tasks(host.adapter.name, Leftovers(tuple(wanted)))
+    return tasks

@@ -1,0 +1,111 @@
+"""Works out who is calling omx, and so which hosts and sessions a command means by default."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from omx.adapter.client import Client
+from omx.adapter.host import Adapter
+from omx.errors import UsageError
+from omx.observe.owners import caller_ancestry
+from omx.runtime import Runtime
+
+
+class Caller(NamedTuple):
+    named_session: str | None  # from `--session`
+    inherited: Mapping[str, list[str]]  # for each host, the sessions that the caller's variables name
+    is_worker: bool
+    client: str | None  # the client that the caller says it runs in
+    all_clients: Callable[[], Sequence[Client]]
+
+    def is_inside_a_client(self) -> bool:
+        """Say whether an agent program started the caller, as opposed to the user's own terminal."""
+        if self.client or self.inherited:
+            return True
+        clients = self.all_clients()
+        for arguments in caller_ancestry().values():
+            if any(client.is_run_by(arguments) for client in clients):
+                return True
+        return False
+
+    def sessions_for(self, host: str) -> list[str]:
+        """List the ids that the caller may mean on this host, the likeliest first."""
+        if self.named_session is not None:
+            return [self.named_session]
+        return self.inherited.get(host, [])
+
+    def first_session_for(self, host: str) -> str | None:
+        return next(iter(self.sessions_for(host)), None)
+
+    @property
+    def inherited_sessions(self) -> list[str]:
+        """List the sessions that the caller runs in, whichever hosts a command is about."""
+        sessions = []
+        for names in self.inherited.values():
+            sessions += names
+        return sessions
+
+
+def identify_caller(
+    runtime: Runtime, hosts: Sequence[Adapter], session: str | None = None, client: str | None = None
+) -> Caller:
+    inherited: dict[str, list[str]] = {}
+    for adapter in runtime.adapters.all:
+        for value in _session_variables(runtime, adapter).values():
+            if adapter.sessions.is_valid(value):
+                inherited.setdefault(adapter.name, []).append(value)
+    is_worker = any(runtime.worker_of(adapter) for adapter in hosts)
+    return Caller(session, inherited, is_worker, client, lambda: runtime.adapters.clients)
+
+
+def choose_hosts(
+    runtime: Runtime, host: str | None, client: str | None = None, *, every_host: bool = False
+) -> list[Adapter]:
+    """Return the host that was named, else the client's, else those that the caller runs in, else all."""
+    if host is not None:
+        return [runtime.adapters.get(host)]
+    if client is not None:
+        return runtime.adapters.hosts_of(runtime.adapters.client(client).name)
+    around_caller = []
+    for adapter in runtime.adapters.all:
+        if _session_variables(runtime, adapter) or runtime.worker_of(adapter):
+            around_caller.append(adapter)
+    if every_host or not around_caller:
+        return list(runtime.adapters.all)
+    return around_caller
+
+
+def hosts_accepting(hosts: Sequence[Adapter], session: str | None) -> list[Adapter]:
+    """Return the hosts on which the value of `--session` can be an id. Raises UsageError if none."""
+    if session is None:
+        return list(hosts)
+    accepting = [adapter for adapter in hosts if adapter.sessions.is_valid(session)]
+    if not accepting:
+        raise bad_session("--session", session)
+    return accepting
+
+
+def check_session_variables(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller) -> None:
+    """Refuse a malformed id. Taking it for no id would widen the scope."""
+    if caller.named_session is not None:
+        return
+    for adapter in hosts:
+        for name, value in _session_variables(runtime, adapter).items():
+            if not adapter.sessions.is_valid(value):
+                raise bad_session(name, value)
+            break
+
+
+def bad_session(source: str, value: str) -> UsageError:
+    if "$" in value:
+        cause = "a placeholder that was not filled in. Pass the session's real id."
+    else:
+        cause = "which is no session id: those are made of letters, digits, '-' and '_'."
+    return UsageError(f"{source} is {value!r}, {cause}")
+
+
+def _session_variables(runtime: Runtime, adapter: Adapter) -> dict[str, str]:
+    values = {}
+    for name in adapter.sessions.variables:
+        if value := runtime.env.get(name, "").strip():
+            values[name] = value
+    return values

@@ -1,0 +1,59 @@
+"""Words the last lines of a cancel's report. An all-clear is given only where it is true."""
+
+from collections.abc import Sequence
+
+from omx.observe.snapshot import Snapshot
+from omx.plan.planner import Plan
+from omx.plan.scope import Scope
+from omx.report.results import Report
+from omx.text import some_of
+
+
+def closing_lines(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snapshot]) -> list[str]:
+    """Return the lines. `shown` has the hosts that the report is about, or none if no host has state."""
+    if report.errors:
+        return []
+    if report.legacy_cleanup_run:
+        return _after_reset(report, plan, shown)
+    request = plan.request
+    others_go_on = any(active.session != scope.session for active in report.still_active)
+    if request.force and scope.session and others_go_on:
+        everything = plan.snapshot.commands.line("cancel", "--all")
+        return [f"Only session {scope.session} was reset. To reset every session: {everything}"]
+    if report.actions or report.teams:
+        return []
+    if report.still_active or not plan.snapshot.is_complete:
+        what = f"team {request.team}" if request.team else " or ".join(request.modes) or "mode"
+        where = f"in session {scope.session}" if scope.session else "here"
+        return [f"omx found no {what} to cancel {where}."]
+    return _nothing_found(report, plan, scope, shown)
+
+
+def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[str]:
+    reset_hosts = {adapter.name for adapter in plan.snapshot.project.adapters}
+    if any(active.host in reset_hosts for active in report.still_active) or not plan.snapshot.is_complete:
+        return [] if report.actions else ["omx found nothing to reset here."]
+    if not shown:
+        return ["All modes cleared. You are free to start fresh."]
+    return [host.adapter.reset_message for host in shown]
+
+
+def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snapshot]) -> list[str]:
+    if shown:
+        lines, checked = [host.adapter.nothing_message for host in shown], report.skipped
+    else:
+        lines, checked = ["No active modes detected."], [host.adapter.title for host in plan.snapshot.hosts]
+    places = some_of(report.roots) or f"{plan.snapshot.project.folder}, which has no state folder"
+    lines += [f"Checked for: {', '.join(checked)}", f"Looked in: {places}"]
+    if plan.request.resets or plan.snapshot.caller.is_worker:
+        return lines
+    # Without a known session, --force resets the project, and so also other sessions' paused runs.
+    if scope.session and scope.how == "known":
+        lines.append("Use --force to clear this session's state files anyway.")
+    elif scope.how == "default" and not any(map(_has_a_sessions_state, plan.snapshot.hosts)):
+        lines.append("Use --force to clear all state files anyway.")
+    return lines
+
+
+def _has_a_sessions_state(host: Snapshot) -> bool:
+    return bool(host.owners) or any(record.owner for record in host.records)

@@ -1,0 +1,39 @@
+"""Picks the command that a report suggests for a record, a team or a paused run."""
+
+from omx.command_lines import Commands
+from omx.observe.project_snapshot import ProjectSnapshot
+from omx.observe.records import Record
+from omx.observe.snapshot import Snapshot
+from omx.observe.teams.config import Team
+
+
+def end_record(commands: Commands, snapshot: Snapshot, record: Record, *, whole_session: bool = False) -> str:
+    """Return the command that ends a record, with all else of its session if `whole_session` is set."""
+    is_sound = record.mode and not (record.read_error or record.integrity_error or record.exemption)
+    words = [record.name] if record.mode else []
+    if not (is_sound and record.live):
+        words.append("--force")
+    elif whole_session and record.owner:
+        words = []
+    return commands.cancel(snapshot.adapter.name, record.owner, *words)
+
+
+def end_team(commands: Commands, snapshot: Snapshot, team: Team) -> str:
+    words = ["--force"] if team.read_error else []
+    return commands.cancel_team(snapshot.adapter.name, team.name, *words)
+
+
+def end_orphans(commands: Commands, snapshot: Snapshot) -> str:
+    return commands.line("orphans", "--host", snapshot.adapter.name)
+
+
+def resume(snapshot: ProjectSnapshot, host: str, session: str | None) -> str:
+    """Return the command that resumes a run. It names the session wherever a bare call would take another."""
+    caller = snapshot.caller
+    if caller.inherited:
+        is_default = caller.inherited.get(host, [])[:1] == [session]
+    else:
+        is_default = caller.named_session is None
+    if is_default or session is None:
+        return snapshot.commands.line("resume")
+    return snapshot.commands.line("resume", "--host", host, "--session", session)

@@ -1,0 +1,69 @@
+"""Names what a cancel saw and left: files that may hide a mode, and things for the user to decide."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from omx.plan.context import Context
+from omx.plan.modes import obstacle
+from omx.plan.targets import named_modes
+from omx.text import fill
+
+
+def unreadable_errors(context: Context) -> list[str]:
+    """Name the unreadable files that were not targeted, but might have been if they said whose they are."""
+    scope, request = context.selection.scope, context.request
+    if scope.kind == "nothing" or (scope.kind != "session" and scope.how == "known"):
+        return []
+    targeted = set()
+    for target in context.selection.targets:
+        targeted.update([run.path for run in target.runs])
+    named = named_modes(context.adapter, request)
+
+    errors = []
+    for record in context.snapshot.records:
+        if not record.read_error or record.path in targeted:
+            continue
+        may_be_in_scope = record.owner is None or scope.how == "default"
+        is_folder = record.path.name == record.name
+        may_be_named = not request.modes or record.name in named or is_folder
+        if may_be_in_scope and may_be_named:
+            errors.append(str(obstacle(context, record, record.owner)))
+    return [*errors, *_unreadable_teams(context)]
+
+
+def manual_steps(context: Context) -> Iterator[str]:
+    """Yield what was seen on the way, and is the user's to decide."""
+    snapshot = context.snapshot
+    targeted = context.adapter.modes_called([target.name for target in context.selection.targets])
+    if context.resets_project or any(mode.team == "tmux" for mode in targeted):
+        for overlay in snapshot.overlays.values():
+            yield from overlay.doubts
+        for stray in snapshot.leftovers.strays:
+            if stray.crew is None:
+                yield stray.remark
+    yield from _replay_files(context)
+
+
+def _unreadable_teams(context: Context) -> Iterator[str]:
+    named = context.adapter.modes_called(context.request.modes)
+    if context.request.modes and not any(mode.team == "tmux" for mode in named):
+        return
+    for team in context.snapshot.teams:
+        if team.read_error and not team.owners:
+            force = context.commands.cancel_team(context.adapter.name, team.name, "--force")
+            yield f"{team.read_error}. To stop its workers and remove its records: {force}"
+
+
+def _replay_files(context: Context) -> Iterator[str]:
+    """Name the scope's files from which the host may write a record anew."""
+    adapter, session = context.adapter, context.selection.scope.session
+    for template in adapter.records.replayed_from:
+        pattern = fill(template, {"file": adapter.file_of("*")})
+        for root, listing in context.snapshot.listing.items():
+            for folder, names in listing.items():
+                is_in_scope = folder.name == session or folder == root.state or context.resets_project
+                if root.other_project or not is_in_scope:
+                    continue
+                for name in names:
+                    if fnmatchcase(name, pattern):
+                        yield f"{folder / name} was left. The host may bring a mode back from it."
