@@ -107,7 +107,7 @@ def test_omc_2896_side_files_go(box):
     ):
         save(folder / name, "{}")
     box.cancel(host="claude")
-    assert {path.name for path in folder.iterdir()} == {"prd.json", "cancel-signal-state.json"}
+    assert {path.name for path in folder.iterdir()} == {"prd.json"}
 
 
 def test_omx_2219_an_old_ralph_ends_and_its_pane_stays(box, tmux):

@@ -44,16 +44,16 @@ def test_the_text_report(box):
 
 
 @pytest.mark.parametrize(
-    ("host", "env", "message", "flag"),
+    ("host", "env", "message", "whose"),
     [
-        ("claude", {}, "No active OMC modes detected.", "--force"),
-        ("kimi", {"OMK_SESSION_ID": "A"}, "No active oh-my-kimi modes detected.", "--all"),
+        ("claude", {}, "No active OMC modes detected.", "all"),
+        ("kimi", {"OMK_SESSION_ID": "A"}, "No active oh-my-kimi modes detected.", "this session's"),
     ],
 )
-def test_nothing_found(box, host, env, message, flag):
+def test_nothing_found(box, host, env, message, whose):
     box.state(host).mkdir(parents=True)
     lines = box.omx("cancel", "--host", host, env=env).out.splitlines()
-    assert (lines[0], lines[-1]) == (message, f"Use {flag} to clear all state files anyway.")
+    assert (lines[0], lines[-1]) == (message, f"Use --force to clear {whose} state files anyway.")
     assert "autopilot, ralph" in lines[1]
     assert ADAPTERS.get(host).roots.folder in lines[2]
 

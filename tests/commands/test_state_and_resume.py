@@ -28,6 +28,7 @@ def test_list_active_and_get_status(box):
         ("A", "ralph", "active"),
         ("A", "autopilot", "paused"),
     }
+    box.live("kimi", "ralph", "B")
     for command in (
         ["get-status"],
         ["read", "ralph"],

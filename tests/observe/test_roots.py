@@ -52,9 +52,11 @@ def test_another_checkout_in_the_central_root_stays(box):
     env = {"OMC_STATE_DIR": str(box.folder / "central")}
     box.cancel(host="claude", all=True, env=env)
     assert (ours.exists(), theirs.exists()) == (False, True)
-    (hint,) = box.cancel(host="claude", session="B", env=env).still_active
+    (hint,) = box.cancel(host="claude", env=env).still_active
     assert box.run("sh", "-c", hint.command, env=env).code == 0
     assert not theirs.exists()
+    box.undo(cwd=box.repo / "nested", env=env)
+    assert box.cancel(host="claude", session="B", env=env).cancelled == ["ralph"]
 
 
 def test_a_neighbour_under_the_same_marker_is_not_inferred(box):

@@ -178,20 +178,10 @@ def test_an_advisory_run_is_left_to_the_host(box):
     assert not path.exists()
 
 
-def test_the_signal(box):
-    box.live("claude", "autopilot")
-    box.live("claude", "ralph")
-    box.cancel(host="claude")
-    signal = load(box.path("claude", "cancel-signal"))
-    times = [datetime.fromisoformat(signal.pop(key)) for key in ("requested_at", "expires_at")]
-    assert (times[1] - times[0]).total_seconds() == 30
-    assert signal == {"active": True, "mode": "ralph", "source": "omx"}
-    box.cancel(host="claude", session="A", force=True)
-    assert not box.path("claude", "cancel-signal").exists()
-
-
-@pytest.mark.parametrize("case", ["another mode is left", "it failed", "ownerless", "nothing to do", "reset"])
-def test_no_signal_when(box, case):
+@pytest.mark.parametrize(
+    "case", ["all ended", "another mode is left", "it failed", "ownerless", "nothing to do", "reset"]
+)
+def test_no_signal_is_left_to_mute_the_next_run(box, case):
     box.live("claude", "ralph", None if case == "ownerless" else "A", active=case != "nothing to do")
     if case == "another mode is left":
         box.live("claude", "pipeline")

@@ -1,0 +1,113 @@
+"""What is active in a worktree, a repository below or another host is named, and gets no all-clear."""
+
+import pytest
+from support.box import iso, save, tree
+
+ALL_CLEAR = ("Nothing is active", "No active", "free to start fresh")
+
+
+def assert_no_all_clear(result):
+    assert result.code == 0, result.out + result.err
+    assert [words for words in ALL_CLEAR if words in result.out] == []
+
+
+def worktree(box, place):
+    box.git("worktree", "add", "-q", "--detach", box.repo / place)
+    return (box.repo / place).resolve()
+
+
+def test_omc_1014_a_ralph_in_a_worktree_is_named_and_its_session_reaches_it(box, claude):
+    folder = worktree(box, ".claude/worktrees/fix")
+    claude.start("ralph", cwd=folder)
+    for command in (["status"], ["cancel"], ["cancel", "--all"], ["cancel", "--host", "claude", "--force"]):
+        result = box.omx(*command)
+        assert_no_all_clear(result)
+        assert f"omx cancel --host claude --session A -C {folder}" in result.out
+    assert claude.blocks(cwd=folder)
+    assert box.cancel(session="A").cancelled[0] == "ralph"
+    assert not claude.blocks(cwd=folder)
+    assert box.undo().exit_code == 0
+    assert claude.blocks(cwd=folder)
+
+
+@pytest.mark.parametrize("host", ["claude", "kimi", "codex", "ralph-loop"])
+@pytest.mark.parametrize("kind", ["worktree beside", "repository below", "worktree of a repository below"])
+def test_each_kind_of_other_project_is_named_once_and_left(box, host, kind):
+    if kind == "worktree beside":
+        folder = worktree(box, "../beside")
+    else:
+        folder = box.git_init(box.repo / "libs/inner")
+    if kind == "worktree of a repository below":
+        box.git("worktree", "add", "-q", "--detach", folder / ".claude/worktrees/fix", cwd=folder)
+        folder = folder / ".claude/worktrees/fix"
+    mode = "ralph-loop" if host == "ralph-loop" else "ralph"
+    box.live(host, mode, state=box.state(host, folder / "sub"))
+    before = tree(folder)
+
+    report = box.cancel(all=True)
+    (active,) = report.still_active
+    assert (active.project, report.cancelled, tree(folder)) == (str(folder), [], before)
+    assert "cleared" not in " ".join(report.closing)
+    assert box.run("sh", "-c", active.command).code == 0
+    assert box.status().elsewhere == []
+
+
+@pytest.mark.parametrize("start", ["code", ""])
+def test_five_projects_below_are_all_named(box, start):
+    projects = [box.git_init(box.home / f"code/project-{number}") for number in range(5)]
+    records = [box.live("claude", "ralph", state=box.state("claude", project)) for project in projects]
+    for command in (["status"], ["cancel", "--all"]):
+        result = box.omx(*command, cwd=box.home / start)
+        assert_no_all_clear(result)
+        assert [project for project in projects if f"-C {project}" not in result.out] == []
+    assert all(record.exists() for record in records)
+
+
+def test_the_journals_copies_are_not_taken_for_a_project(box):
+    box.live("claude", "ralph")
+    box.cancel()
+    assert box.status(cwd=box.home).elsewhere == []
+
+
+def test_a_search_that_stopped_short_gives_no_all_clear(box):
+    box.live("claude", "ralph", state=box.state("claude", box.repo / "deep/down"))
+    for command in (["status"], ["cancel"], ["cancel", "--all"]):
+        result = box.omx(*command, env={"OMXCLI_SEARCH_SECONDS": "0"})
+        assert_no_all_clear(result)
+        assert "stopped short" in result.out
+
+
+def test_another_hosts_mode_is_shown_from_inside_a_session(box):
+    record = box.live("kimi", "ralph", "omk-1")
+    before, env = record.read_bytes(), {"CLAUDE_CODE_SESSION_ID": "A"}
+    for command in ("status", "cancel"):
+        result = box.omx(command, env=env)
+        assert_no_all_clear(result)
+        assert "--host kimi --session omk-1" in result.out
+    assert record.read_bytes() == before
+
+
+def test_finding_nothing_suggests_no_flag_that_would_reset_another_session(box):
+    box.live("claude", "autopilot", "B", active=False, phase="qa", started_at=iso())
+    assert "--" not in " ".join(box.cancel(host="claude").closing)
+    assert (
+        box.cancel(host="claude", session="A").closing[-1].startswith("Use --force to clear this session's")
+    )
+
+
+@pytest.mark.parametrize("name", ["it's $HOME `id` *", "line\nbreak\x1b[31m 100%\\n\n", "-C \udce9"])
+def test_a_printed_command_works_when_pasted_for_any_path(box, name):
+    folder = box.repo / name
+    save(folder / ".git/HEAD", "")
+    record = box.live("claude", "ralph", state=box.state("claude", folder))
+    (line,) = [line for line in box.omx("status").out.splitlines() if "To end it: " in line]
+    assert box.run("sh", "-c", line.partition("To end it: ")[2]).code == 0
+    assert not record.exists()
+
+
+def test_long_lists_are_capped(box):
+    for number in range(200):
+        box.live("claude", "ralph", f"session-{number}")
+    for command in (["status"], ["cancel"], ["cancel", "--session", "A"], ["cancel", "--all", "--dry-run"]):
+        assert len(box.omx(*command).out.splitlines()) < 100
+    assert len(box.cancel().choices) == 200
