@@ -22,7 +22,7 @@ class StoredEntry(NamedTuple):
 class Loop(NamedTuple):
     """Describes something of the client's own that keeps a session going without its user."""
 
-    kind: Literal["goal", "schedule", "wakeup", "agent", "teammate", "todo"]
+    kind: Literal["goal", "schedule", "wakeup", "agent", "teammate", "todo", "shell"]
     name: str
     text: str | None = None  # the goal or the scheduled prompt, whole
     start_with: str | None = None  # what the user types into the session to start it again
@@ -88,6 +88,18 @@ class HookEntry(NamedTuple):
     timeout: int
 
 
+class Registration(NamedTuple):
+    """Describes omx's entry in a JSON file that the client keeps for itself.
+
+    The client rewrites such entries, so one that is there is left as it is, and removed whatever it holds.
+    """
+
+    path: Path
+    keys: tuple[str, ...]
+    value: object
+    blank: Mapping[str, object]  # the file's content when it has no entries
+
+
 class RouteSetup(NamedTuple):
     """Lists what `omx setup` has to install so that a client can be halted."""
 
@@ -95,6 +107,8 @@ class RouteSetup(NamedTuple):
     files: Mapping[Path, bytes]
     settings: Mapping[tuple[str, ...], object]  # values in the client's settings file, by their keys
     notes: tuple[str, ...] = ()
+    registrations: tuple[Registration, ...] = ()  # written after the files and before the settings
+    scratch_folders: tuple[Path, ...] = ()  # the hooks fill them, and removing the set-up deletes them
 
 
 class Driver(Protocol):

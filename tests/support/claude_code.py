@@ -36,7 +36,7 @@ class ClaudeCode:
         }
         first_run["projects"][str(box.repo)] = {"hasTrustDialogAccepted": True}
         save(self.folder / ".claude.json", first_run)
-        self.configure(permissions={"defaultMode": "default", "allow": ["Bash", "Skill", "Agent", "Write"]})
+        self.configure(permissions={"allow": ["Bash", "Skill", "Agent", "Write"]})
 
     def configure(self, **settings):
         """Set keys of the user's settings file, and keep the others."""
@@ -49,16 +49,16 @@ class ClaudeCode:
     def tui(self, *arguments, cwd=None, env=None):
         """Start an interactive session, and wait until it takes a prompt."""
         session = Session(self)
-        command = [PROGRAM, "--session-id", session.id, *arguments]
+        command = [PROGRAM, "--session-id", session.id, "--permission-mode", "default", *arguments]
         session.tui = Tui(self.box, command, env=self.env | (env or {}), cwd=cwd)
-        session.tui.wait_for("for shortcuts")
+        session.tui.wait_for("for shortcuts", 20)
         wait_for(session.entry)
         return session
 
     def headless(self, prompt, *arguments, cwd=None, env=None):
         """Start `claude -p`, and wait until the client lists it."""
         session = Session(self)
-        command = [PROGRAM, "--session-id", session.id, "-p", prompt, *arguments]
+        command = [PROGRAM, "--session-id", session.id, "--permission-mode", "default", "-p", prompt, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         session.child = self.box.spawn(*command, env=self.env | (env or {}), cwd=cwd, **pipes)
         wait_for(session.entry, 90)
