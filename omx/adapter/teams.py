@@ -1,4 +1,4 @@
-"""How a host records its teams, and how its workers can be recognised."""
+"""Describes how a host records its teams, and how its workers can be recognised."""
 
 from typing import Annotated
 
@@ -6,17 +6,25 @@ from pydantic import Field
 
 from omx.adapter.base import Fields, Inside, Table, placeholders
 
+SessionPrefix = Annotated[str, Field(min_length=4)]  # a shorter one would fit the user's own sessions
+
 
 class Bridge(Table):
-    """Workers that poll files and leave heartbeats."""
+    """Describes workers that poll a file for requests and leave heartbeats."""
 
     folder: Inside
     suffix: str
     request: str
+    content: dict[str, str] = {  # noqa: RUF012 (pydantic copies defaults)
+        "requestId": "shutdown-{now}",
+        "reason": "cancelled",
+        "timestamp": "{now}",
+    }
+    time: Fields = ("lastPollAt",)
 
 
 class Backup(Table):
-    """A file in a worker's folder that holds the user's own text, and where it is kept for good."""
+    """Names a file in a worker's folder that holds the user's own text, and where omx keeps it for good."""
 
     file: Inside
     keep_as: Inside
@@ -27,25 +35,45 @@ class Overlay(Table):
     markers: tuple[tuple[str, str], ...]
 
 
+class ConfigFields(Table):
+    """Names the fields of a team's config. The defaults are those that the bundled hosts share."""
+
+    project: Fields = ("leader_cwd",)
+    run: Fields = ("instance_id", "created_at")
+    timestamps: Fields = ("created_at", "updated_at")
+    tmux_session: Fields = ("tmux_session", "session_name")
+    leader_pane: Fields = ("leader_pane_id",)
+    spared_panes: Fields = ("hud_pane_id",)
+    workers: Fields = ("workers",)
+    worker_pane: Fields = ("pane_id",)
+    worker_worktree: Fields = ("worktree_path",)
+    pid: Fields = ("pid",)
+    launch_start: Fields = ("process_start_identity",)
+
+
 class TmuxTeams(Table):
     folder: Inside = "team"
     configs: Annotated[tuple[Inside, ...], Field(min_length=1)]
+    fields: ConfigFields = Field(default_factory=ConfigFields.model_construct)
     owner: Fields = ()
     ownerless_binds_everyone: bool = False
     worker_variables: Annotated[tuple[str, ...], Field(min_length=1)]
     root_variable: str
     argument: str | None = None
+    programs: tuple[str, ...] = ()  # besides the clients; the argument means nothing to any other
     own_session: Annotated[str, placeholders("team"), Field(pattern=r".\{team\}")] | None = None
-    session_prefixes: tuple[
-        Annotated[str, Field(min_length=4)], ...
-    ] = ()  # a short one would fit the user's own
+    session_prefixes: tuple[SessionPrefix, ...] = ()
     socket: Fields = ()
     server_pid: Fields = ()
     owns_session: Fields = ()
     pane_tag: tuple[str, str] | None = None
     launch_records: Inside | None = None
+    workers_folder: Inside = "workers"
+    inbox: Inside = "inbox.md"
+    request_file: Inside = "shutdown-request.json"
     request: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
     worktrees: tuple[Inside, ...] = ()
+    worktree_instructions: Inside = "AGENTS.md"
     remnants: tuple[Inside, ...] = ()
     backup: Backup | None = None
     bridge: Bridge | None = None
@@ -53,9 +81,10 @@ class TmuxTeams(Table):
 
 
 class NativeTeams(Table):
-    """Teams that the client runs, which only their lead can ask to stop."""
+    """Describes teams that the client runs, which only their lead can ask to stop."""
 
     configs: str
+    config_file: Inside = "config.json"
     tasks: str
     implicit_name: str
     members: Fields
@@ -67,5 +96,7 @@ class NativeTeams(Table):
 
 class Teams(Table):
     name: Fields = ("team_name",)
+    size: Fields = ("agent_count",)
+    members: Fields = ("members", "teammates")
     tmux: TmuxTeams | None = None
     native: NativeTeams | None = None

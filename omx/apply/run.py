@@ -83,8 +83,8 @@ class PlanWalker:
             if isinstance(step, steps.Refuse):
                 raise OmxError(step.why)
             if isinstance(step, steps.StopWorkers):
-                names = tuple(worker.name for worker in step.crew.living)
-                outcome.stopped = Stopped(signaled=names, session_destroyed=step.crew.session is not None)
+                names = tuple(worker.name for worker in step.workers.living)
+                outcome.stopped = Stopped(signaled=names, session_destroyed=step.workers.session is not None)
             elif isinstance(step, steps.RemoveWorktree):
                 outcome.details.append(f"removed worktree {step.path}")
             else:

@@ -1,19 +1,18 @@
-"""Stopping workers: ask, wait, interrupt, close, terminate, kill. All of them go through it together."""
+"""Stops workers: ask, wait, interrupt, close, terminate, kill. All of them go through it together."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from omx.observe.teams.workers import Worker
 from omx.plan.steps import StopWorkers
 from omx.runtime import Runtime
 from omx.system import processes, tmux
 from omx.system.processes import Process
-from omx.system.tmux import Pane
+from omx.system.tmux import Pane, PaneIdentity
 
-# Plain words that are no command, in case a worker exits just as they are typed.
-TRIGGER = "Please stop: the team was cancelled. Read your inbox.md and exit now."
 _PASTE_GAP = 0.15  # an Enter that comes sooner is taken for part of a paste
 _LAST_WAIT = 2  # for SIGKILL to take effect
+_LOOK_EVERY = 0.5  # seconds between two searches for new children
 
 
 class Stopped(NamedTuple):
@@ -26,144 +25,171 @@ class Stopped(NamedTuple):
 
 
 class _Tracked:
-    """A worker, with every process that it has been seen to have."""
+    """Follows one worker, with every process that it has been seen to have."""
 
     def __init__(self, worker: Worker, step: StopWorkers) -> None:
-        self.name, self.heads, self.pane, self.step = worker.name, worker.heads, worker.pane, step
-        self.family = set(worker.family)
+        self.name, self.main, self.pane, self.step = worker.name, worker.main, worker.pane, step
+        self.processes = set(worker.processes)
         self.was_forced = False
         self.keeps_pane = False
         self.is_at_prompt = False  # its wrapper lives on, but has turned into a shell or started one
 
     def is_running(self) -> bool:
-        return not self.is_at_prompt and any(head.alive() for head in self.heads)
+        return not self.is_at_prompt and any(process.alive() for process in self.main)
 
     def living(self) -> list[Process]:
-        return [process for process in self.family if process.alive()]
+        return [process for process in self.processes if process.alive()]
+
+    def follow(self, table: processes.Table) -> None:
+        """Note the children born since the last look, before their parents exit and the trail is lost."""
+        known = [process for process in self.processes if table.by_pid.get(process.pid) == process]
+        for process in known:
+            if self.pane and process.pid == self.pane.pid:
+                self._check_pane(table, process, known)
+        for process in table.with_descendants(self.processes.intersection(known)):
+            if process.pid not in table.own_line:
+                self.processes.add(process)
+
+    def _check_pane(self, table: processes.Table, first: Process, known: Sequence[Process]) -> None:
+        """Notice that only a shell is left in the pane, and give the pane up if somebody uses that shell."""
+        tree = table.with_descendants([table.by_pid[first.pid]])
+        if processes.is_at_prompt(tree):
+            self.is_at_prompt = True
+        if first.is_prompt and not self.is_running():
+            workers_own = table.with_descendants(process for process in known if process != first)
+            if not set(workers_own).issuperset(tree[1:]):
+                self.keeps_pane = True
+                self.processes.discard(first)
 
 
 def stop_workers(runtime: Runtime, steps: Sequence[StopWorkers]) -> list[Stopped]:
-    crews = [[_Tracked(worker, step) for worker in step.crew.workers] for step in steps]
-    if everyone := [worker for crew in crews for worker in crew]:
+    """Stop the workers of all these steps under one deadline, and return a result for each step."""
+    groups = []
+    everyone: list[_Tracked] = []
+    for step in steps:
+        groups.append([_Tracked(worker, step) for worker in step.workers.found])
+        everyone += groups[-1]
+    if everyone:
         _Shutdown(runtime, everyone).run()
-    left = _panes_now(worker.pane for worker in everyone)
-    return [_outcome(step, crew, left) for step, crew in zip(steps, crews, strict=True)]
+    panes_left = _current_panes(everyone)
+    return [_result(step, group, panes_left) for step, group in zip(steps, groups, strict=True)]
 
 
 class _Shutdown:
     def __init__(self, runtime: Runtime, workers: list[_Tracked]) -> None:
-        self.runtime, self.workers = runtime, workers
-        self.began = self.looked = runtime.clock.elapsed()
+        self.runtime, self.clock, self.workers = runtime, runtime.clock, workers
+        self.began = self.looked = self.clock.elapsed()
 
     def run(self) -> None:
-        settings = self.runtime.settings
-        if asked := [worker for worker in self.workers if worker.step.grace and worker.is_running()]:
-            if typed := self._type(asked, "-l", TRIGGER):
-                self.runtime.clock.sleep(_PASTE_GAP)
-                self._type(typed, "Enter")
-            grace = max(worker.step.grace for worker in asked)
-            self._wait("Asked to exit", grace, asked, _Tracked.is_running)
-
-        self._follow()
-        for worker in self.workers:
-            worker.was_forced = worker.is_running()
-        stubborn = [worker for worker in self.workers if worker.was_forced and worker.step.interrupt]
-        typed = self._type(stubborn, "C-c")
-        for head in (head for worker in stubborn if worker not in typed for head in worker.heads):
-            head.send("interrupt")
-        self._wait("Interrupted", settings.interrupt_wait, stubborn, _Tracked.is_running)
-
-        self._follow()
+        self._ask()
+        self._interrupt()
         self._close_panes()
         self._signal("terminate")
-        self._wait("Sent SIGTERM", settings.terminate_wait, self.workers, _Tracked.living)
-        deadline = self.runtime.clock.elapsed() + _LAST_WAIT
-        while any(worker.living() for worker in self.workers) and self.runtime.clock.elapsed() < deadline:
+        self._wait("Sent SIGTERM", self.runtime.settings.terminate_wait, self.workers, _Tracked.living)
+        deadline = self.clock.elapsed() + _LAST_WAIT
+        while any(worker.living() for worker in self.workers) and self.clock.elapsed() < deadline:
             self._follow()
             self._signal("kill")
             self._wait("Sent SIGKILL", 0.1, self.workers, _Tracked.living)
 
-    def _type(self, workers: list[_Tracked], *keys: str) -> list[_Tracked]:
-        """Send keys to each worker that is still what reads its pane, and say which those were."""
+    def _ask(self) -> None:
+        asked = [worker for worker in self.workers if worker.step.grace and worker.is_running()]
+        if not asked:
+            return
+        if typed := self._type(asked, lambda worker: ["-l", worker.step.notice]):
+            self.clock.sleep(_PASTE_GAP)
+            self._type(typed, lambda worker: ["Enter"])
+        self._wait("Asked to exit", max(worker.step.grace for worker in asked), asked, _Tracked.is_running)
+
+    def _interrupt(self) -> None:
+        self._follow()
+        for worker in self.workers:
+            worker.was_forced = worker.is_running()
+        stubborn = [worker for worker in self.workers if worker.was_forced and worker.step.interrupt]
+        typed = self._type(stubborn, lambda worker: ["C-c"])
+        for worker in stubborn:
+            if worker not in typed:
+                for process in worker.main:
+                    process.send("interrupt")
+        self._wait("Interrupted", self.runtime.settings.interrupt_wait, stubborn, _Tracked.is_running)
+
+    def _type(self, workers: list[_Tracked], keys_for: Callable[[_Tracked], list[str]]) -> list[_Tracked]:
+        """Send keys to each worker that is still what reads its pane, and return those workers."""
         if workers:
             self._follow()
-        panes = _panes_now(worker.pane for worker in workers)
+        panes = _current_panes(workers)
         reached = []
         for worker in workers:
             pane = panes.get(worker.pane.identity) if worker.pane else None
-            # tmux copies what a synchronized pane gets to its neighbours, the leader among them.
+            # tmux copies what a synchronized pane gets to the other panes, the leader's among them.
             if pane is None or pane.dead or pane.synchronized or not worker.is_running():
                 continue
-            if pane.may_be_read_by(worker.heads) and tmux.send_keys(pane, *keys):
+            if pane.may_be_read_by(worker.main) and tmux.send_keys(pane, *keys_for(worker)):
                 reached.append(worker)
         return reached
 
     def _close_panes(self) -> None:
-        panes = _panes_now(worker.pane for worker in self.workers)
+        self._follow()
+        panes = _current_panes(self.workers)
         for worker in self.workers:
             if worker.pane and worker.pane.identity in panes and not worker.keeps_pane:
                 tmux.kill_pane(worker.pane)
 
-    def _signal(self, signal: Literal["terminate", "kill"]) -> None:
-        for process in {process for worker in self.workers for process in worker.family}:
+    def _signal(self, signal: processes.Signal) -> None:
+        everything: set[Process] = set()
+        for worker in self.workers:
+            everything |= worker.processes
+        for process in everything:
             process.send(signal)
 
     def _follow(self) -> None:
-        """Note the children born since the last look, before their parents exit and the trail is lost."""
-        self.looked = self.runtime.clock.elapsed()
+        self.looked = self.clock.elapsed()
         table = processes.Table()
         for worker in self.workers:
-            known = [each for each in worker.family if table.by_pid.get(each.pid) == each]
-            shell = next((each for each in known if worker.pane and each.pid == worker.pane.pid), None)
-            if shell and processes.is_at_prompt(table.with_descendants([table.by_pid[shell.pid]])):
-                worker.is_at_prompt = True
-            if shell and shell.is_prompt and not worker.is_running():
-                own = set(table.with_descendants(each for each in known if each != shell))
-                # Whatever a finished worker's shell has started since, somebody typed there.
-                if any(each not in own for each in table.with_descendants([shell])[1:]):
-                    worker.keeps_pane = True
-                    worker.family.discard(shell)
-                    known.remove(shell)
-            worker.family.update(
-                each for each in table.with_descendants(known) if each.pid not in table.own_line
-            )
+            worker.follow(table)
 
     def _wait(
         self, stage: str, seconds: float, workers: list[_Tracked], remains: Callable[[_Tracked], object]
     ) -> None:
-        clock = self.runtime.clock
-
         def all_gone() -> bool:
-            if clock.elapsed() - self.looked > 0.5:
+            if self.clock.elapsed() - self.looked > _LOOK_EVERY:
                 self._follow()
             left = [worker.name for worker in workers if remains(worker)]
             if left:
                 gone = ", ".join(worker.name for worker in workers if worker.name not in left) or "none yet"
-                waited = clock.elapsed() - self.began
+                waited = self.clock.elapsed() - self.began
                 self.runtime.progress(
                     f"{stage}, {waited:.0f} s. Still running: {', '.join(left)}. Gone: {gone}"
                 )
             return not left
 
-        clock.wait(seconds, all_gone, every=0.03)
+        self.clock.wait(seconds, all_gone, every=0.03)
 
 
-def _panes_now(panes: Iterable[Pane | None]) -> dict[object, Pane]:
-    sockets = {pane.socket for pane in panes if pane}
-    return {pane.identity: pane for socket in sockets for pane in tmux.panes(socket)}
+def _current_panes(workers: Iterable[_Tracked]) -> dict[PaneIdentity, Pane]:
+    """Ask these workers' tmux servers again for all their panes."""
+    panes: dict[PaneIdentity, Pane] = {}
+    for socket in {worker.pane.socket for worker in workers if worker.pane}:
+        panes |= {pane.identity: pane for pane in tmux.panes(socket)}
+    return panes
 
 
-def _outcome(step: StopWorkers, crew: list[_Tracked], panes: dict[object, Pane]) -> Stopped:
-    workers = [worker for worker in crew if worker.heads]
-    session = step.crew.session
-    sessions = {(pane.socket, pane.server, pane.session_id) for pane in panes.values()}
+def _result(step: StopWorkers, workers: list[_Tracked], panes_left: dict[PaneIdentity, Pane]) -> Stopped:
+    signaled, graceful, forced, kept_panes = [], [], [], []
+    survivors: list[str] = []
+    for worker in workers:
+        survivors += [f"{worker.name} (pid {process.pid})" for process in worker.living()]
+        if worker.pane and worker.pane.identity in panes_left:
+            kept_panes.append(worker.pane.id)
+        if not worker.main:
+            continue
+        signaled.append(worker.name)
+        if not worker.was_forced:
+            graceful.append(worker.name)
+        elif not worker.is_running():
+            forced.append(worker.name)
+    session = step.workers.session
+    is_destroyed = session is not None and not any(map(session.shares_session_with, panes_left.values()))
     return Stopped(
-        signaled=tuple(worker.name for worker in workers),
-        graceful=tuple(worker.name for worker in workers if not worker.was_forced),
-        forced=tuple(worker.name for worker in workers if worker.was_forced and not worker.is_running()),
-        survivors=tuple(f"{worker.name} (pid {each.pid})" for worker in crew for each in worker.living()),
-        session_destroyed=bool(
-            session and (session.socket, session.server, session.session_id) not in sessions
-        ),
-        kept_panes=tuple(worker.pane.id for worker in crew if worker.pane and worker.pane.identity in panes),
+        tuple(signaled), tuple(graceful), tuple(forced), tuple(survivors), is_destroyed, tuple(kept_panes)
     )

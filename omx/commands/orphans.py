@@ -11,10 +11,11 @@ from omx.observe.caller import choose_hosts, identify_caller
 from omx.observe.project_snapshot import ProjectSnapshot, observe
 from omx.observe.roots import find_project
 from omx.observe.teams.orphans import Leftovers
-from omx.plan.steps import Task
+from omx.plan.steps import Refuse, Task
 from omx.plan.teams import leftover_tasks
 from omx.report.build import orphans_report
 from omx.report.results import Report
+from omx.report.teams import unseen_processes
 from omx.runtime import Directory
 
 
@@ -47,6 +48,8 @@ def orphans(
             snapshot = observe(runtime, project, caller, with_orphans=True)
     else:
         walker.give_up(tasks)
+    if warning := unseen_processes(first, "orphans"):
+        walker.run([Task((hosts[0].name, None, "unseen orphans"), "omx cannot see them", (Refuse(warning),))])
     return orphans_report(first, walker, team_name, dry_run=dry_run)
 
 

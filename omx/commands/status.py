@@ -23,6 +23,7 @@ from omx.report.results import (
     WorkerStatus,
 )
 from omx.report.still_active import active_elsewhere, without_side_files
+from omx.report.teams import unseen_processes
 from omx.runtime import Directory
 
 
@@ -36,9 +37,12 @@ def status(*, host: str | None = None, cwd: Directory = None, options: Options |
     result = Status([], list(snapshot.warnings), complete=snapshot.is_complete)
     for host_snapshot in hosts_with_state(snapshot.hosts):
         result.hosts.append(host_status(snapshot.commands, host_snapshot))
-        result.notes += [stray.remark for stray in host_snapshot.leftovers.strays]
+        result.notes += [session.remark for session in host_snapshot.leftovers.sessions]
     for host_snapshot in snapshot.hosts:
         result.elsewhere += active_elsewhere(snapshot, host_snapshot)
+    if warning := unseen_processes(snapshot, "status"):
+        result.notes.append(warning)
+        result.complete = False
     return result
 
 
@@ -107,9 +111,10 @@ def _warning(record: Record) -> str | None:
 
 def _team(commands: Commands, snapshot: Snapshot, team: Team) -> TeamStatus:
     workers = []
-    for worker in snapshot.crews[team.key].living:
+    found = snapshot.survey.workers[team.key]
+    for worker in found.living:
         pane = worker.pane.id if worker.pane else None
-        workers.append(WorkerStatus(team.name, worker.name, worker.heads[0].pid, pane))
+        workers.append(WorkerStatus(team.name, worker.name, worker.main[0].pid, pane))
     return TeamStatus(
         name=team.name,
         session=next(iter(team.owners), None),
@@ -118,6 +123,7 @@ def _team(commands: Commands, snapshot: Snapshot, team: Team) -> TeamStatus:
         task=snapshot.task_of(team),
         folder=str(team.folder),
         command=hints.end_team(commands, snapshot, team),
+        hidden=found.hidden.reason if found.hidden else None,
     )
 
 

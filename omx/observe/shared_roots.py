@@ -12,8 +12,9 @@ from omx.system import files, git
 
 def project_of(host_roots: HostRoots, item: Record | Team) -> Path | None:
     """Return the folder that a record or a team says it works in."""
-    names = host_roots.adapter.records.project if isinstance(item, Record) else ["leader_cwd"]
-    return files.absolute(fields.first(item.data, names))
+    if isinstance(item, Team):
+        return item.project
+    return files.absolute(fields.first(item.data, host_roots.adapter.records.project))
 
 
 def sessions_of(item: Record | Team) -> tuple[str, ...]:

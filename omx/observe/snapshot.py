@@ -1,57 +1,25 @@
 """One look at one host's state in the workspace."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from omx.adapter.host import Adapter
-from omx.adapter.teams import TmuxTeams
 from omx.observe import fields
 from omx.observe.owners import Owner, living_owners
 from omx.observe.records import Record, RecordReader, read_pointer
 from omx.observe.roots import HostRoots, Root
 from omx.observe.shared_roots import SharedRoot, sessions_of
-from omx.observe.teams.config import Team, TeamKey, read_teams, remnants, worker_folder
+from omx.observe.teams.config import Team, TeamKey, read_teams
 from omx.observe.teams.native import NativeTeam, read_native_team
-from omx.observe.teams.orphans import Leftovers, find_leftovers
-from omx.observe.teams.overlay import OverlaidFile, read_overlay
-from omx.observe.teams.processes import Evidence
-from omx.observe.teams.workers import Crew, find_crew
+from omx.observe.teams.orphans import Leftovers
+from omx.observe.teams.survey import TeamRun as TeamRun
+from omx.observe.teams.survey import TeamSurvey, survey_teams
+from omx.observe.teams.workers import Workers
 from omx.observe.workbench import Bench, read_bench
 from omx.runtime import Runtime
-from omx.system import files, tmux
-from omx.system.processes import Process, start_mark
+from omx.system import processes
 from omx.text import shorten
-
-Marks = tuple[tuple[int, str], ...]  # processes, each as its pid and start mark
-
-
-@dataclass(frozen=True)
-class TeamRun:
-    """A team, with what one look proved about its processes and a later look may no longer see."""
-
-    state: Path
-    name: str
-    id: str | None
-    processes: Marks
-    leaders: Marks
-
-    @classmethod
-    def of(cls, team: Team, crew: Crew) -> "TeamRun":
-        def marks(found: Iterable[Process]) -> Marks:
-            return tuple((each.pid, start_mark(each.started)) for each in found)
-
-        family = (each for worker in crew.workers for each in worker.family)
-        return cls(*team.key, team.run, marks(family), marks(crew.leaders))
-
-    @property
-    def key(self) -> TeamKey:
-        return self.state, self.name
-
-    @property
-    def label(self) -> str:
-        """What the journal calls the team."""
-        return f"{self.name} in {self.state}"
 
 
 @dataclass
@@ -70,11 +38,7 @@ class Snapshot:
     benches: dict[Path, Bench] = field(default_factory=dict)
     teams: list[Team] = field(default_factory=list)
     foreign_teams: list[Team] = field(default_factory=list)
-    crews: dict[TeamKey, Crew] = field(default_factory=dict)
-    remnants: dict[TeamKey, list[Path]] = field(default_factory=dict)  # also of folders without a config
-    backups: dict[TeamKey, dict[str, Path]] = field(default_factory=dict)
-    led_by_caller: set[TeamKey] = field(default_factory=set)
-    overlays: dict[Root, OverlaidFile] = field(default_factory=dict)
+    survey: TeamSurvey = field(default_factory=TeamSurvey)
     leftovers: Leftovers = field(default_factory=Leftovers)
     leader_sessions: set[str] = field(default_factory=set)  # if the caller is a worker
 
@@ -82,8 +46,16 @@ class Snapshot:
     def adapter(self) -> Adapter:
         return self.host_roots.adapter
 
+    @property
+    def crews(self) -> dict[TeamKey, Workers]:
+        return self.survey.workers
+
+    @property
+    def remnants(self) -> dict[TeamKey, list[Path]]:
+        return self.survey.remnants
+
     def is_stale(self, item: Record | Team) -> bool:
-        if isinstance(item, Team) and self.crews[item.key].living:
+        if isinstance(item, Team) and self.survey.workers[item.key].may_be_running:
             return False
         if any(session in self.owners for session in sessions_of(item)):
             return False
@@ -108,6 +80,7 @@ def observe_host(
     *,
     thorough: bool = False,
     noted: Sequence[TeamRun] = (),
+    table: processes.Table | None = None,
 ) -> Snapshot:
     """Processes and panes are looked at if there is a team, or `thorough` asks for orphans anyway."""
     adapter, layout = host_roots.adapter, host_roots.adapter.teams.tmux
@@ -141,45 +114,25 @@ def observe_host(
             )
     has_team_mode = any(record.live and record.team_kind == "tmux" for record in snapshot.records)
     if layout and (thorough or noted or snapshot.teams or has_team_mode):
-        _observe_teams(runtime, snapshot, layout, noted)
+        snapshot.survey, snapshot.leftovers = survey_teams(
+            runtime,
+            host_roots,
+            layout,
+            table or processes.Table(),
+            snapshot.teams,
+            snapshot.foreign_teams,
+            noted,
+        )
     return snapshot
 
 
 def share_out_leftovers(snapshots: Sequence[Snapshot]) -> None:
-    """An argument or a session's name can fit several hosts. Each goes to the likeliest one."""
+    """Give each orphan and tmux session to the likeliest host, as an argument or a name can fit several."""
     pids: set[int] = set()
     panes: set[object] = set()
-    for snapshot in sorted(snapshots, key=lambda each: (not each.teams, not each.host_roots.roots)):
-        orphans = tuple(each for each in snapshot.leftovers.orphans if each.pid not in pids)
-        strays = tuple(each for each in snapshot.leftovers.strays if each.pane.identity not in panes)
-        snapshot.leftovers = Leftovers(orphans, strays)
-        pids |= {each.pid for each in orphans}
-        panes |= {each.pane.identity for each in strays}
-
-
-def _observe_teams(runtime: Runtime, snapshot: Snapshot, layout: TmuxTeams, noted: Sequence[TeamRun]) -> None:
-    host_roots = snapshot.host_roots
-    everyone = [*snapshot.teams, *snapshot.foreign_teams]
-    evidence = Evidence(
-        runtime, host_roots, layout, everyone, [mark for run in noted for mark in run.leaders]
-    )
-    for team in snapshot.teams:
-        marks = [mark for run in noted if (run.key, run.id) == (team.key, team.run) for mark in run.processes]
-        crew = snapshot.crews[team.key] = find_crew(evidence, team, marks)
-        snapshot.remnants[team.key] = remnants(layout, team.root, team.name)
-        if layout.backup:
-            paths = files.matching(worker_folder(team.folder, ""), f"*/{layout.backup.file}")
-            snapshot.backups[team.key] = {path.parent.name: path for path in paths}
-        leader = (tmux.socket_of(runtime.env), runtime.env.get("TMUX_PANE"))
-        sockets = {worker.pane.socket for worker in crew.workers if worker.pane}
-        panes = (pane for pane in evidence.panes_for(team) if not sockets or pane.socket in sockets)
-        if any((pane.socket, pane.id) == leader and pane.id == team.leader_pane for pane in panes):
-            snapshot.led_by_caller.add(team.key)
-    spoken_for = {team.key for team in everyone}
-    for root in host_roots.roots:
-        for name in files.names(root.state / layout.folder):
-            if (root.state, name) not in spoken_for:
-                snapshot.remnants[root.state, name] = remnants(layout, root, name)
-        if layout.overlay and root.shared_with != "anyone":
-            snapshot.overlays[root] = read_overlay(layout.overlay, root, host_roots.project.top)
-    snapshot.leftovers = find_leftovers(evidence, everyone, list(snapshot.crews.values()))
+    for snapshot in sorted(snapshots, key=lambda host: (not host.teams, not host.host_roots.roots)):
+        orphans = [orphan for orphan in snapshot.leftovers.orphans if orphan.pid not in pids]
+        sessions = [session for session in snapshot.leftovers.sessions if session.pane.identity not in panes]
+        snapshot.leftovers = Leftovers(tuple(orphans), tuple(sessions))
+        pids.update(orphan.pid for orphan in orphans)
+        panes.update(session.pane.identity for session in sessions)

@@ -41,16 +41,16 @@ class Context:
         old, steps = self.snapshot, [step for task in done for step in task.steps]
         whole = (step for step in steps if not (isinstance(step, EndEntries) and step.names))
         ended = {Run.of(step.record) for step in whole if isinstance(step, EndRecord | EndEntries)}
-        stopped = [worker for step in steps if isinstance(step, StopWorkers) for worker in step.crew.workers]
+        stopped = [worker for step in steps if isinstance(step, StopWorkers) for worker in step.workers.found]
         cleared = {
             task.team.key
             for task in done
             if task.team and not any(isinstance(step, StopWorkers) for step in task.steps)
         }
-        orphans, strays = old.leftovers
+        orphans, sessions = old.leftovers
         leftovers = Leftovers(
-            tuple(each for each in orphans if each.worker not in stopped),
-            tuple(each for each in strays if not (each.crew and each.crew.workers[0] in stopped)),
+            tuple(orphan for orphan in orphans if orphan.worker not in stopped),
+            tuple(found for found in sessions if not (found.workers and found.workers.found[0] in stopped)),
         )
         records = [record for record in old.records if Run.of(record) not in ended]
         teams = [team for team in old.teams if team.key not in cleared]

@@ -8,7 +8,7 @@ from omx.observe.records import Record, live_entries, named_owner
 from omx.observe.workbench import Bench
 from omx.plan.context import Context
 from omx.plan.messages import details, message, notes
-from omx.plan.native import native_outcome, unconfirmed_error
+from omx.plan.native import has_unconfirmed_members, native_outcome, teams_without_workers, unconfirmed_error
 from omx.plan.steps import (
     Edit,
     EndEntries,
@@ -62,6 +62,7 @@ def mode_task(context: Context, target: Target, team_tasks: Sequence[Task]) -> T
         for each in sound
         if each.active and each.path in context.snapshot.natives
     ]
+    natives += teams_without_workers(context, target, sound)
     benches = [] if context.request.resets else [context.snapshot.benches.get(each.path) for each in sound]
     outcomes = tuple({native.name: native_outcome(native, context.request) for native in natives}.values())
     return Task(
@@ -73,7 +74,9 @@ def mode_task(context: Context, target: Target, team_tasks: Sequence[Task]) -> T
         mode=target.name,
         is_linked=target.is_linked,
         of_team=next((team.label for team in target.teams if team.processes), None),
-        message=message(context, target, sound),
+        message="Team state cleared."
+        if has_unconfirmed_members(context, target, sound)
+        else message(context, target, sound),
         details=details(context, target, sound),
         notes=notes(context, target),
         can_resume=mode is not None and mode.resume is not None and not context.request.resets,

@@ -1,9 +1,17 @@
-"""What can truthfully be said of a native team, whose members only their lead can ask to stop."""
+"""Words what can truthfully be said of teammates that omx cannot stop itself, since only their lead can."""
 
+from collections.abc import Sequence
+
+from omx.adapter.host import Adapter
+from omx.observe import fields
+from omx.observe.records import Record
+from omx.observe.teams.config import team_name
 from omx.observe.teams.native import NativeTeam
+from omx.plan.context import Context
 from omx.plan.request import Request
 from omx.plan.steps import NativeOutcome
-from omx.text import count
+from omx.plan.targets import Target
+from omx.text import count, shorten
 
 
 def native_outcome(team: NativeTeam, request: Request) -> NativeOutcome:
@@ -11,25 +19,61 @@ def native_outcome(team: NativeTeam, request: Request) -> NativeOutcome:
     members = tuple(dict.fromkeys([*team.members, *team.listed, *signaled]))
     responded = tuple(name for name in signaled if name not in request.unresponsive)
     unconfirmed = [name for name in members if name not in responded]
-    if (unnamed := team.size - len(members)) > 0:
-        unconfirmed.append(count(unnamed, "unnamed member"))
-    where = f"the lead's conversation (see {team.config})" if team.config else "the lead's conversation"
-    cleanup = (
-        f"No shutdown is confirmed for {', '.join(unconfirmed)} of team {team.name}. Stop them from {where}."
-    )
+    if team.size > len(members):
+        unconfirmed.append(count(team.size - len(members), "unnamed member"))
+    cleanup = None
+    if unconfirmed:
+        where = f"the lead's conversation (see {team.config})" if team.config else "the lead's conversation"
+        names = ", ".join(unconfirmed)
+        cleanup = f"No shutdown is confirmed for {names} of team {team.name}. Stop them from {where}."
     return NativeOutcome(
         name=team.name,
         members=members,
         signaled=signaled,
         responded=responded,
         unresponsive=tuple(name for name in signaled if name not in responded),
-        cleanup=cleanup if unconfirmed else None,
+        cleanup=cleanup,
     )
 
 
 def unconfirmed_error(team: NativeTeam, request: Request) -> str | None:
     responded = native_outcome(team, request).responded
     running = [name for name in team.listed if name not in responded]
-    if running and not team.lead_exited:
-        return f"The client still lists {', '.join(running)} in team {team.name}, under a living lead."
-    return None
+    if not running or team.lead == "gone":
+        return None
+    lead = "a living lead" if team.lead == "alive" else "a lead that omx cannot see from here"
+    return f"The client still lists {', '.join(running)} in team {team.name}, under {lead}."
+
+
+def teams_without_workers(context: Context, target: Target, records: Sequence[Record]) -> list[NativeTeam]:
+    """Find the teams that a tmux mode's record gives members for, though nothing shows a worker of theirs.
+
+    A model writes such a record for teammates that run inside its client.
+    """
+    adapter = context.adapter
+    shown: set[str | None] = {run.name for run in target.teams if run.processes}
+    shown.update(team.name for team in context.snapshot.teams if team.has_tmux_record)
+    teams = []
+    for record in records:
+        name = team_name(adapter, record)
+        is_shown = name in shown if name else bool(shown)
+        if record.team_kind == "tmux" and record.active and not is_shown:
+            teams.append(_as_recorded(adapter, record))
+    return [team for team in teams if team.members or team.size]
+
+
+def _as_recorded(adapter: Adapter, record: Record) -> NativeTeam:
+    listed = fields.objects(fields.first(record.data, adapter.teams.members, adapter.records.nested))
+    members = tuple(shorten(member["name"]) for member in listed if member.get("name"))
+    size = fields.whole_number(fields.first(record.data, adapter.teams.size, adapter.records.nested))
+    return NativeTeam(shorten(team_name(adapter, record) or "unnamed"), members, size or 0)
+
+
+def has_unconfirmed_members(context: Context, target: Target, records: Sequence[Record]) -> bool:
+    """Whether it would be untrue to say that the target's teams were shut down."""
+    for run in target.teams:
+        workers = context.snapshot.survey.workers.get(run.key)
+        if workers and workers.hidden:
+            return True
+    teams = teams_without_workers(context, target, records)
+    return any(native_outcome(team, context.request).cleanup for team in teams)

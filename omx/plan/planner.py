@@ -54,7 +54,7 @@ def host_tasks(context: Context) -> list[Task]:
     """List one host's tasks. All workers stop together, at the place of the first team."""
     layout = context.adapter.teams.tmux
     teams = TeamPlanner(context, layout) if layout else None
-    stops = [*teams.stops, *teams.overlays.values()] if teams else []
+    stops = [*teams.stops, *teams.overlays] if teams else []
     tasks: list[Task] = []
     for target in context.selection.targets:
         clean_ups = []

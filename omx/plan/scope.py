@@ -97,7 +97,7 @@ def records_in(snapshot: Snapshot, scope: Scope, teams: Sequence[Team]) -> list[
 def binds_caller(snapshot: Snapshot, team: Team) -> bool:
     """Say whether a team that names no session is in the caller's scope all the same."""
     layout = snapshot.adapter.teams.tmux
-    return bool(layout and layout.ownerless_binds_everyone) or team.key in snapshot.led_by_caller
+    return bool(layout and layout.ownerless_binds_everyone) or team.key in snapshot.survey.led_by_caller
 
 
 def _stated_scope(request: Request, session: str | None, caller: Caller) -> Scope | None:

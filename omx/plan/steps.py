@@ -8,7 +8,7 @@ from omx.adapter.modes import Claims, Entries
 from omx.observe.records import Record
 from omx.observe.roots import Root
 from omx.observe.teams.config import Team
-from omx.observe.teams.workers import Crew
+from omx.observe.teams.workers import Workers
 
 
 class Edit(NamedTuple):
@@ -63,8 +63,9 @@ class Remove(NamedTuple):
 
 
 class StopWorkers(NamedTuple):
-    crew: Crew
+    workers: Workers
     grace: float = 0
+    notice: str = ""  # typed into each worker's pane, if there is a grace period
     interrupt: bool = True
     requests: tuple[Write, ...] = ()
     withdrawn: tuple[Remove, ...] = ()  # requests that would stop the next worker of the same name

@@ -14,7 +14,8 @@ from omx.adapter.host import Adapter
 from omx.adapter.modes import Link
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
-from omx.observe.snapshot import Snapshot, TeamRun
+from omx.observe.snapshot import Snapshot
+from omx.observe.teams.survey import TeamRun
 from omx.plan.links import SessionMode, in_order, links_between, with_linked
 from omx.plan.request import Request
 from omx.plan.scope import Scope, records_in, teams_in
@@ -186,7 +187,9 @@ class _SessionTargets:
             name=name,
             reason=self._reason(name, ending_parents),
             runs=tuple(map(Run.of, self._due(name))),
-            teams=tuple(TeamRun.of(team, self.snapshot.crews[team.key]) for team in self.modes[name].teams),
+            teams=tuple(
+                TeamRun.of(team, self.snapshot.survey.workers[team.key]) for team in self.modes[name].teams
+            ),
             after=tuple(mode for mode in earlier if mode in waits_for),
             stamp=stamp,
             refusal=self._refusal(name, spared_links),

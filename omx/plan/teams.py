@@ -1,4 +1,4 @@
-"""The tasks that stop tmux teams, and then clear their records."""
+"""Plans the tasks that stop tmux teams, and then clear their records."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -6,62 +6,73 @@ from pathlib import Path
 
 from omx.adapter.teams import TmuxTeams
 from omx.observe.roots import Root
-from omx.observe.snapshot import TeamRun
-from omx.observe.teams.config import Team, worker_folder
+from omx.observe.teams.config import Team, TeamKey
+from omx.observe.teams.hidden import Hidden
 from omx.observe.teams.orphans import Leftovers
-from omx.observe.teams.workers import Crew
+from omx.observe.teams.survey import TeamRun
+from omx.observe.teams.workers import Workers
 from omx.plan.context import Context
 from omx.plan.steps import Key, Preserve, Refuse, Remove, Step, StopWorkers, StripOverlay, Task, Write
 from omx.plan.targets import Target
 from omx.text import fill, timestamp
 
-_INBOX = b"""# Shutdown requested
+# These are plain words and no command, in case a worker exits just as they are typed.
+NOTICE = "Please stop: the team was cancelled. Read your {inbox} and exit now."
+_INBOX_TEXT = b"""# Shutdown requested
 
 The team was cancelled. Start nothing new, leave your files as they are, and exit now.
 """
 
 
 class TeamPlanner:
-    """All workers stop together, before any team's records go, so `stops` come first in the plan."""
+    """Plans for one host. All workers stop together before any records go, so `stops` come first."""
 
     def __init__(self, context: Context, layout: TmuxTeams) -> None:
-        self.context, self.layout = context, layout
-        snapshot = context.snapshot
-        self.targets = [
-            target
-            for target in context.selection.targets
-            if not target.refusal
-            and (mode := context.adapter.mode_named.get(target.name))
-            and mode.team == "tmux"
-        ]
-        runs = {run.key: run for target in self.targets for run in target.teams}
-        # A team of the same name that started since is not ours to end.
-        self.teams = {
-            team.key: team for team in snapshot.teams if team.key in runs and team.run == runs[team.key].id
-        }
-        self.renewed = {team.key for team in snapshot.teams if team.key not in self.teams}
-        self.stops = [
-            task for target in self.targets for run in target.teams if (task := self._stop(target, run))
-        ]
-        self.stops += self._leftovers({run.name for run in runs.values()})
-        self.overlays = {root: task for root in snapshot.overlays if (task := self._overlay(root))}
+        self.context, self.layout, self.survey = context, layout, context.snapshot.survey
+        self.targets = list(filter(self._is_tmux_target, context.selection.targets))
+        self.runs: dict[TeamKey, TeamRun] = {}
+        for target in self.targets:
+            self.runs |= {run.key: run for run in target.teams}
+
+        self.teams: dict[TeamKey, Team] = {}
+        self.spared: set[TeamKey] = set()  # among them, a team that has started since under the same name
+        for team in context.snapshot.teams:
+            if team.key in self.runs and team.run == self.runs[team.key].id:
+                self.teams[team.key] = team
+            else:
+                self.spared.add(team.key)
+
+        self.stops: list[Task] = []
+        for target in self.targets:
+            self.stops += filter(None, (self._stop(target, run) for run in target.teams))
+        self.stops += self._end_leftovers()
+        self.overlays = list(filter(None, map(self._strip_overlay, self.survey.overlays)))
 
     def clean_ups(self, target: Target) -> Iterator[Task]:
+        """Yield, for each of the target's teams, the task that removes its records."""
+        if target.refusal:
+            return
         context = self.context
-        for run in () if target.refusal else target.teams:
-            team = self.teams.get(run.key)
-            root = next((root for root in context.snapshot.host_roots.roots if root.state == run.state), None)
-            paths = context.snapshot.remnants.get(run.key, [])
-            if root is None or run.key in self.renewed or not (team or paths):
+        roots = {root.state: root for root in context.snapshot.host_roots.roots}
+        for run in target.teams:
+            team, root = self.teams.get(run.key), roots.get(run.state)
+            paths = self.survey.remnants.get(run.key, [])
+            if root is None or run.key in self.spared or not (team or paths):
                 continue
-            key = context.key(target.owner, f"records of {run.label}")
-            needs = (self._stop_key(target, run), *self._gates(target), self._overlay_key(root))
+            steps: list[Step] = []
             if team and team.read_error and not context.request.resets:
                 force = context.commands.cancel_team(context.adapter.name, run.name, "--force")
-                steps: list[Step] = [Refuse(f"{team.read_error}. To remove the team's records: {force}")]
+                steps.append(Refuse(f"{team.read_error}. To remove the team's records: {force}"))
             else:
-                steps = [*self._backups(root, run), *(Remove(root, path) for path in paths)]
+                steps += self._keep_backups(root, run)
+                steps += [Remove(root, path) for path in paths]
+            key = context.key(target.owner, f"records of {run.label}")
+            needs = (self._stop_key(target, run), *self._first_modes(target), self._overlay_key(root))
             yield Task(key, target.reason, tuple(steps), needs, team=team, of_team=run.label)
+
+    def _is_tmux_target(self, target: Target) -> bool:
+        mode = self.context.adapter.mode_named.get(target.name)
+        return not target.refusal and mode is not None and mode.team == "tmux"
 
     def _stop_key(self, target: Target, run: TeamRun) -> Key:
         return self.context.key(target.owner, f"workers of {run.label}")
@@ -69,111 +80,153 @@ class TeamPlanner:
     def _overlay_key(self, root: Root) -> Key:
         return self.context.key(None, f"overlay of {root.path}")
 
-    def _gates(self, target: Target) -> list[Key]:
-        modes = self.context.adapter.mode_named
-        return [self.context.key(target.owner, name) for name in target.after if modes[name].order == "first"]
+    def _first_modes(self, *targets: Target) -> tuple[Key, ...]:
+        """Return the tasks of the modes that go first. If one of those fails, the teams stay as they are."""
+        keys = []
+        for target in targets:
+            for name in target.after:
+                if self.context.adapter.mode_named[name].order == "first":
+                    keys.append(self.context.key(target.owner, name))
+        return tuple(keys)
 
     def _stop(self, target: Target, run: TeamRun) -> Task | None:
-        if (team := self.teams.get(run.key)) is None:
+        team = self.teams.get(run.key)
+        if team is None:
             return None
-        crew, grace = self.context.snapshot.crews[run.key], self.context.request.grace
-        if not (crew.workers or self.context.is_first_round):
+        workers = self.survey.workers[run.key]
+        if not (workers.found or self.context.is_first_round):
             return None
-        requests = list(self._requests(team, crew)) if grace else []
-        withdrawn = (
-            Remove(team.root, each.path) for each in requests if not each.path.is_relative_to(team.folder)
-        )
-        return Task(
+        task = Task(
             key=self._stop_key(target, run),
             reason=target.reason,
-            steps=(StopWorkers(crew, grace, requests=tuple(requests), withdrawn=tuple(withdrawn)),),
-            needs=tuple(self._gates(target)),
+            steps=(self._stop_step(team, workers),),
+            needs=self._first_modes(target),
             team=team,
             of_team=run.label if run.processes else None,
-            manual=crew.unproven,
+            manual=workers.unproven,
         )
+        if workers.hidden:
+            return self._unconfirmed(task, team, workers, workers.hidden)
+        return task
 
-    def _requests(self, team: Team, crew: Crew) -> Iterator[Write]:
-        """For every listed member, as a worker in the team's own session may not be known by name."""
-        if not crew.living:
-            return
-        now = timestamp(self.context.snapshot.now)
-        proven = {worker.name for worker in crew.living}
+    def _unconfirmed(self, task: Task, team: Team, workers: Workers, hidden: Hidden) -> Task:
+        """Keep the records of a team whose workers omx cannot see. With --force, only say so."""
+        context, host = self.context, self.context.adapter.name
+        commands = context.commands.inside(context.snapshot.host_roots.project.cwd)
+        where = "in a terminal of the user who started the team, outside any sandbox"
+        if context.request.force:
+            line = (
+                f"The workers of team {team.name} are unconfirmed: {hidden.reason}. "
+                f"To end any that still run, run this {where}: {commands.line('orphans', '--host', host)}"
+            )
+            if hidden.is_known_to_run:
+                return task._replace(errors=(line,))
+            return task._replace(manual=(*task.manual, line))
+        line = f"Team {team.name} may still be running: {hidden.reason}. Its records were kept."
+        if not hidden.is_known_to_run:
+            line += " If you know that its workers are gone, --force removes them."
+        refusal = Refuse(f"{line} To stop it, run this {where}: {commands.cancel_team(host, team.name)}")
+        return task._replace(steps=(*task.steps, refusal) if workers.found else (refusal,))
+
+    def _stop_step(self, team: Team, workers: Workers) -> StopWorkers:
+        grace = self.context.request.grace
+        requests = list(self._requests(team, workers)) if grace and workers.living else []
+        withdrawn = []
+        for request in requests:
+            if not request.path.is_relative_to(team.folder):
+                withdrawn.append(Remove(team.root, request.path))
+        notice = fill(NOTICE, {"inbox": self.layout.inbox})
+        return StopWorkers(workers, grace, notice, requests=tuple(requests), withdrawn=tuple(withdrawn))
+
+    def _requests(self, team: Team, workers: Workers) -> Iterator[Write]:
+        """Ask every listed member, as a worker in the team's own session may not be known by name."""
+        layout, now = self.layout, timestamp(self.context.snapshot.now)
+        living = {worker.name for worker in workers.living}
         for member in team.members:
             if member.heartbeat is None:
-                folder = worker_folder(team.folder, member.name)
-                request = {key: fill(value, {"now": now}) for key, value in self.layout.request.items()}
-                yield Write(team.root, folder / "shutdown-request.json", _json(request))
-                yield Write(team.root, folder / "inbox.md", _INBOX)
-            elif member.name in proven and member.request_file:
-                request = {"requestId": f"shutdown-{now}", "reason": "cancelled", "timestamp": now}
-                yield Write(team.root, member.request_file, _json(request))
+                folder = team.folder / layout.workers_folder / member.name
+                yield Write(team.root, folder / layout.request_file, _request_json(layout.request, now))
+                yield Write(team.root, folder / layout.inbox, _INBOX_TEXT)
+            elif member.name in living and member.request_file and layout.bridge:
+                yield Write(team.root, member.request_file, _request_json(layout.bridge.content, now))
 
-    def _backups(self, root: Root, run: TeamRun) -> Iterator[Preserve]:
+    def _keep_backups(self, root: Root, run: TeamRun) -> Iterator[Preserve]:
         if backup := self.layout.backup:
-            for worker, source in self.context.snapshot.backups.get(run.key, {}).items():
-                yield Preserve(
-                    root, root.path / fill(backup.keep_as, {"team": run.name, "worker": worker}), source
-                )
+            for worker, source in self.survey.backups.get(run.key, {}).items():
+                name = fill(backup.keep_as, {"team": run.name, "worker": worker})
+                yield Preserve(root, root.path / name, source)
 
-    def _leftovers(self, names: set[str]) -> list[Task]:
+    def _end_leftovers(self) -> list[Task]:
+        """End orphans and unrecorded tmux sessions too, after any tmux team and in a reset of the project."""
         context = self.context
         if not (self.targets or context.resets_project):
             return []
-        orphans, strays = context.snapshot.leftovers
-        strays = tuple(stray for stray in strays if stray.namesakes <= self.teams.keys())
+        orphans = list(context.snapshot.leftovers.orphans)
+        sessions = []
+        if (
+            context.is_first_round
+        ):  # afterwards, a session that was spared for its leader has no record either
+            sessions = [
+                found for found in context.snapshot.leftovers.sessions if found.namesakes <= self.teams.keys()
+            ]
         if context.request.team is not None:
+            names = {run.name for run in self.runs.values()}
             exact = {f"{prefix}{name}" for prefix in self.layout.session_prefixes for name in names}
-            orphans = tuple(orphan for orphan in orphans if orphan.team in names)
-            strays = tuple(stray for stray in strays if stray.pane.session in exact)
-        # After the first round, a session that was spared for its leader has no record either.
-        found = Leftovers(orphans, strays if context.is_first_round else ())
-        gates = [] if context.resets_project else [key for each in self.targets for key in self._gates(each)]
-        return leftover_tasks(context.adapter.name, found, tuple(gates))
+            orphans = [orphan for orphan in orphans if orphan.team in names]
+            sessions = [session for session in sessions if session.pane.session in exact]
+        needs = () if context.resets_project else self._first_modes(*self.targets)
+        return leftover_tasks(context.adapter.name, Leftovers(tuple(orphans), tuple(sessions)), needs)
 
-    def _overlay(self, root: Root) -> Task | None:
-        """Once the last team of a root has ended."""
-        context, overlay = self.context, self.layout.overlay
-        snapshot = context.snapshot
-        found = snapshot.overlays[root]
-        here = [team for team in (*snapshot.teams, *snapshot.foreign_teams) if team.root.base == root.base]
-        stays = any(
-            team.key not in self.teams or (team.read_error and not context.request.resets) for team in here
-        )
-        places: list[Path] = [run.state for target in self.targets for run in target.teams]
-        places += [record.root.state for target in self.targets for record in context.records_of(target)]
-        if not (overlay and found.path) or stays or not (root.state in places or context.resets_project):
+    def _strip_overlay(self, root: Root) -> Task | None:
+        """Plan to remove the workers' instructions, if the last team of a root is ending."""
+        context, overlay, path = self.context, self.layout.overlay, self.survey.overlays[root].path
+        if not (overlay and path) or not (context.resets_project or root.state in self._targeted_states()):
             return None
-        gates = [key for target in self.targets for key in self._gates(target)]
+        all_teams = [*context.snapshot.teams, *context.snapshot.foreign_teams]
+        teams_here = [team for team in all_teams if team.root.base == root.base]
+        if not all(map(self._is_ending, teams_here)):
+            return None
+        stops = [task for task in self.stops if task.team in teams_here]
         return Task(
             key=self._overlay_key(root),
             reason="its last team has ended",
-            steps=(StripOverlay(root, root.base / overlay.file, found.path, overlay.markers),),
-            needs=(*gates, *(task.key for task in self.stops if task.team in here)),
-            of_team=next((task.of_team for task in self.stops if task.team in here and task.of_team), None),
-            message=f"Removed the team's instructions from {found.path}.",
+            steps=(StripOverlay(root, root.base / overlay.file, path, overlay.markers),),
+            needs=(*self._first_modes(*self.targets), *(task.key for task in stops)),
+            of_team=next((task.of_team for task in stops if task.of_team), None),
+            message=f"Removed the team's instructions from {path}.",
         )
+
+    def _is_ending(self, team: Team) -> bool:
+        return team.key in self.teams and (self.context.request.resets or not team.read_error)
+
+    def _targeted_states(self) -> set[Path]:
+        """Return the state folders that hold a targeted team, or its mode's record."""
+        states = {run.state for run in self.runs.values()}
+        for target in self.targets:
+            states.update(record.root.state for record in self.context.records_of(target))
+        return states
 
 
 def leftover_tasks(host: str, found: Leftovers, needs: tuple[Key, ...] = ()) -> list[Task]:
-    tasks = [
-        Task(
+    tasks = []
+    for orphan in found.orphans:
+        task = Task(
             key=(host, None, f"orphan {orphan.pid}"),
             reason="its team has no record",
-            steps=(StopWorkers(Crew((orphan.worker,)), interrupt=False),),
+            steps=(StopWorkers(Workers((orphan.worker,)), interrupt=False),),
             needs=needs,
             message=f"Ended an orphan of team {orphan.team}: {orphan.worker.name}.",
             details=(f"pid {orphan.pid}",),
         )
-        for orphan in found.orphans
-    ]
-    for pane, crew, _ in found.strays:
-        if crew:
-            message = f"Ended tmux session {pane.session}, whose team has no record."
+        tasks.append(task)
+    for pane, workers, _ in found.sessions:
+        if workers:
             key = (host, None, f"tmux session {pane.session} on {pane.socket}")
-            tasks.append(Task(key, "it has no record", (StopWorkers(crew),), needs, message=message))
+            message = f"Ended tmux session {pane.session}, whose team has no record."
+            tasks.append(Task(key, "it has no record", (StopWorkers(workers),), needs, message=message))
     return tasks
 
 
-def _json(data: Mapping[str, str]) -> bytes:
-    return json.dumps(data, indent=2).encode()
+def _request_json(template: Mapping[str, str], now: str) -> bytes:
+    request = {key: fill(value, {"now": now}) for key, value in template.items()}
+    return json.dumps(request, indent=2).encode()

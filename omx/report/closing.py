@@ -30,6 +30,8 @@ def closing_lines(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snap
 
 
 def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[str]:
+    if any(team.unconfirmed for team in report.teams):
+        return []
     reset_hosts = {adapter.name for adapter in plan.snapshot.project.adapters}
     if any(active.host in reset_hosts for active in report.still_active) or not plan.snapshot.is_complete:
         return [] if report.actions else ["omx found nothing to reset here."]

@@ -36,11 +36,11 @@ def manual_steps(context: Context) -> Iterator[str]:
     snapshot = context.snapshot
     targeted = context.adapter.modes_called([target.name for target in context.selection.targets])
     if context.resets_project or any(mode.team == "tmux" for mode in targeted):
-        for overlay in snapshot.overlays.values():
-            yield from overlay.doubts
-        for stray in snapshot.leftovers.strays:
-            if stray.crew is None:
-                yield stray.remark
+        for overlay in snapshot.survey.overlays.values():
+            yield from overlay.warnings
+        for session in snapshot.leftovers.sessions:
+            if session.workers is None:
+                yield session.remark
     yield from _replay_files(context)
 
 

@@ -44,6 +44,7 @@ class TeamReport:
     responded: list[str] = field(default_factory=list)
     unresponsive: list[str] = field(default_factory=list)
     manual_cleanup: bool = False
+    unconfirmed: bool = False  # some of its members may still be running
 
 
 @dataclass
@@ -139,6 +140,7 @@ class TeamStatus:
     task: str | None
     folder: str
     command: str
+    hidden: str | None = None  # why omx may not see all of its workers
 
 
 @dataclass

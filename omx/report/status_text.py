@@ -52,7 +52,9 @@ def _team_lines(title: str, team: TeamStatus) -> Iterator[Line]:
     for worker in team.workers:
         pane = f", pane {worker.pane}" if worker.pane else ""
         yield "good", f"  ● {worker.name}: pid {worker.pid}{pane}"
-    if not team.workers:
+    if team.hidden:
+        yield "warning", f"  ! its workers may be running: {team.hidden}"
+    elif not team.workers:
         yield "plain", f"  no living workers{', stale' if team.stale else ''}"
     yield "faint", f"    end:  {team.command}"
 

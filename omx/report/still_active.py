@@ -7,7 +7,6 @@ from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.shared_roots import project_of
 from omx.observe.snapshot import Snapshot
-from omx.observe.teams.sessions import kill_command
 from omx.report import hints
 from omx.report.results import Active
 
@@ -67,9 +66,9 @@ def _in_this_project(snapshot: ProjectSnapshot, host: Snapshot, session: str | N
     for orphan in host.leftovers.orphans:
         what = f"{orphan.worker.name}, an orphan of team {orphan.team}"
         yield Active(name, None, what, None, hints.end_orphans(commands, host))
-    for stray in host.leftovers.strays:
-        if stray.crew and not stray.namesakes:
-            yield Active(name, None, f"tmux session {stray.pane.session}", None, kill_command(stray.pane))
+    for found in host.leftovers.sessions:
+        if found.workers and not found.namesakes:
+            yield Active(name, None, f"tmux session {found.pane.session}", None, found.kill_command)
 
 
 def _describe(record: Record) -> str:

@@ -1,30 +1,83 @@
-"""The part of a report that is about teams."""
+"""Builds the part of a report that is about teams."""
 
 from collections.abc import Sequence
 
 from omx.apply.run import Outcome
+from omx.apply.stop_workers import Stopped
+from omx.observe.project_snapshot import ProjectSnapshot
+from omx.observe.teams.config import Team
 from omx.observe.teams.worktrees import team_worktrees
 from omx.plan.context import Context
+from omx.plan.steps import NativeOutcome
 from omx.report.results import KeptWorktree, Report, TeamReport
 
 
 def add_teams(report: Report, context: Context, outcomes: Sequence[Outcome]) -> None:
-    host, layout = context.adapter.name, context.adapter.teams.tmux
+    """Add a report for each team that these outcomes, which are one host's, dealt with."""
+    reported = set()
     for outcome in outcomes:
-        for native in outcome.task.natives if outcome.status != "left" else ():
-            team = TeamReport(host, native.name, "native", list(native.signaled), outcome.status == "done")
-            team.members, team.responded = list(native.members), list(native.responded)
-            team.unresponsive, team.manual_cleanup = list(native.unresponsive), native.cleanup is not None
-            report.teams.append(team)
-        if (stopped := outcome.stopped) and (found := outcome.task.team) and layout:
-            is_cleared = all(each.status == "done" for each in outcomes if each.task.team == found)
-            team = TeamReport(host, found.name, "tmux", list(stopped.signaled), is_cleared)
-            team.graceful_exits, team.force_killed = list(stopped.graceful), list(stopped.forced)
-            team.tmux_session_destroyed = stopped.session_destroyed
-            team.manual_cleanup = bool(outcome.manual or outcome.task.manual or not is_cleared)
-            for worktree in team_worktrees(layout, found):
-                unsaved = None if worktree.unsaved is None else list(worktree.unsaved)
-                team.worktrees.append(KeptWorktree(str(worktree.path), unsaved))
-                line = f"Kept {worktree.path}: {worktree.verdict}"
-                (report.notes if unsaved == [] else report.manual_steps).append(line)
-            report.teams.append(team)
+        if outcome.status == "left":
+            continue
+        for native in outcome.task.natives:
+            report.teams.append(_native_report(context, native, is_cleared=outcome.status == "done"))
+        team = outcome.task.team
+        if team and team.key not in reported:  # a team's first task is the one that stops its workers
+            reported.add(team.key)
+            _add_tmux_team(report, context, team, [other for other in outcomes if other.task.team == team])
+
+
+def unseen_processes(snapshot: ProjectSnapshot, verb: str) -> str | None:
+    """Warn that omx cannot tell whether orphans are running, if that is so."""
+    for host in snapshot.hosts:
+        if reason := host.survey.why_orphans_are_hidden:
+            command = snapshot.commands.inside(snapshot.project.folder).line(verb)
+            return f"Workers may be running unseen: {reason}. Run this in a terminal instead: {command}"
+    return None
+
+
+def _native_report(context: Context, native: NativeOutcome, *, is_cleared: bool) -> TeamReport:
+    return TeamReport(
+        host=context.adapter.name,
+        name=native.name,
+        kind="native",
+        signaled=list(native.signaled),
+        state_cleared=is_cleared,
+        members=list(native.members),
+        responded=list(native.responded),
+        unresponsive=list(native.unresponsive),
+        manual_cleanup=native.cleanup is not None,
+        unconfirmed=native.cleanup is not None,
+    )
+
+
+def _add_tmux_team(report: Report, context: Context, team: Team, outcomes: Sequence[Outcome]) -> None:
+    stop = outcomes[0]
+    stopped = stop.stopped or Stopped()
+    workers = context.snapshot.survey.workers[team.key]
+    is_cleared = all(outcome.status == "done" for outcome in outcomes)
+    is_unconfirmed = workers.hidden is not None
+    team_report = TeamReport(
+        host=context.adapter.name,
+        name=team.name,
+        kind="tmux",
+        signaled=list(stopped.signaled),
+        state_cleared=is_cleared,
+        graceful_exits=list(stopped.graceful),
+        force_killed=list(stopped.forced),
+        tmux_session_destroyed=stopped.session_destroyed,
+        manual_cleanup=bool(stop.manual or stop.task.manual or is_unconfirmed or not is_cleared),
+        unconfirmed=is_unconfirmed,
+    )
+    for worktree in team_worktrees(team):
+        unsaved = None if worktree.unsaved is None else list(worktree.unsaved)
+        team_report.worktrees.append(KeptWorktree(str(worktree.path), unsaved))
+        line = f"Kept {worktree.path}: {worktree.verdict}"
+        if unsaved == []:
+            report.notes.append(line)
+        else:
+            report.manual_steps.append(line)
+        if worktree.warning:
+            report.manual_steps.append(worktree.warning)
+    # A team that is only a name in its mode's record, and had no worker, has nothing to report.
+    if team.has_tmux_record or workers.found or team_report.worktrees:
+        report.teams.append(team_report)

@@ -113,7 +113,9 @@ def _action(action: Action, mark: str, *, shows_session: bool) -> Iterator[Line]
     text, details = str(action.message), action.details
     if shows_session and action.session:
         details = [f"session {action.session}", *details]
-    if details:
+    if details and action.status == "failed":  # an error may end in a command to paste
+        text = f"({'; '.join(details)}) {text}"
+    elif details:
         text += f" ({'; '.join(details)})"
     if action.status == "failed":
         yield "bad", f"  ✗ {text}"
@@ -126,21 +128,32 @@ def _action(action: Action, mark: str, *, shows_session: bool) -> Iterator[Line]
 
 
 def _team_lines(team: TeamReport, *, is_foreseen: bool) -> Iterator[Line]:
-    def answer(yes: bool) -> str:
-        return "yes" if yes else "no"
-
-    cleared = answer(team.state_cleared)
-    if team.kind == "native":
-        facts = [
-            f"Graceful pass: {len(team.responded)}/{len(team.members)} members responded",
-            f"Members signaled: {len(team.signaled)}. Unresponsive: {', '.join(team.unresponsive) or 'none'}",
-            f"State cleared: {cleared}. Manual cleanup needed: {answer(team.manual_cleanup)}",
-        ]
-    else:
-        exits = f". Graceful exits: {len(team.graceful_exits)}. Force killed: {len(team.force_killed)}"
-        facts = [
-            f"Workers signaled: {len(team.signaled)}{'' if is_foreseen else exits}",
-            f"tmux session destroyed: {answer(team.tmux_session_destroyed)}. State cleaned up: {cleared}",
-        ]
     yield "plain", f"  Team {team.name}"
-    yield from (("plain", f"    {fact}") for fact in facts)
+    facts = _native_team_facts(team) if team.kind == "native" else _tmux_team_facts(team, is_foreseen)
+    for fact in facts:
+        yield "plain", f"    {fact}"
+
+
+def _native_team_facts(team: TeamReport) -> Iterator[str]:
+    yield f"Graceful pass: {len(team.responded)}/{len(team.members)} members responded"
+    if team.unresponsive:
+        yield f"Members signaled: {len(team.signaled)}. Unresponsive: {', '.join(team.unresponsive)}"
+    elif team.signaled:
+        yield f"Members signaled: {len(team.signaled)}"
+    cleared = "yes" if team.state_cleared else "no"
+    yield f"State cleared: {cleared}. Manual cleanup needed: {'yes' if team.manual_cleanup else 'no'}"
+
+
+def _tmux_team_facts(team: TeamReport, is_foreseen: bool) -> Iterator[str]:
+    facts = []
+    if team.signaled:
+        facts.append(f"Workers signaled: {len(team.signaled)}.")
+    if team.signaled and not is_foreseen:
+        facts.append(f"Graceful exits: {len(team.graceful_exits)}. Force killed: {len(team.force_killed)}.")
+    if team.unconfirmed:
+        facts.append("Its workers are unconfirmed.")
+    elif not team.signaled:
+        facts.append("No worker was running.")
+    yield " ".join(facts)
+    state = "State cleaned up." if team.state_cleared else "Its records were kept."
+    yield f"tmux session destroyed. {state}" if team.tmux_session_destroyed else state

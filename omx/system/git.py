@@ -82,6 +82,18 @@ def unsaved(worktree: Path, *, thorough: bool = False) -> list[str] | None:
     return [finding for finding, found in findings.items() if found]
 
 
+def skipped_files(worktree: Path) -> list[str]:
+    """List the files on disk whose changes git is told to skip. A sparse checkout's are not on disk."""
+    entries = (_run(worktree, "ls-files", "-v", "-z") or "").split("\0")
+    names = [entry[2:] for entry in entries if entry and entry[0] != "H" and entry[0] != "M"]
+    return [name for name in names if os.path.lexists(worktree / name)]
+
+
+def ignores(worktree: Path, name: str) -> bool:
+    """Whether a file exists, is not tracked, and is kept out of `git status`."""
+    return bool(_run(worktree, "ls-files", "--others", "--ignored", "--exclude-standard", "--", name))
+
+
 def remove_worktree(checkout: Path, worktree: Path) -> bool:
     return _run(checkout, "worktree", "remove", str(worktree)) is not None
 

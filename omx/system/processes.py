@@ -36,6 +36,7 @@ class Process:
     pid: int
     started: float
     parent: int = field(compare=False)
+    name: str = field(compare=False)  # as the kernel has it
     argv: tuple[str, ...] = field(compare=False)
     user: int | str = field(compare=False)
     handle: psutil.Process = field(compare=False, repr=False)
@@ -236,8 +237,15 @@ def _describe(handle: psutil.Process) -> Process | None:
             return None
         with contextlib.suppress(psutil.AccessDenied):
             argv = handle.cmdline()
-        user = _user_ids(handle)[0]
-        return Process(handle.pid, handle.create_time(), handle.ppid(), tuple(argv), user, handle)
+        return Process(
+            pid=handle.pid,
+            started=handle.create_time(),
+            parent=handle.ppid(),
+            name=handle.name(),
+            argv=tuple(argv),
+            user=_user_ids(handle)[0],
+            handle=handle,
+        )
     except (psutil.Error, OSError):
         return None
 

@@ -1,4 +1,4 @@
-"""tmux, on this user's own sockets. Targets are ids, since tmux matches names by prefix."""
+"""Runs tmux, on this user's own sockets. Targets are ids, since tmux matches names by prefix."""
 
 import os
 import re
@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from omx import command_lines
 from omx.system import files
-from omx.system.processes import SHELLS, Process
+from omx.system.processes import SHELLS, Process, Table
 
 _FIELDS = (
     "pid",
@@ -24,6 +25,8 @@ _FIELDS = (
     "pane_current_command",
     "pane_start_command",
 )
+
+PaneIdentity = tuple[Path, int, str, int]
 
 
 class Pane(NamedTuple):
@@ -41,17 +44,22 @@ class Pane(NamedTuple):
     extra: Mapping[str, str]
 
     @property
-    def identity(self) -> tuple[Path, int, str, int]:
-        """What stays the same while this is the same pane. Its id alone is reused by the next server."""
+    def identity(self) -> PaneIdentity:
+        """Tells this pane from every other. Its id does not, since the next server reuses ids."""
         return self.socket, self.server, self.id, self.pid
 
+    def shares_session_with(self, other: "Pane") -> bool:
+        return (self.socket, self.server, self.session_id) == (other.socket, other.server, other.session_id)
+
     def may_be_read_by(self, candidates: Iterable[Process]) -> bool:
-        """False if a shell is in the foreground, unless it is one of these, running a script."""
-        return self.program not in SHELLS or any(each.program == self.program for each in candidates)
+        """Whether keys can reach one of these processes, and not just a shell that is in the foreground."""
+        if self.program not in SHELLS:
+            return True
+        return any(process.program == self.program for process in candidates)
 
 
 def socket_of(env: Mapping[str, str]) -> Path | None:
-    """The socket of the server that a process with this environment runs in."""
+    """Return the socket of the server that a process with this environment runs in."""
     return files.absolute(env.get("TMUX", "").rsplit(",", 2)[0])
 
 
@@ -62,7 +70,7 @@ def default_socket(env: Mapping[str, str]) -> Path | None:
 
 
 def panes(socket: Path, extra: Sequence[str] = ()) -> list[Pane]:
-    """Every pane, once for each session that shows it, with these pane options or session variables."""
+    """List every pane, once for each session that shows it. `extra` names options or variables to read."""
     fence = os.urandom(8).hex()  # a name or a command may hold any other separator
     row = fence.join(f"#{{{name}}}" for name in (*_FIELDS, *extra))
     found = []
@@ -76,6 +84,24 @@ def panes(socket: Path, extra: Sequence[str] = ()) -> list[Pane]:
     return found
 
 
+def is_in_our_namespace(server_panes: Sequence[Pane], table: Table) -> bool:
+    """Whether the pids that a server gives for its panes are those of the processes that omx sees.
+
+    A socket can be reached from another PID namespace, where the same numbers are other processes.
+    """
+    if not server_panes:
+        return True
+    server = table.by_pid.get(server_panes[0].server)
+    if server is None:
+        return False
+    parents = {
+        table.by_pid[pane.pid].parent for pane in server_panes if not pane.dead and pane.pid in table.by_pid
+    }
+    if parents:
+        return parents == {server.pid}
+    return server.program.startswith("tmux")
+
+
 def send_keys(pane: Pane, *keys: str) -> bool:
     if pane.scrolling:
         _run(pane.socket, "send-keys", "-t", pane.id, "-X", "cancel")
@@ -86,8 +112,13 @@ def kill_pane(pane: Pane) -> None:
     _run(pane.socket, "kill-pane", "-t", pane.id)
 
 
+def kill_session_command(pane: Pane) -> str:
+    """Write the command with which the user can end this pane's session."""
+    return command_lines.join(["tmux", "-S", str(pane.socket), "kill-session", "-t", f"={pane.session}"])
+
+
 def _run(socket: Path, *arguments: str) -> str | None:
-    """tmux's output, or None if it failed, is not installed or the socket is not this user's."""
+    """Return tmux's output, or None if it failed, is not installed or the socket is not this user's."""
     if sys.platform == "win32":
         return None
     try:

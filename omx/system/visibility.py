@@ -20,6 +20,7 @@ Liveness = Literal["alive", "gone", "hidden"]
 IN_SANDBOX = "omx runs in a sandbox or container that hides other processes"
 _ELSEWHERE = "it runs in another container or on another machine"
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # Linux gives this number to the one that sees all the others
+_FIRST_USER_NAMESPACE = "user:[4026531837]"
 _PID_NAMESPACE = re.compile(r"pid:\[\d+\]")
 
 
@@ -31,7 +32,7 @@ def liveness(pid: int, mark: object = None, *, record: Path | None, pid_space: o
     if _PID_NAMESPACE.search(str(pid_space)):
         if why_pid_space_is_hidden(str(pid_space)):
             return "hidden"
-        if str(_own_pid_namespace()) not in str(pid_space):
+        if str(_own_namespace("pid")) not in str(pid_space):
             return "gone"
     elif record is not None and why_hidden_at(change_times([record])):
         # Here the same pid is another process, unless the start mark matches too.
@@ -63,7 +64,7 @@ def why_hidden_at(moments: Iterable[float]) -> str | None:
 
 def why_pid_space_is_hidden(pid_space: str) -> str | None:
     """Check whether omx can judge the pids of a namespace that is recorded as text with `pid:[N]` in it."""
-    recorded, own = _PID_NAMESPACE.search(pid_space), _own_pid_namespace()
+    recorded, own = _PID_NAMESPACE.search(pid_space), _own_namespace("pid")
     if not processes.can_be_listed():
         return IN_SANDBOX
     if recorded is None or recorded[0] == own:
@@ -77,7 +78,7 @@ def why_pid_space_is_hidden(pid_space: str) -> str | None:
 
 def is_in_private_pid_namespace() -> bool:
     """Whether this machine may have processes that omx is not shown."""
-    return _own_pid_namespace() not in (None, _FIRST_PID_NAMESPACE)
+    return _own_namespace("pid") not in (None, _FIRST_PID_NAMESPACE)
 
 
 def change_times(paths: Iterable[Path]) -> list[float]:
@@ -108,14 +109,24 @@ def why_user_is_hidden(user: int, table: processes.Table) -> str | None:
     return None
 
 
+def why_environments_are_hidden(table: processes.Table) -> str | None:
+    """Check for a sandbox that lists this user's other processes, but lets omx read none of them."""
+    if _own_namespace("user") in (None, _FIRST_USER_NAMESPACE):
+        return None
+    others = [process for process in table.by_pid.values() if process.pid not in table.own_line]
+    if others and all(process.is_opaque for process in others):
+        return IN_SANDBOX
+    return None
+
+
 def _hides_other_users() -> bool:
     """Whether /proc is mounted so that it shows only this user's processes."""
     return sys.platform == "linux" and not os.path.exists("/proc/1/stat")
 
 
-def _own_pid_namespace() -> str | None:
+def _own_namespace(kind: str) -> str | None:
     try:
-        return os.readlink("/proc/self/ns/pid")
+        return os.readlink(f"/proc/self/ns/{kind}")
     except OSError:
         return None
 

@@ -11,9 +11,9 @@ from support.box import OMX, SkippingClock, iso, load, save, tree, wait_for
 from support.teams import Team, cancel, in_pane, process
 from support.tmux import Tmux
 
-from omx.apply.stop_workers import TRIGGER
 from omx.system.clock import Clock
 
+TRIGGER = "Please stop: the team was cancelled. Read your inbox.md and exit now."
 PATIENT = {"grace": 60}
 
 

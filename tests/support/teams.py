@@ -65,6 +65,17 @@ def process(box, kind, *arguments, name="process", **options):
     return worker
 
 
+def agent(box, kind, *arguments, program="claude", **options):
+    """A stand-in whose script has an agent program's name."""
+    worker, command = stand_in(box, kind)
+    script = box.folder / "bin" / program
+    if not script.exists():
+        save(script, Path(command[2]).read_bytes())
+    box.spawn(*command[:2], script, *command[3:], *arguments, **options)
+    assert worker.alive
+    return worker
+
+
 class Team:
     def __init__(self, box, host="kimi", name="fix", owner="A", base=None):
         self.box, self.host, self.name, self.owner, self.base = box, host, name, owner, base or box.repo

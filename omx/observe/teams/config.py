@@ -1,10 +1,10 @@
-"""What the host's files say about its tmux teams. None of it is proof of a living worker."""
+"""Reads what the host's files say about its tmux teams. None of it is proof of a living worker."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from omx.adapter.host import Adapter, is_plain_name
 from omx.adapter.teams import TmuxTeams
@@ -15,17 +15,20 @@ from omx.observe.roots import Root
 from omx.runtime import Runtime
 from omx.system import documents, files
 from omx.system.documents import Data
+from omx.system.processes import Marks
 from omx.text import fill, shorten
 
 TeamKey = tuple[Path, str]  # a root's state folder, and the team's name
-_FROM_MODE = ("tmux_session", "session_name", "workers")  # what a mode's record can add to a config
 
 
 class Member(NamedTuple):
+    """Describes a worker as the team's files list it."""
+
     name: str
     pane: str | None = None
     pid: int | None = None
-    launches: tuple[tuple[int, str], ...] = ()  # pid and start mark
+    worktree: Path | None = None
+    launches: Marks = ()
     heartbeat: float | None = None
     request_file: Path | None = None  # where a worker with a heartbeat looks for a shutdown request
 
@@ -34,38 +37,72 @@ class Team(NamedTuple):
     root: Root
     name: str
     folder: Path
+    layout: TmuxTeams
     data: Data
     owners: tuple[str, ...]
     members: tuple[Member, ...]
-    run: str | None
     touched: float
     read_error: str | None  # with the file's name
-    is_recorded: bool  # by more than a mode file that names it
+    is_recorded: bool  # by more than a mode's record that names it
+    sources: tuple[Path, ...]  # the files and folders that show that it exists
 
     @property
     def key(self) -> TeamKey:
         return self.root.state, self.name
 
     @property
+    def run(self) -> str | None:
+        """Tells this team from a later one of the same name."""
+        run = fields.first(self.data, self.layout.fields.run)
+        return None if run is None else shorten(run)
+
+    @property
+    def project(self) -> Path | None:
+        return files.absolute(fields.first(self.data, self.layout.fields.project))
+
+    @property
     def leader_pane(self) -> str | None:
-        return fields.first_text(self.data, ["leader_pane_id"])
+        return fields.first_text(self.data, self.layout.fields.leader_pane)
+
+    @property
+    def spared_panes(self) -> set[str | None]:
+        """The ids of the leader's pane, and of those that the host opened for the user."""
+        others = {fields.first_text(self.data, [field]) for field in self.layout.fields.spared_panes}
+        return {self.leader_pane, *others}
 
     @property
     def tmux_session(self) -> str | None:
-        target = fields.first_text(self.data, ["tmux_session", "session_name"])
-        return target.partition(":")[0] if target else None
+        return _tmux_session(self.layout, self.data)
+
+    @property
+    def socket(self) -> Path | None:
+        return files.absolute(fields.first(self.data, self.layout.socket))
+
+    @property
+    def server_pid(self) -> int | None:
+        return fields.whole_number(fields.first(self.data, self.layout.server_pid))
+
+    @property
+    def has_tmux_record(self) -> bool:
+        """Whether any file says that it runs workers, as opposed to just giving its name."""
+        return bool(self.is_recorded or self.tmux_session or self.members)
+
+    def member_in(self, pane_id: str) -> Member | None:
+        return next((member for member in self.members if member.pane == pane_id), None)
 
 
 def team_name(adapter: Adapter, record: Record) -> str | None:
-    """The team that a mode's record names, if only through its tmux session."""
+    """Return the team that a mode's record names, if only through its tmux session."""
     if record.team_kind is None:
         return None
-    session = fields.first_text(record.data, _FROM_MODE[:2]) or ""
-    prefixes = (
-        adapter.teams.tmux.session_prefixes if adapter.teams.tmux and record.team_kind == "tmux" else ()
-    )
-    implied = (session.partition(":")[0].removeprefix(each) for each in prefixes if session.startswith(each))
-    return fields.first_text(record.data, adapter.teams.name, adapter.records.nested) or next(implied, None)
+    if name := fields.first_text(record.data, adapter.teams.name, adapter.records.nested):
+        return name
+    layout = adapter.teams.tmux
+    if layout and record.team_kind == "tmux" and (session := _tmux_session(layout, record.data)):
+        for prefix in layout.session_prefixes:
+            if session.startswith(prefix):
+                return session.removeprefix(prefix)
+    return None
 
 
 def read_teams(
@@ -76,119 +113,174 @@ def read_teams(
     records: Sequence[Record],
     aliases: Mapping[str, str],
 ) -> Iterator[Team]:
+    """Yield each team of a root that has a config or heartbeats, or that an active record names."""
     naming: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         if record.active and (name := team_name(adapter, record)):
             naming[name].append(record)
-    heartbeats = _heartbeats(runtime, layout, root)
+    heartbeats = _heartbeat_files(layout, root)
     names = [*files.names(root.state / layout.folder), *heartbeats, *filter(is_plain_name, naming)]
     for name in dict.fromkeys(names):
-        folder = root.state / layout.folder / name
-        config, read_error = _config(layout, folder)
-        stated = [record for record in naming[name] if record.team_kind == "tmux"]
-        is_recorded = config is not None or name in heartbeats
-        if not (is_recorded or stated):
-            continue
-        given = {key: each.data[key] for each in stated for key in _FROM_MODE if key in each.data}
-        data = {**given, **(config or {})}
-        members = {
-            member.name: member for member in (*_members(layout, folder, data), *heartbeats.get(name, ()))
-        }
-        run = fields.first(data, ["instance_id", "created_at"])
-        times = [fields.newest(data, ["created_at", "updated_at"]), *(each.touched for each in naming[name])]
-        times += [member.heartbeat for member in members.values()]
-        yield Team(
-            root=root,
-            name=name,
-            folder=folder,
-            data=data,
-            owners=_owners(adapter, layout, data, naming[name], aliases),
-            members=tuple(members.values()),
-            run=None if run is None else shorten(run),
-            touched=max(filter(None, times), default=0) or files.modified(folder),
-            read_error=read_error,
-            is_recorded=is_recorded,
-        )
-
-
-def _owners(
-    adapter: Adapter, layout: TmuxTeams, config: Data, naming: Sequence[Record], aliases: Mapping[str, str]
-) -> tuple[str, ...]:
-    """The leader's session, and the sessions whose team state names the team."""
-    leaders = (fields.first(config, [field]) for field in layout.owner)
-    leader = next((aliases.get(each, each) for each in leaders if adapter.sessions.is_valid(each)), None)
-    # A root-level record that names nobody has its session by default, which is no match for a leader's name.
-    firm = (
-        each for each in naming if not (leader and each.is_root_level and not named_owner(adapter, each.data))
-    )
-    namers = [record.owner for record in firm]
-    owners = [leader] if leader and leader in namers else [*namers, leader]
-    return tuple(dict.fromkeys(filter(None, owners)))
-
-
-def _config(layout: TmuxTeams, folder: Path) -> tuple[Data | None, str | None]:
-    """The team's config files merged, the first winning. One that is readable is enough."""
-    if files.real(folder) != folder:
-        return {}, f"{folder}: it is behind a symbolic link, which omx does not follow"
-    found, problems = [], []
-    for path in (folder / name for name in layout.configs if os.path.isdir(folder)):
-        try:
-            found.append(documents.read_document(path))
-        except FileNotFoundError:
-            continue
-        except Unreadable as cause:
-            problems.append(f"{path}: {cause}")
-    if found:
-        return {
-            key: value for each in reversed(found) for key, value in each.items() if value is not None
-        }, None
-    return ({}, problems[0]) if problems else (None, None)
-
-
-def _members(layout: TmuxTeams, folder: Path, data: Data) -> Iterator[Member]:
-    for entry in fields.objects(data.get("workers")):
-        if is_plain_name(name := entry.get("name")):
-            member = Member(
-                str(name), fields.first_text(entry, ["pane_id"]), fields.whole_number(entry.get("pid"))
-            )
-            if layout.launch_records:
-                paths = files.matching(worker_folder(folder, member.name), layout.launch_records)
-                member = member._replace(launches=tuple(_launches(map(documents.peek, paths))))
-            yield member
-
-
-def _launches(records: Iterator[dict[str, Any]]) -> Iterator[tuple[int, str]]:
-    for record in records:
-        if (pid := fields.whole_number(record.get("pid"))) and record.get("process_start_identity"):
-            yield pid, shorten(record["process_start_identity"])
-
-
-def _heartbeats(runtime: Runtime, layout: TmuxTeams, root: Root) -> dict[str, list[Member]]:
-    found: dict[str, list[Member]] = {}
-    if bridge := layout.bridge:
-        for path in files.matching(root.state / bridge.folder, f"*/*{bridge.suffix}"):
-            name, data = path.name.removesuffix(bridge.suffix), documents.peek(path)
-            if is_plain_name(name) and is_plain_name(path.parent.name):
-                beat = fields.newest(data, ["lastPollAt"]) or files.modified(path)
-                request = files.expand(
-                    fill(bridge.request, {"team": path.parent.name, "worker": name}), runtime.env
-                )
-                pid = fields.whole_number(data.get("pid"))
-                member = Member(
-                    name, pid=pid, heartbeat=beat, request_file=files.real(request.parent) / request.name
-                )
-                found.setdefault(path.parent.name, []).append(member)
-    return found
-
-
-def worker_folder(team_folder: Path, worker: str) -> Path:
-    return team_folder / "workers" / worker
+        if team := _read_team(runtime, layout, root, name, naming[name], heartbeats.get(name, {})):
+            yield team._replace(owners=_owners(adapter, team, naming[name], aliases))
 
 
 def remnants(layout: TmuxTeams, root: Root, name: str) -> list[Path]:
-    """Whatever records a team in this root, with its own folder last."""
-    patterns = [*layout.remnants, *([f"{layout.bridge.folder}/{{team}}"] if layout.bridge else [])]
-    usable = patterns if is_plain_name(name) else []
-    paths = [path for pattern in usable for path in files.matching(root.state, fill(pattern, {"team": name}))]
+    """List whatever records a team in this root, with its own folder last."""
+    patterns = list(layout.remnants)
+    if layout.bridge:
+        patterns.append(f"{layout.bridge.folder}/{{team}}")
+    paths: list[Path] = []
+    if is_plain_name(name):
+        for pattern in patterns:
+            paths += files.matching(root.state, fill(pattern, {"team": name}))
     folder = root.state / layout.folder / name
-    return [*paths, folder] if os.path.lexists(folder) else paths
+    if os.path.lexists(folder):
+        paths.append(folder)
+    return paths
+
+
+def _read_team(
+    runtime: Runtime,
+    layout: TmuxTeams,
+    root: Root,
+    name: str,
+    naming: Sequence[Record],
+    heartbeats: Mapping[str, Path],
+) -> Team | None:
+    folder = root.state / layout.folder / name
+    config, read_error = _read_config(layout, folder)
+    is_recorded = config is not None or bool(heartbeats)
+    tmux_records = [record for record in naming if record.team_kind == "tmux"]
+    if not (is_recorded or tmux_records):
+        return None
+    data = {**_given_by_records(layout, tmux_records), **(config or {})}
+    members = {member.name: member for member in _listed_members(layout, folder, data)}
+    for worker, path in heartbeats.items():
+        members[worker] = _member_with_heartbeat(runtime, layout, name, worker, path)
+
+    times = [fields.newest(data, layout.fields.timestamps)]
+    times += [record.touched for record in naming]
+    times += [member.heartbeat for member in members.values()]
+    sources = [folder / file for file in layout.configs]
+    sources += [folder, *heartbeats.values(), *(record.path for record in tmux_records)]
+    return Team(
+        root=root,
+        name=name,
+        folder=folder,
+        layout=layout,
+        data=data,
+        owners=(),
+        members=tuple(members.values()),
+        touched=max(filter(None, times), default=0) or files.modified(folder),
+        read_error=read_error,
+        is_recorded=is_recorded,
+        sources=tuple(filter(os.path.lexists, sources)),
+    )
+
+
+def _tmux_session(layout: TmuxTeams, data: Data) -> str | None:
+    target = fields.first_text(data, layout.fields.tmux_session)
+    return target.partition(":")[0] if target else None
+
+
+def _given_by_records(layout: TmuxTeams, records: Sequence[Record]) -> Data:
+    """Return the fields that a mode's record can add to a config."""
+    given = {}
+    for record in records:
+        for field in (*layout.fields.tmux_session, *layout.fields.workers):
+            key = field.partition(".")[0]
+            if key in record.data:
+                given[key] = record.data[key]
+    return given
+
+
+def _owners(
+    adapter: Adapter, team: Team, naming: Sequence[Record], aliases: Mapping[str, str]
+) -> tuple[str, ...]:
+    """Return the leader's session, and the sessions whose team state names the team."""
+    leader = None
+    for field in team.layout.owner:
+        session = fields.first(team.data, [field])
+        if adapter.sessions.is_valid(session):
+            leader = aliases.get(session, session)
+            break
+    owners = []
+    for record in naming:
+        # A root-level record that names nobody has its session by default, so a named leader outranks it.
+        is_by_default = record.is_root_level and not named_owner(adapter, record.data)
+        if not (leader and is_by_default):
+            owners.append(record.owner)
+    if leader and leader in owners:
+        return (leader,)
+    return tuple(dict.fromkeys(filter(None, [*owners, leader])))
+
+
+def _read_config(layout: TmuxTeams, folder: Path) -> tuple[Data | None, str | None]:
+    """Merge the team's config files, the first winning. Returns an error only if none is readable."""
+    if files.real(folder) != folder:
+        return {}, f"{folder}: it is behind a symbolic link, which omx does not follow"
+    if not os.path.isdir(folder):
+        return None, None
+    configs, errors = [], []
+    for name in layout.configs:
+        try:
+            configs.append(documents.read_document(folder / name))
+        except FileNotFoundError:
+            continue
+        except Unreadable as cause:
+            errors.append(f"{folder / name}: {cause}")
+    if not configs:
+        return ({}, errors[0]) if errors else (None, None)
+    merged: dict[str, object] = {}
+    for config in reversed(configs):
+        merged |= {key: value for key, value in config.items() if value is not None}
+    return merged, None
+
+
+def _listed_members(layout: TmuxTeams, folder: Path, data: Data) -> Iterator[Member]:
+    for entry in fields.objects(fields.first(data, layout.fields.workers)):
+        if is_plain_name(entry.get("name")):
+            yield Member(
+                name=entry["name"],
+                pane=fields.first_text(entry, layout.fields.worker_pane),
+                pid=fields.whole_number(fields.first(entry, layout.fields.pid)),
+                worktree=files.absolute(fields.first(entry, layout.fields.worker_worktree)),
+                launches=_launches(layout, folder / layout.workers_folder / entry["name"]),
+            )
+
+
+def _launches(layout: TmuxTeams, worker_folder: Path) -> Marks:
+    if not layout.launch_records:
+        return ()
+    launches = []
+    for path in files.matching(worker_folder, layout.launch_records):
+        record = documents.peek(path)
+        pid = fields.whole_number(fields.first(record, layout.fields.pid))
+        mark = fields.first(record, layout.fields.launch_start)
+        if pid and mark:
+            launches.append((pid, shorten(mark)))
+    return tuple(launches)
+
+
+def _heartbeat_files(layout: TmuxTeams, root: Root) -> dict[str, dict[str, Path]]:
+    """Return the heartbeat files by team and worker."""
+    found: dict[str, dict[str, Path]] = {}
+    if bridge := layout.bridge:
+        for path in files.matching(root.state / bridge.folder, f"*/*{bridge.suffix}"):
+            team, worker = path.parent.name, path.name.removesuffix(bridge.suffix)
+            if is_plain_name(team) and is_plain_name(worker):
+                found.setdefault(team, {})[worker] = path
+    return found
+
+
+def _member_with_heartbeat(runtime: Runtime, layout: TmuxTeams, team: str, worker: str, path: Path) -> Member:
+    assert layout.bridge is not None
+    data = documents.peek(path)
+    request = files.expand(fill(layout.bridge.request, {"team": team, "worker": worker}), runtime.env)
+    return Member(
+        name=worker,
+        pid=fields.whole_number(fields.first(data, layout.fields.pid)),
+        heartbeat=fields.newest(data, layout.bridge.time) or files.modified(path),
+        request_file=files.real(request.parent) / request.name,
+    )

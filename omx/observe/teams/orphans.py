@@ -1,15 +1,16 @@
-"""Workers and tmux sessions whose team no longer has a record."""
+"""Finds workers and tmux sessions whose team no longer has a record."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from omx.observe.teams import proof
 from omx.observe.teams.config import Team, TeamKey
-from omx.observe.teams.processes import Claim, Evidence
-from omx.observe.teams.sessions import kill_command, session_names, sessions_of
-from omx.observe.teams.workers import Crew, Worker, make_worker
-from omx.system import files
+from omx.observe.teams.live import Label, LiveView, by_session
+from omx.observe.teams.sessions import session_names
+from omx.observe.teams.workers import Worker, Workers, make_worker
+from omx.system import files, tmux
 from omx.system.processes import Process
 from omx.system.tmux import Pane
 from omx.text import shorten
@@ -21,81 +22,100 @@ class Orphan(NamedTuple):
 
     @property
     def pid(self) -> int:
-        return self.worker.heads[0].pid
+        return self.worker.main[0].pid
 
 
-class Stray(NamedTuple):
-    """A tmux session that is named like a team's, though no record gives it."""
+class UnrecordedSession(NamedTuple):
+    """Describes a tmux session that is named like a team's, though no record gives it."""
 
     pane: Pane
-    crew: Crew | None  # None unless it is shown to work in this workspace
+    workers: Workers | None  # None unless every pane is proven to be a worker of this project
     namesakes: frozenset[TeamKey]  # the recorded teams that it may yet belong to, going by its name
 
     @property
+    def kill_command(self) -> str:
+        return tmux.kill_session_command(self.pane)
+
+    @property
     def remark(self) -> str:
-        state = "has no team's record" if self.crew else "is not shown to work in this project"
-        return f"tmux session {self.pane.session} {state}. To end it: {kill_command(self.pane)}"
+        facts = "has no team's record"
+        if self.workers is None:
+            facts += ", and not all of its panes are proven workers of this project"
+        return f"tmux session {self.pane.session} {facts}. To end it: {self.kill_command}"
 
 
 class Leftovers(NamedTuple):
     orphans: tuple[Orphan, ...] = ()
-    strays: tuple[Stray, ...] = ()
+    sessions: tuple[UnrecordedSession, ...] = ()
 
 
-def find_leftovers(evidence: Evidence, teams: Sequence[Team], crews: Sequence[Crew]) -> Leftovers:
-    """`teams` has every recorded team in the roots, other projects' too."""
-    taken = {each for crew in crews for worker in crew.workers for each in worker.family}
-    return Leftovers(tuple(_orphans(evidence, teams, taken)), tuple(_strays(evidence, teams, taken)))
+def find_leftovers(live: LiveView, teams: Sequence[Team], taken: set[Process]) -> Leftovers:
+    """`teams` has every team in the roots, other projects' too, and `taken` has their workers' processes."""
+    orphaned = {}
+    for process, label in live.labels.items():
+        if process not in taken and _works_here(live, process, label) and not _has_record(live, teams, label):
+            orphaned[process] = label
+
+    by_worker: dict[tuple[str, str], list[Process]] = defaultdict(list)
+    for process, label in orphaned.items():
+        by_worker[label.team, label.worker or f"process {process.pid}"].append(process)
+    orphans = []
+    for (team, name), found in by_worker.items():
+        orphans.append(Orphan(shorten(team, 64), make_worker(live, shorten(name, 64), found)))
+    return Leftovers(tuple(orphans), tuple(_unrecorded_sessions(live, teams, taken, set(orphaned))))
 
 
-def _orphans(evidence: Evidence, teams: Sequence[Team], taken: set[Process]) -> Iterator[Orphan]:
-    def is_recorded(claim: Claim) -> bool:
-        if claim.by_argument:  # which says nothing of the host or the root
-            return any(team.name == claim.team for team in (*teams, *evidence.neighbours.teams))
-        return any((team.root, team.name) == (claim.root, claim.team) for team in teams)
-
-    found: dict[tuple[str, str], list[Process]] = defaultdict(list)
-    for pid, claim in evidence.claims.items():
-        process = evidence.table.by_pid[pid]
-        if process not in taken and _is_here(evidence, process, claim) and not is_recorded(claim):
-            found[claim.team, claim.worker or f"process {pid}"].append(process)
-    for (team, name), own in found.items():
-        yield Orphan(shorten(team, 64), make_worker(evidence, shorten(name, 64), own))
+def _has_record(live: LiveView, teams: Sequence[Team], label: Label) -> bool:
+    if label.is_argument:  # which says nothing of the host or the root
+        return any(team.name == label.team for team in (*teams, *live.other_hosts.teams))
+    return any(map(label.names, teams))
 
 
-def _is_here(evidence: Evidence, process: Process, claim: Claim) -> bool:
-    """Whether a process works for this workspace, even if its root has since been deleted."""
-    host_roots = evidence.host_roots
-    if claim.root and claim.root.shared_with == "none":
+def _works_here(live: LiveView, process: Process, label: Label) -> bool:
+    """Whether a process works for this project, even if its root has since been deleted."""
+    project = live.host_roots.project
+    if label.root and label.root.shared_with == "none":
         return True
-    if claim.root is None and (named := process.env.get(evidence.layout.root_variable)):
-        return not os.path.exists(named) and host_roots.project.holds(files.absolute(named))
-    return host_roots.project.holds(process.cwd)
+    if label.root is None and (named := process.env.get(live.layout.root_variable)):
+        return not os.path.exists(named) and project.holds(files.absolute(named))
+    return project.holds(process.cwd)
 
 
-def _strays(evidence: Evidence, teams: Sequence[Team], taken: set[Process]) -> Iterator[Stray]:
-    prefixes = evidence.layout.session_prefixes
-    for panes in sessions_of(pane for pane in evidence.panes if pane.session.startswith(prefixes)):
-        name, recorded = panes[0].session, (*teams, *evidence.neighbours.teams)
-        if any(name in (*session_names(evidence.layout, team), team.tmux_session) for team in recorded):
+def _unrecorded_sessions(
+    live: LiveView, teams: Sequence[Team], taken: set[Process], orphaned: set[Process]
+) -> list[UnrecordedSession]:
+    prefixes = live.layout.session_prefixes
+    sessions = []
+    for panes in by_session(pane for pane in live.panes if pane.session.startswith(prefixes)):
+        name, recorded = panes[0].session, [*teams, *live.other_hosts.teams]
+        if any(name == team.tmux_session or name in session_names(team) for team in recorded):
             continue
-        if any(each in taken for pane in panes for each in evidence.inside(pane)):
+        if any(taken.intersection(live.inside(pane)) for pane in panes):
             continue
-        alike = (
-            team for team in recorded for each in prefixes if f"{name}-".startswith(f"{each}{team.name}-")
-        )
-        workers = (make_worker(evidence, pane.id, evidence.inside(pane), pane) for pane in panes)
-        crew = Crew(tuple(workers), panes[0]) if all(_works_here(evidence, pane) for pane in panes) else None
-        yield Stray(panes[0], crew, frozenset(team.key for team in alike))
+        workers = None
+        if all(_is_an_orphans_pane(live, pane, teams, orphaned) for pane in panes):
+            found = [make_worker(live, pane.id, live.inside(pane), pane) for pane in panes]
+            workers = Workers(tuple(found), session=panes[0])
+        sessions.append(UnrecordedSession(panes[0], workers, _namesakes(name, prefixes, recorded)))
+    return sessions
 
 
-def _works_here(evidence: Evidence, pane: Pane) -> bool:
-    inside = evidence.inside(pane)
-    if not inside or evidence.is_shown_twice(pane) or evidence.is_untouchable(pane):
+def _is_an_orphans_pane(live: LiveView, pane: Pane, teams: Sequence[Team], orphaned: set[Process]) -> bool:
+    if live.is_shown_twice(pane) or live.is_protected(pane):
         return False
-    if claiming := [each for each in inside if each.pid in evidence.claims]:
-        return all(_is_here(evidence, each, evidence.claims[each.pid]) for each in claiming)
-    if named := inside[0].env.get(evidence.layout.root_variable):
-        root = evidence.root_holding(named)
-        return root is not None and root.shared_with == "none"
-    return evidence.host_roots.contains(inside[0].cwd)
+    labelled = [process for process in live.inside(pane) if process in live.labels]
+    if labelled:
+        is_theirs = labelled[0].pid == pane.pid or proof.runs_nothing_else(live, pane, labelled)
+        return is_theirs and orphaned.issuperset(labelled)
+    for root in live.host_roots.roots:
+        if root.shared_with == "none" and (name := proof.team_in_start_command(live.layout, pane, root)):
+            return not _has_record(live, teams, Label(name, None, root))
+    return False
+
+
+def _namesakes(session: str, prefixes: Sequence[str], teams: Sequence[Team]) -> frozenset[TeamKey]:
+    keys = set()
+    for team in teams:
+        if any(f"{session}-".startswith(f"{prefix}{team.name}-") for prefix in prefixes):
+            keys.add(team.key)
+    return frozenset(keys)

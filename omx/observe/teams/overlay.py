@@ -1,4 +1,4 @@
-"""The blocks that a host puts into the user's instruction file for its workers."""
+"""Finds the blocks that a host puts into the user's instruction file for its workers."""
 
 import codecs
 import re
@@ -16,33 +16,53 @@ _FENCE = re.compile(rb" {0,3}(`{3,}(?=[^`]*$)|~{3,})(.*)", re.DOTALL)
 
 class OverlaidFile(NamedTuple):
     path: Path | None = None  # where the text really is, if there is a block to strip
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class _OpenBlock(NamedTuple):
+    position: int  # of its START among the lines that are kept
+    line_number: int
+    end: bytes
 
 
 def strip(text: bytes, markers: Sequence[tuple[str, str]]) -> tuple[bytes, list[int]]:
-    """The text without its whole blocks, and the line numbers of START markers that have no END."""
+    """Return the text without its whole blocks, and the line numbers of START markers that have no END."""
     ends = {start.encode(): end.encode() for start, end in markers}
-    mark = codecs.BOM_UTF8 if text.startswith(codecs.BOM_UTF8) else b""
+    bom = codecs.BOM_UTF8 if text.startswith(codecs.BOM_UTF8) else b""
     kept: list[bytes] = []
     unclosed: list[int] = []
-    block: tuple[int, int, bytes] | None = None  # its place in `kept`, its line number, its END
+    block: _OpenBlock | None = None
     fence = b""
-    for number, line in enumerate(text[len(mark) :].splitlines(keepends=True), 1):
+    for number, line in enumerate(text[len(bom) :].splitlines(keepends=True), 1):
         kept.append(line)
-        if run := _FENCE.match(line):
-            if not fence:
-                fence = run[1]
-            elif run[1].startswith(fence) and not run[2].strip():
-                fence = b""
-        elif not fence and not line.startswith((b"    ", b"\t")):
-            if line.strip() in ends:
-                unclosed += [block[1]] if block else []
-                block = len(kept) - 1, number, ends[line.strip()]
-            elif block and line.strip() == block[2]:
-                has_gap = block[0] > 0 and not kept[block[0] - 1].strip(b"\r\n")
-                del kept[block[0] - has_gap :]
-                block = None
-    return mark + b"".join(kept), unclosed + ([block[1]] if block else [])
+        fence = _fence_after(line, fence)
+        if fence or line.startswith((b"    ", b"\t")):
+            continue  # a marker in a code block is only quoted
+        if line.strip() in ends:
+            if block:
+                unclosed.append(block.line_number)
+            block = _OpenBlock(len(kept) - 1, number, ends[line.strip()])
+        elif block and line.strip() == block.end:
+            start = block.position
+            if start > 0 and not kept[start - 1].strip(b"\r\n"):
+                start -= 1  # the host puts a blank line before its block
+            del kept[start:]
+            block = None
+    if block:
+        unclosed.append(block.line_number)
+    return bom + b"".join(kept), unclosed
+
+
+def _fence_after(line: bytes, fence: bytes) -> bytes:
+    """Return the code fence that is open after this line, given the one that was open before it."""
+    found = _FENCE.match(line)
+    if not found:
+        return fence
+    if not fence:
+        return found[1]
+    if found[1].startswith(fence) and not found[2].strip():
+        return b""
+    return fence
 
 
 def read_overlay(overlay: Overlay, root: Root, top: Path) -> OverlaidFile:
@@ -52,17 +72,18 @@ def read_overlay(overlay: Overlay, root: Root, top: Path) -> OverlaidFile:
     except FileNotFoundError:
         return OverlaidFile()
     except OSError as error:
-        return OverlaidFile(doubts=(f"{explain(error)}. It may still hold a team's instructions.",))
+        return OverlaidFile(warnings=(f"{explain(error)}. It may still hold a team's instructions.",))
     except Unreadable as cause:
-        return OverlaidFile(doubts=(f"{name}: {cause}. It may still hold a team's instructions.",))
+        return OverlaidFile(warnings=(f"{name}: {cause}. It may still hold a team's instructions.",))
     stripped, unclosed = strip(text, overlay.markers)
-    doubts = [
+    warnings = [
         f"{name}, line {line}: a team's START marker has no END, so that text stays." for line in unclosed
     ]
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        doubts.append(f"{name} is UTF-16, so it was not searched for a team's instructions.")
+        warnings.append(f"{name} is UTF-16, so it was not searched for a team's instructions.")
     path = files.real(name)
     if stripped != text and (not path.is_relative_to(top) or ".git" in path.relative_to(top).parts):
-        doubts.append(f"{name} holds a team's instructions, but leads out of the project. It was left.")
-        stripped = text
-    return OverlaidFile(path if stripped != text else None, tuple(doubts))
+        warnings.append(f"{name} holds a team's instructions, but leads out of the project. It was left.")
+    elif stripped != text:
+        return OverlaidFile(path, tuple(warnings))
+    return OverlaidFile(None, tuple(warnings))

@@ -2,7 +2,7 @@
 
 import pytest
 from support.box import save
-from support.teams import Team, cancel, in_pane, process
+from support.teams import Team, agent, cancel, in_pane, process
 
 QUICK = {"OMXCLI_TERMINATE_WAIT": "0.2"}
 
@@ -25,16 +25,16 @@ def test_only_the_exact_argument_in_this_workspace_counts(box):
     elsewhere = box.git_init(box.folder / "repo-2")
     Team(box, name="recorded").record()
     save(box.home / ".claude/teams/native/config.json", {})
-    orphans = [process(box, "deaf", "--team-name", "fix"), process(box, "deaf", "--team-name=fix")]
+    orphans = [agent(box, "deaf", "--team-name", "fix"), agent(box, "deaf", "--team-name=fix")]
     others = [
-        process(box, "deaf", "--team-name", "fix", cwd=elsewhere),
-        process(box, "deaf", "grep --team-name fix"),
-        process(box, "deaf", "--team-names", "fix"),
-        process(box, "deaf", "--team-name", "recorded"),
-        process(box, "deaf", "--team-name", "native"),
+        agent(box, "deaf", "--team-name", "fix", cwd=elsewhere),
+        agent(box, "deaf", "grep --team-name fix"),
+        agent(box, "deaf", "--team-names", "fix"),
+        agent(box, "deaf", "--team-name", "recorded"),
+        agent(box, "deaf", "--team-name", "native"),
         process(box, "deaf", env=Team(box, base=elsewhere).env("w")),
     ]
-    longer = process(box, "deaf", "--team-name", "fix-more")
+    longer = agent(box, "deaf", "--team-name", "fix-more")
     assert box.omx("orphans", "--team-name", "fix", through=["timeout", "60"]).code == 0
     assert [each.alive for each in (*orphans, longer)] == [False, False, True]
     for host in ("kimi", "claude"):
@@ -44,20 +44,52 @@ def test_only_the_exact_argument_in_this_workspace_counts(box):
 
 
 def test_a_teams_end_takes_orphans_and_recordless_sessions_along(box, tmux):
-    orphan = process(box, "deaf", "--team-name", "fix")
-    stray = in_pane(box, "deaf", session="omx-team-lost")
+    orphan = agent(box, "deaf", "--team-name", "fix")
+    lost = Team(box, name="lost").add("deaf", session="omx-team-lost")
     box.live("kimi", "ralph")
     cancel(box, host="kimi")
-    assert (orphan.untouched, stray.untouched) == (True, True)
+    assert (orphan.untouched, lost.untouched) == (True, True)
     Team(box).record()
     cancel(box, host="kimi")
-    assert (orphan.alive, stray.alive) == (False, False)
+    assert (orphan.alive, lost.alive) == (False, False)
 
 
 def test_what_fits_several_hosts_is_reported_once(box, tmux):
     box.live("kimi", "ralph")
-    process(box, "deaf", "--team-name", "gone")
+    agent(box, "deaf", "--team-name", "gone")
     in_pane(box, "deaf", session="omx-team-lost")
     assert box.omx("status").out.count("omx-team-lost has no team's record") == 1
     report = cancel(box, all=True)
-    assert (list(report.hosts), len([each for each in report.actions if each.message])) == (["kimi"], 3)
+    assert (list(report.hosts), len([each for each in report.actions if each.message])) == (["kimi"], 2)
+
+
+@pytest.mark.parametrize("request_", [{}, {"all": True}], ids=["plain", "reset"])
+@pytest.mark.parametrize("host", ["claude", "kimi"])
+def test_the_argument_means_nothing_to_the_users_own_program(box, host, request_):
+    programs = [
+        agent(box, "deaf", "--team-name", "blue", program="report.py"),
+        agent(box, "deaf", "claude", "--team-name=fix", program="report.py"),
+    ]
+    Team(box, host).record()
+    assert cancel(box, host=host, **request_).exit_code == 0
+    assert box.omx("orphans").out == "No orphaned workers found.\n"
+    assert [program.untouched for program in programs] == [True, True]
+
+
+def test_a_tmux_session_is_not_ended_for_its_name_and_folder(box, tmux):
+    notes = in_pane(box, "deaf", session="omc-team-notes")
+    team = Team(box, name="t")
+    leader = in_pane(box, "deaf", session="omx-team-t")
+    team.add("polite", beside=leader.pane)
+    team.record(leader_pane_id=leader.pane)
+    assert cancel(box, team="t").exit_code == 0
+    mixed = in_pane(box, "deaf", session="omx-team-mixed")
+    orphan = Team(box, name="mixed").add("deaf", beside=mixed.pane)
+    box.state("claude").mkdir(parents=True)
+
+    report = cancel(box, all=True)
+
+    assert [user.untouched for user in (notes, leader, mixed)] == [True] * 3
+    assert not orphan.alive
+    for name in tmux.sessions():
+        assert sum(f"kill-session -t '={name}'" in step for step in report.manual_steps) == 1

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 from support.box import save, tree, wait_for
-from support.teams import Team, cancel, in_pane, process, stand_in
+from support.teams import Team, agent, cancel, in_pane, process, stand_in
 
 from omx.system import processes
 
@@ -215,16 +215,15 @@ def test_a_hostile_config_reaches_nothing(box, user, host, config):
     assert list(box.folder.rglob("outside")) == []
 
 
-def test_a_session_named_after_another_sessions_team_is_no_stray(box, tmux):
-    one, two, its_worker = (
-        in_pane(box, "deaf", session=f"omc-team-{name}") for name in ("one", "two", "two-w1")
-    )
+def test_a_session_named_after_another_sessions_team_is_left(box, tmux):
+    lost = Team(box, "claude", "lost")
+    ours, theirs = (lost.add("deaf", session=f"omc-team-{name}-w1") for name in ("one", "two"))
     for name, owner in (("one", "A"), ("two", "B")):
         Team(box, "claude", name, owner).record(workers=["w1"])
+    for worker in (ours, theirs):
+        tmux("set", "-p", "-t", worker.pane, "remain-on-exit", "on")
     cancel(box, host="claude", session="A")
-    assert (one.alive, two.untouched, its_worker.untouched) == (False, True, True)
-    cancel(box, host="claude", team="two")
-    assert not two.alive
+    assert tmux.sessions() == ["omc-team-two-w1"]
 
 
 @pytest.mark.parametrize("foreground", [True, False])
@@ -260,7 +259,7 @@ def test_a_native_teammate_is_no_tmux_worker(box, name, recorded_by):
         box.live("claude", "team", team_name=name)
     else:
         save(box.home / f".claude/teams/{name}/config.json", {})
-    teammate = process(box, "deaf", "--team-name", name)
+    teammate = agent(box, "deaf", "--team-name", name)
     Team(box, "claude").record()
     assert cancel(box, "omc-teams", host="claude").cancelled == ["omc-teams"]
     assert teammate.untouched
