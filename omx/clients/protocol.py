@@ -50,6 +50,7 @@ class Session(NamedTuple):
 class Listing(NamedTuple):
     sessions: Sequence[Session] = ()
     warnings: Sequence[str] = ()  # one for each thing that could not be read, or seen from here
+    errors: Sequence[str] = ()  # sessions may be running that are not listed; each one ends with a step
 
 
 class Usage(NamedTuple):

@@ -16,7 +16,7 @@ from omx.system.processes import Table
 FULL_SCREEN = """
 import os, signal, sys, time, tty
 tty.setraw(0)
-print("\\x1b[?1049h\\x1b[?25l\\x1b[?1000h" * (sys.argv[1] == "ignore"), end="", flush=True)
+print("\\x1b[?1049h\\x1b[?25l\\x1b[?1000h", end="", flush=True)
 signal.signal(signal.SIGTERM, signal.SIG_IGN if sys.argv[1] == "ignore" else lambda *_: os._exit(143))
 open("client", "w").write(str(os.getpid()))
 time.sleep(600)

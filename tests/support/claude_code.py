@@ -58,7 +58,16 @@ class ClaudeCode:
     def headless(self, prompt, *arguments, cwd=None, env=None):
         """Start `claude -p`, and wait until the client lists it."""
         session = Session(self)
-        command = [PROGRAM, "--session-id", session.id, "--permission-mode", "default", "-p", prompt, *arguments]
+        command = [
+            PROGRAM,
+            "--session-id",
+            session.id,
+            "--permission-mode",
+            "default",
+            "-p",
+            prompt,
+            *arguments,
+        ]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         session.child = self.box.spawn(*command, env=self.env | (env or {}), cwd=cwd, **pipes)
         wait_for(session.entry, 90)

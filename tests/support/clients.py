@@ -1,5 +1,6 @@
 """Drivers for the real Codex, Kimi Code and OpenCode, each set up to ask the scripted model."""
 
+import hashlib
 import os
 import subprocess
 
@@ -65,6 +66,13 @@ trust_level = "trusted"
 """
         save(self.folder / "config.toml", config)
 
+    def close(self):
+        """Delete the sockets of this sandbox's daemon, which Codex keeps outside the sandbox."""
+        for link in self.folder.glob("app-server-*/*.sock"):
+            if link.is_symlink():
+                link.readlink().unlink(missing_ok=True)
+                link.readlink().with_suffix(".lock").unlink(missing_ok=True)
+
 
 class KimiClient(Client):
     program = (NODE, HOSTS / "@moonshot-ai/kimi-code/dist/main.mjs")
@@ -89,3 +97,9 @@ model = "scripted"
 max_context_size = 200000
 """
         save(self.folder / "config.toml", config)
+        digest = hashlib.sha256(bytes(box.repo)).hexdigest()[:12]
+        trust = {"root": str(box.repo), "trustedAt": 1}
+        save(self.folder / "workspace-trust" / f"wd_{box.repo.name}_{digest}", trust)
+
+    def tui(self, *arguments, cwd=None):
+        return super().tui("--auto", *arguments, cwd=cwd)

@@ -1,0 +1,136 @@
+"""Sees and halts Codex's sessions. None of its routes needs any set-up."""
+
+from functools import partial
+from pathlib import Path
+
+from omx.adapter.client import Client
+from omx.clients import escape, own, terminate
+from omx.clients.codex import daemon, rollouts, standalone
+from omx.clients.codex.connection import NoDaemon
+from omx.clients.codex.threads import Wanted, by_session, details_of
+from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, Session, Usage
+from omx.runtime import Runtime
+from omx.system import visibility
+from omx.system.processes import Process, Table
+
+
+def driver(runtime: Runtime, client: Client) -> Driver:
+    return Codex(runtime, client)
+
+
+class Codex:
+    def __init__(self, runtime: Runtime, client: Client) -> None:
+        self.runtime = runtime
+        self.client = client
+        self._counter = rollouts.Counter()
+
+    def list_sessions(self, wanted: Wanted, table: Table) -> Listing:
+        by_home: dict[Path, list[Process]] = {own.home_of(self.runtime, self.client): []}
+        for process in self._processes(table):
+            by_home.setdefault(own.home_used_by(process, self.client), []).append(process)
+        sessions: list[Session] = []
+        warnings: list[str] = []
+        errors: list[str] = []
+        for home, processes in by_home.items():
+            server = next(filter(standalone.is_daemon, processes), None)
+            try:
+                sessions += daemon.list_sessions(self.client.name, home, server, wanted)
+                processes = [process for process in processes if process != server]
+            except NoDaemon:
+                pass
+            except RouteFailed as failure:
+                if server is None:
+                    errors.append(f"Codex's sessions cannot be listed: {failure}. {standalone.BY_HAND}")
+                else:
+                    warnings.append(f"Codex's sessions were read from its files: {failure}.")
+            for process in processes:
+                listing = standalone.list_sessions(self.client.name, home, process, wanted)
+                sessions += listing.sessions
+                errors += listing.errors
+            seen = {thread.id for session in sessions for thread in details_of(session).threads}
+            sessions += standalone.hidden_sessions(self.client.name, home, wanted, seen)
+        return Listing(sessions, warnings, errors)
+
+    def is_callers(self, session: Session) -> bool:
+        if session.process is not None and session.process.pid in Table().own_line:
+            return True
+        named = {self.runtime.env.get("CODEX_SESSION_ID"), self.runtime.env.get("CODEX_THREAD_ID")}
+        return session.id in named or any(thread.id in named for thread in details_of(session).threads)
+
+    def routes(self, session: Session) -> list[Route]:
+        details = details_of(session)
+        if details.is_in_daemon:
+            return [Route("daemon", partial(daemon.halt, self.runtime.clock, details.home, session.id))]
+        if session.process is None:
+            return []
+        if session.is_headless:
+            return [Route("SIGTERM", partial(self._terminate, session, session.process))]
+        # Escape reaches whichever conversation is on the screen, so no other may be at work.
+        if escape.find_pane(session.process) and not self._others_in(session.process, session, busy=True):
+            return [Route("Escape", partial(standalone.press_escape, self.runtime, session, session.process))]
+        return []
+
+    def kill(self, session: Session) -> Halted:
+        details = details_of(session)
+        if details.holder is None:
+            raise RouteFailed("its process cannot be seen from here")
+        has_own_process = session.process is not None
+        if others := self._others_in(details.holder, session, busy=has_own_process):
+            raise RouteFailed(f"its process {details.holder.pid} also runs the session {others[0]}")
+        if details.is_in_daemon:
+            # The terminal goes first, or it would start a new daemon and resume the session there.
+            for process in self._terminals_of(session):
+                terminate.kill(self.runtime, process, standalone.is_shared)
+        terminate.kill(self.runtime, details.holder, standalone.is_shared, is_headless=session.is_headless)
+        return standalone.after_exit(session)
+
+    def manual_step(self, session: Session) -> str:
+        if session.is_headless and session.process:
+            return f"End it with: kill -KILL {session.process.pid}"
+        if session.state == "unknown":
+            return f"Run the command in a terminal, since {visibility.IN_SANDBOX}."
+        return "Press Esc in that Codex session, which also pauses its goal."
+
+    def resume_command(self, session: Session) -> list[str]:
+        if details_of(session).threads[0].rollout is None:
+            return []
+        return ["codex", "resume", session.id]
+
+    def lift(self, session_id: str) -> None:
+        """Do nothing, since a halt leaves nothing in Codex that holds a prompt back."""
+
+    def usage(self, session: Session) -> Usage | None:
+        details = details_of(session)
+        return self._counter.usage(details.home, details.threads)
+
+    def route_setup(self) -> None:
+        return None
+
+    def _processes(self, table: Table) -> list[Process]:
+        return own.own_processes(self.runtime, self.client, table, self.client.programs)
+
+    def _terminate(self, session: Session, process: Process) -> Halted:
+        terminate.terminate(self.runtime, process, standalone.is_shared)
+        return standalone.after_exit(session)
+
+    def _others_in(self, process: Process, session: Session, *, busy: bool) -> list[str]:
+        """Return the other sessions that this process runs, or only the busy ones."""
+        if session.is_headless:
+            return []
+        threads = standalone.open_threads(process)[0]
+        if busy:
+            threads = [thread for thread in threads if thread.is_busy]
+        return [session_id for session_id in by_session(threads) if session_id != session.id]
+
+    def _terminals_of(self, session: Session) -> list[Process]:
+        """Return the interfaces in the session's folder that leave their turns to the daemon."""
+        found = []
+        for process in self._processes(Table()):
+            if own.home_used_by(process, self.client) != details_of(session).home:
+                continue
+            if (
+                standalone.is_daemons_terminal(process)
+                and standalone.working_folder(process) == session.folder
+            ):
+                found.append(process)
+        return found

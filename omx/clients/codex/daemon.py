@@ -1,0 +1,183 @@
+"""Lists and halts the sessions that run in Codex's daemon, which is where a terminal's turns run."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from omx.clients.codex import rollouts
+from omx.clients.codex.connection import Connection, Refused, connect
+from omx.clients.codex.threads import Details, Thread, Wanted, agent_loops, by_session, goal_loop
+from omx.clients.protocol import Halted, Loop, RouteFailed, Session
+from omx.system import files
+from omx.system.clock import Clock
+from omx.system.processes import Process
+
+_STOP_WAIT = 8
+_SECOND_LOOK = 0.1  # the end of one turn can start another, such as a goal's next round
+_CHANGED = "Codex's daemon answers in a form that this omx does not know"
+
+
+class _Terminal(NamedTuple):
+    """Describes a command that a thread has started and that still runs."""
+
+    thread: Thread
+    process_id: str
+    call_id: str
+    command: str
+
+    def is_in_foreground(self) -> bool:
+        return rollouts.is_awaited(self.thread.rollout, self.call_id)
+
+
+def list_sessions(client: str, home: Path, holder: Process | None, wanted: Wanted) -> list[Session]:
+    """Ask the daemon of this Codex folder for its sessions. Raises RouteFailed."""
+    sessions = []
+    with connect(home) as connection:
+        for session_id, threads in by_session(_threads(connection)).items():
+            own = threads[0]
+            if not wanted(session_id, own.folder):
+                continue
+            terminals = _terminals(connection, threads)
+            session = Session(
+                client=client,
+                id=session_id,
+                folder=own.folder,
+                state="busy" if any(thread.is_busy for thread in threads) else "idle",
+                name=own.name,
+                loops=(*_goals(connection, threads).values(), *agent_loops(threads)),
+                background_shells=tuple(shell.command for shell in terminals if not shell.is_in_foreground()),
+                task=rollouts.last_prompt(own.rollout) or own.first_prompt,
+                active_at=max(thread.active_at for thread in threads),
+                details=Details(home, threads, holder, is_in_daemon=True),
+            )
+            sessions.append(session)
+    return sessions
+
+
+def halt(clock: Clock, home: Path, session_id: str) -> Halted:
+    """Pause the session's goal, interrupt each of its threads, and end the commands that they wait for."""
+    with connect(home) as connection:
+        threads = _threads_of(connection, session_id)
+        background = {
+            shell.call_id for shell in _terminals(connection, threads) if not shell.is_in_foreground()
+        }
+        ended = _stop_until_quiet(clock, connection, session_id)
+        threads = _threads_of(connection, session_id)
+        # An interrupt only stops waiting for a command, and leaves it running.
+        for shell in _terminals(connection, threads):
+            if shell.call_id not in background:
+                target = {"threadId": shell.thread.id, "processId": shell.process_id}
+                connection.call("thread/backgroundTerminals/terminate", **target)
+    return Halted("idle" if threads else "gone", ended=tuple(ended))
+
+
+def _stop_until_quiet(clock: Clock, connection: Connection, session_id: str) -> list[Loop]:
+    """Stop what goes on in the session until two looks in a row find nothing. Returns the loops ended."""
+    ended: list[Loop] = []
+    deadline = clock.elapsed() + _STOP_WAIT
+    was_quiet = False
+    while clock.elapsed() < deadline:
+        threads = _threads_of(connection, session_id)
+        goals = _goals(connection, threads)
+        busy = [thread for thread in threads if thread.is_busy]
+        is_quiet = not goals and not busy
+        if is_quiet and was_quiet:
+            return list(dict.fromkeys(ended))
+        was_quiet = is_quiet
+        for thread_id in goals:
+            connection.call("thread/goal/set", threadId=thread_id, status="paused", origin="user")
+        for thread in busy:
+            turn_id = _running_turn(connection, thread)
+            with contextlib.suppress(Refused):  # the turn has just ended, or the next look finds it again
+                connection.call("turn/interrupt", threadId=thread.id, turnId=turn_id)
+        ended += [*goals.values(), *agent_loops(busy)]
+        clock.sleep(_SECOND_LOOK if is_quiet else 0.01)
+    raise RouteFailed(f"Codex was still at work {_STOP_WAIT} s after it was interrupted")
+
+
+def _running_turn(connection: Connection, thread: Thread) -> str:
+    """Return the id of the thread's turn. Codex takes an empty one for whichever turn is running."""
+    with contextlib.suppress(Refused):  # an ephemeral thread does not list its turns
+        match connection.call("thread/turns/list", threadId=thread.id, limit=1, itemsView="notLoaded"):
+            case {"data": [{"id": str(turn_id), "status": "inProgress"}]}:
+                return turn_id
+    return ""
+
+
+def _threads_of(connection: Connection, session_id: str) -> list[Thread]:
+    return by_session(_threads(connection)).get(session_id, [])
+
+
+def _threads(connection: Connection) -> list[Thread]:
+    threads = []
+    for thread_id in _loaded(connection):
+        try:
+            answer = connection.call("thread/read", threadId=thread_id)
+        except Refused:
+            if thread_id in _loaded(connection):
+                raise
+            continue
+        if thread := _parse_thread(answer):
+            threads.append(thread)
+    return threads
+
+
+def _loaded(connection: Connection) -> list[object]:
+    match connection.call("thread/loaded/list"):
+        case {"data": list(thread_ids)}:
+            return thread_ids
+    raise RouteFailed(_CHANGED)
+
+
+def _parse_thread(answer: dict[str, Any]) -> Thread | None:
+    """Return the thread, or None for one of Codex's own errands, such as naming a conversation."""
+    match answer:
+        case {"thread": {"id": str(thread_id), "cwd": str(cwd), "status": {"type": str(status)}}}:
+            folder = files.absolute(cwd)
+        case _:
+            folder = None
+    if folder is None:
+        raise RouteFailed(_CHANGED)
+    fields = answer["thread"]
+    session_id = str(fields.get("sessionId") or thread_id)
+    if fields.get("ephemeral") and session_id == thread_id:
+        if fields.get("threadSource") not in (None, "user"):
+            return None
+        session_id = str(fields.get("forkedFromId") or thread_id)  # a side conversation
+    updated = fields.get("updatedAt")
+    return Thread(
+        id=thread_id,
+        session_id=session_id,
+        folder=folder,
+        is_busy=status not in ("idle", "notLoaded", "systemError"),
+        rollout=files.absolute(fields.get("path")),
+        name=str(fields.get("agentNickname") or fields.get("name") or "") or None,
+        first_prompt=str(fields.get("preview") or "") or None,
+        active_at=updated if isinstance(updated, int | float) else 0,
+    )
+
+
+def _goals(connection: Connection, threads: Sequence[Thread]) -> dict[str, Loop]:
+    """Return the active goals by their thread."""
+    goals = {}
+    for thread in threads:
+        with contextlib.suppress(Refused):  # goals are turned off, or the thread is ephemeral
+            match connection.call("thread/goal/get", threadId=thread.id):
+                case {"goal": {"status": "active"} as goal}:
+                    goals[thread.id] = goal_loop(str(goal.get("objective", "")))
+    return goals
+
+
+def _terminals(connection: Connection, threads: Sequence[Thread]) -> list[_Terminal]:
+    terminals = []
+    for thread in threads:
+        try:
+            listed = connection.call("thread/backgroundTerminals/list", threadId=thread.id).get("data")
+        except Refused:
+            continue
+        for entry in listed if isinstance(listed, list) else ():
+            match entry:
+                case {"processId": str(process_id), "itemId": str(call_id), "command": str(command)}:
+                    terminals.append(_Terminal(thread, process_id, call_id, command))
+    return terminals

@@ -1,0 +1,200 @@
+"""Lists and halts the sessions that a Codex process runs by itself, by the rollouts that it holds open.
+
+That is how `codex exec`, `codex --no-daemon` and an editor's Codex work. It also shows the sessions of a
+daemon that does not answer.
+"""
+
+import contextlib
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from omx.clients import escape, marker, terminal, terminate
+from omx.clients.codex import rollouts
+from omx.clients.codex.threads import Details, Thread, Wanted, agent_loops, by_session, details_of, goal_loop
+from omx.clients.own import HIDDEN_IS_DEAD_AFTER
+from omx.clients.protocol import Halted, Listing, Loop, RouteFailed, Session, State
+from omx.errors import Unreadable, explain
+from omx.runtime import Runtime
+from omx.system import files, visibility
+from omx.system.processes import Process, Table
+
+BY_HAND = "If one is at work, press Esc in it."
+
+_ESCAPE_WAIT = 3
+_HEADLESS = ("exec", "e", "review")
+_OPTIONS_WITH_A_VALUE = frozenset(
+    {"-a", "-C", "-c", "-i", "-m", "-p", "-s", "--add-dir", "--ask-for-approval", "--cd", "--config"}
+    | {"--disable", "--enable", "--image", "--local-provider", "--model", "--profile", "--sandbox"}
+)
+
+
+def subcommand(process: Process) -> str | None:
+    """Return the first argument that is no option, which may also be the prompt of a terminal's Codex."""
+    words = iter(process.argv[1:])
+    for word in words:
+        if word in _OPTIONS_WITH_A_VALUE:
+            next(words, None)
+        elif not word.startswith("-"):
+            return word
+    return None
+
+
+def is_daemon(process: Process) -> bool:
+    return subcommand(process) == "app-server" and "unix://" in process.argv
+
+
+def is_shared(process: Process) -> bool:
+    """Say whether this is the daemon or its updater. The first terminal to need them is their parent."""
+    return is_daemon(process) or process.argv[1:3] == ("app-server", "daemon")
+
+
+def is_daemons_terminal(process: Process) -> bool:
+    """Say whether this is a terminal interface that runs no turns of its own."""
+    if subcommand(process) in (*_HEADLESS, "app-server", "sandbox") or "--no-daemon" in process.argv:
+        return False
+    return terminal.device_of(process) is not None and not open_threads(process)[0]
+
+
+def list_sessions(client: str, home: Path, process: Process, wanted: Wanted) -> Listing:
+    threads, errors = open_threads(process)
+    is_headless = subcommand(process) in _HEADLESS
+    if is_headless and not threads and (folder := working_folder(process)):
+        errors = []  # a signal needs no rollout: the run may be ephemeral, or have only just started
+        name = f"pid-{process.pid}"
+        threads = [Thread(name, name, folder, True, None, active_at=process.started)]
+    sessions = []
+    for session_id, family in by_session(threads).items():
+        if not wanted(session_id, family[0].folder):
+            continue
+        is_busy = is_headless or any(thread.is_busy for thread in family)
+        state: State = "busy" if is_busy else "idle"
+        session = Session(
+            client=client,
+            id=session_id,
+            folder=family[0].folder,
+            state=state,
+            process=None if subcommand(process) == "app-server" else process,
+            is_headless=is_headless,
+            loops=(*_goals(home, session_id), *agent_loops(family)),
+            task=rollouts.last_prompt(family[0].rollout),
+            active_at=max(thread.active_at for thread in family),
+            details=Details(home, family, process, is_daemon(process)),
+        )
+        sessions.append(session)
+    return Listing(sessions, errors=errors)
+
+
+def hidden_sessions(client: str, home: Path, wanted: Wanted, seen: Collection[str]) -> list[Session]:
+    """List the busy sessions whose process omx cannot see, by the locks that their writers hold."""
+    locks = home / "thread-writer-locks"
+    threads = []
+    for name in files.names(locks):
+        thread_id = name.removesuffix(".lock")
+        if thread_id in seen or not marker.is_session_id(thread_id):
+            continue
+        if visibility.why_hidden_at(visibility.change_times([locks / name])):
+            for path in home.glob(f"sessions/*/*/*/rollout-*-{thread_id}.jsonl"):
+                with contextlib.suppress(OSError, Unreadable):
+                    threads.append(rollouts.read_thread(path))
+    sessions = []
+    for session_id, family in by_session(threads).items():
+        folder, active_at = family[0].folder, max(thread.active_at for thread in family)
+        is_recent = time.time() - active_at < HIDDEN_IS_DEAD_AFTER
+        if is_recent and any(thread.is_busy for thread in family) and wanted(session_id, folder):
+            details = Details(home, family, None, is_in_daemon=False)
+            sessions.append(
+                Session(client, session_id, folder, "unknown", active_at=active_at, details=details)
+            )
+    return sessions
+
+
+def open_threads(process: Process) -> tuple[list[Thread], list[str]]:
+    """Return the threads that a process is writing, and an error for each that cannot be read."""
+    import psutil
+
+    try:
+        paths = {Path(file.path) for file in process.handle.open_files()}
+    except psutil.NoSuchProcess:
+        return [], []
+    except (psutil.Error, OSError):
+        return [], [f"omx may not look into Codex's process {process.pid}. {BY_HAND}"]
+    threads, errors = [], []
+    for path in sorted(paths):
+        if path.match("rollout-*.jsonl"):
+            try:
+                threads.append(rollouts.read_thread(path))
+            except FileNotFoundError:
+                continue
+            except (OSError, Unreadable) as error:
+                errors.append(f"A Codex session cannot be read from {path}: {explain(error)}. {BY_HAND}")
+    return threads, errors
+
+
+def after_exit(session: Session) -> Halted:
+    """Say what became of a session's loops when its process ended. Only the goal is stored."""
+    goals = tuple(loop for loop in session.loops if loop.kind == "goal")
+    agents = tuple(loop for loop in session.loops if loop.kind != "goal")
+    notes = ("Its goal goes on when the session is resumed.",) if goals else ()
+    return Halted("gone", ended=agents, suspended=goals, notes=notes)
+
+
+def press_escape(runtime: Runtime, session: Session, process: Process) -> Halted:
+    """Interrupt the turn of a terminal's own Codex, which pauses its goal. Its subagents go on."""
+    details = details_of(session)
+    rollout = details.threads[0].rollout
+    assert rollout is not None
+    awaited = _awaited_commands(process, rollout)
+
+    def is_idle() -> bool:
+        return rollouts.latest_turn(rollout) is None and not _goals(details.home, session.id)
+
+    # The first Escape may only close a menu or send a waiting message. Once it is idle, none is sent.
+    for _ in range(3):
+        if is_idle():
+            break
+        if runtime.clock.wait(1, lambda: rollouts.latest_turn(rollout)):
+            escape.press(process, "Escape")
+            runtime.clock.wait(_ESCAPE_WAIT, is_idle)
+    if not is_idle():
+        raise RouteFailed("Codex went on after Escape")
+    terminate.end_tools(runtime, awaited)
+    threads = by_session(open_threads(process)[0]).get(session.id, [])
+    running = tuple(agent_loops(threads))
+    ended = tuple(loop for loop in session.loops if loop.kind == "goal")
+    return Halted("busy" if running else "idle", ended=ended, running=running)
+
+
+def _awaited_commands(process: Process, rollout: Path) -> list[Process]:
+    """Return the commands whose output the model is waiting for."""
+    commands = []
+    for child in Table().children_of(process):
+        call_id = child.env.get("CODEX_TOOL_CALL_ID")
+        if call_id and rollouts.is_awaited(rollout, call_id):
+            commands.append(child)
+    return commands
+
+
+def working_folder(process: Process) -> Path | None:
+    if process.cwd is None:
+        return None
+    for word, following in zip(process.argv, (*process.argv[1:], ""), strict=True):
+        if word in ("-C", "--cd"):
+            return files.real(process.cwd / following)
+        if word.startswith("--cd="):
+            return files.real(process.cwd / word.removeprefix("--cd="))
+    return process.cwd
+
+
+def _goals(home: Path, thread_id: str) -> Sequence[Loop]:
+    """Read the thread's active goal from Codex's database."""
+    import sqlite3
+
+    query = "SELECT objective FROM thread_goals WHERE thread_id = ? AND status = 'active'"
+    for path in sorted(home.glob("goals_*.sqlite"), reverse=True):
+        with (
+            contextlib.suppress(sqlite3.Error),
+            contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=1, uri=True)) as database,
+        ):
+            return [goal_loop(str(objective)) for (objective,) in database.execute(query, [thread_id])]
+    return []

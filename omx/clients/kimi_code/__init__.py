@@ -1,0 +1,100 @@
+"""Sees and halts Kimi Code's sessions."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from omx.adapter.client import Client
+from omx.clients import escape, marker, own, terminate
+from omx.clients.kimi_code.gate import Gate
+from omx.clients.kimi_code.halting import Halt, after_exit
+from omx.clients.kimi_code.sessions import Search, details_of
+from omx.clients.kimi_code.wire import Wires
+from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, RouteSetup, Session, Usage
+from omx.runtime import Runtime
+from omx.system import visibility
+from omx.system.processes import Process, Table
+
+_PROCESS_TITLE = "kimi-code"
+
+
+def driver(runtime: Runtime, client: Client) -> Driver:
+    return KimiCode(runtime, client)
+
+
+class KimiCode:
+    def __init__(self, runtime: Runtime, client: Client) -> None:
+        self.runtime = runtime
+        self.client = client
+        self.gate = Gate(runtime.state_folder, client.name)
+        self.wires = Wires()
+
+    def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
+        by_home: dict[Path, list[Process]] = {own.home_of(self.runtime, self.client): []}
+        for process in own.own_processes(self.runtime, self.client, table, [_PROCESS_TITLE]):
+            by_home.setdefault(own.home_used_by(process, self.client), []).append(process)
+        search = Search(self.client.name, self.gate, self.wires, table, wanted)
+        for home, processes in by_home.items():
+            search.add_living(home, processes)
+            search.add_hidden(home)
+        return Listing(search.sessions, errors=search.errors)
+
+    def is_callers(self, session: Session) -> bool:
+        table = Table()
+        if session.process is not None:
+            return session.process.pid in table.own_line
+        # Its process is not proven, so it may be the Kimi Code in this folder that omx runs in.
+        for pid in table.own_line:
+            process = table.by_pid.get(pid)
+            if process and process.program == _PROCESS_TITLE and process.cwd == session.folder:
+                return True
+        return False
+
+    def routes(self, session: Session) -> list[Route]:
+        details = details_of(session)
+        if session.process is None:
+            return []
+        if session.is_headless:
+            return [Route("SIGTERM", partial(self._terminate, session, session.process))]
+        halt = Halt(self.runtime, self.gate, self.wires, session, session.process)
+        routes = []
+        if not details.shares_process and escape.find_pane(session.process):
+            routes.append(Route("Escape", halt.with_escape))
+        if details.has_gate:
+            routes.append(Route("hook", halt.with_gate))
+        return routes
+
+    def kill(self, session: Session) -> Halted:
+        if session.process is None:
+            raise RouteFailed("omx cannot tell which process runs this session")
+        if details_of(session).shares_process:
+            raise RouteFailed(f"its process {session.process.pid} also runs other sessions")
+        terminate.kill(self.runtime, session.process, is_headless=session.is_headless)
+        return after_exit(session)
+
+    def manual_step(self, session: Session) -> str:
+        if session.state == "unknown":
+            return f"Run the command in a terminal, since {visibility.IN_SANDBOX}."
+        if session.is_headless and session.process:
+            return f"End it with: kill -KILL {session.process.pid}"
+        step = "Press Esc in that Kimi Code session, which also pauses its goal."
+        if details_of(session).has_gate:
+            return step
+        return f"{step} For the next time, run `{self.runtime.program} setup` and type /reload there."
+
+    def resume_command(self, session: Session) -> list[str]:
+        return ["kimi", "--session", session.id]
+
+    def lift(self, session_id: str) -> None:
+        if marker.is_session_id(session_id):
+            self.gate.marker(session_id).lift()
+
+    def usage(self, session: Session) -> Usage | None:
+        return self.wires.usage(details_of(session).folder)
+
+    def route_setup(self) -> RouteSetup | None:
+        return self.gate.setup()
+
+    def _terminate(self, session: Session, process: Process) -> Halted:
+        terminate.terminate(self.runtime, process)
+        return after_exit(session)

@@ -1,0 +1,81 @@
+"""Sets up the gate, the shell hook that holds a halted session, and reads what it has noted."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from omx.bundled import bundled
+from omx.clients import marker
+from omx.clients.protocol import HookEntry, RouteSetup
+from omx.errors import Unreadable
+from omx.system import files
+from omx.system.processes import Process, Table
+
+_SHORT, _LONGEST = 5, 600  # the seconds that Kimi Code gives a hook
+
+# Each of Kimi Code's events, with its matcher, what the gate takes it for, and its time limit.
+# Stop holds a loop whose model calls no tool. A typed skill or plugin command fires no prompt event.
+_EVENTS = (
+    ("SessionStart", None, "start", _SHORT),
+    ("UserPromptSubmit", None, "typed", _SHORT),
+    ("UserPromptQueued", None, "typed", _SHORT),
+    ("TurnStarted", "^(skill_activation|plugin_command)$", "typed", _SHORT),
+    ("PreToolUse", None, "tool", _LONGEST),
+    ("Stop", None, "stop", _LONGEST),
+    ("SessionEnd", None, "end", _SHORT),
+)
+
+
+class Note(NamedTuple):
+    """Says which process ran the gate for a session, and so proves that the process has loaded it."""
+
+    session_id: str
+    pid: int
+    written_at: float
+
+
+class Gate:
+    def __init__(self, state_folder: Path, client: str) -> None:
+        self.folder = marker.markers_folder(state_folder, client)
+        self.script = state_folder / "clients" / client / "gate.sh"
+
+    def marker(self, session_id: str) -> marker.Marker:
+        return marker.Marker(self.folder, session_id)
+
+    def setup(self) -> RouteSetup | None:
+        if sys.platform == "win32":  # Kimi Code runs hooks with cmd.exe there
+            return None
+        script, folder = shlex.quote(str(self.script)), shlex.quote(str(self.folder))
+        hooks = []
+        for event, matcher, meaning, timeout in _EVENTS:
+            # The subshell keeps a missing or damaged script from blocking anything.
+            command = f"(event={meaning} folder={folder}; . {script}) 2>/dev/null; exit 0"
+            hooks.append(HookEntry(event, matcher, command, timeout))
+        content = (bundled("templates") / "clients/kimi-code/gate.sh").read_bytes()
+        notes = ("Type /reload in each Kimi Code session that is already running.",)
+        return RouteSetup(tuple(hooks), {self.script: content}, {}, notes)
+
+    def notes(self, since: float) -> list[Note]:
+        """Return the notes that were written after this time."""
+        found = []
+        for name in files.names(self.folder):
+            session_id, _, extension = name.partition(".")
+            if extension != "pid" or not marker.is_session_id(session_id):
+                continue
+            written_at = files.modified(self.folder / name)
+            if written_at < since:
+                continue
+            try:
+                found.append(Note(session_id, int(files.read(self.folder / name)), written_at))
+            except (OSError, Unreadable, ValueError):
+                continue
+        return found
+
+    def count_waiting(self, client: Process, table: Table) -> int:
+        """Count the hooks of this client that are holding one of its agents."""
+        count = 0
+        for hook in table.children_of(client):
+            if shlex.quote(str(self.script)) in " ".join(hook.argv):
+                count += any(process.program == "sleep" for process in table.with_descendants([hook]))
+        return count

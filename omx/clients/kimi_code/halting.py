@@ -1,0 +1,157 @@
+"""Halts an interactive Kimi Code session, with Escape and with the gate."""
+
+from omx.clients import escape, terminate
+from omx.clients.kimi_code import wire
+from omx.clients.kimi_code.gate import Gate
+from omx.clients.kimi_code.sessions import details_of
+from omx.clients.kimi_code.wire import Step, Story, Wires
+from omx.clients.protocol import Halted, Loop, RouteFailed, Session, State
+from omx.errors import Unreadable, explain
+from omx.runtime import Runtime
+from omx.system.processes import Process, Table
+
+_ESCAPE_WAIT = 2
+_HOLD_WAIT = 8
+_SENT_AFTER = 1  # a request that was logged this long ago has left, so it is no further call
+_DELEGATING_TOOLS = {"Agent", "AgentSwarm"}
+
+_HELD = "Press Esc in the session to end its turn. Until then it calls the model once every ten minutes."
+_AGENTS_HELD = "Your next prompt lets its background agents go on, with the advice to end their turn."
+_SHELLS_WAKE = "When a background shell ends, Kimi Code calls the model once, and is then held."
+
+
+class Halt:
+    """Stops one session in one process. Each route reads the wire to see that it has worked."""
+
+    def __init__(
+        self, runtime: Runtime, gate: Gate, wires: Wires, session: Session, process: Process
+    ) -> None:
+        self.runtime = runtime
+        self.gate = gate
+        self.wires = wires
+        self.session = session
+        self.process = process
+        self.details = details_of(session)
+
+    def with_escape(self) -> Halted:
+        """End the turn and its tool, which also pauses the goal. The gate holds the background agents."""
+        if self.details.has_gate:
+            self._place_marker()
+        goal = self._story().goal
+        # The first Escape may only close a dialog. Two within a second on an idle session open its history.
+        for _ in range(3):
+            if self._is_idle():
+                break
+            escape.press(self.process, "Escape")
+            self.runtime.clock.wait(_ESCAPE_WAIT, self._is_idle)
+        if not self._is_idle():
+            raise RouteFailed("Kimi Code went on after Escape")
+        if self.details.has_gate:
+            self._wait_until_held()
+        return self._result(ended=(goal,) if goal else ())
+
+    def with_gate(self) -> Halted:
+        """Have each agent wait at its next hook, and end the commands that keep it from getting there."""
+        self._place_marker()
+        self._wait_until_held()
+        return self._result(ended=())
+
+    def _place_marker(self) -> None:
+        if not self.gate.script.is_file():
+            raise RouteFailed(f"the hook's script {self.gate.script} is missing")
+        self.gate.marker(self.session.id).place(self.runtime.clock.now())
+
+    def _story(self) -> Story:
+        try:
+            return self.wires.story(self.details.folder, self.details.since)
+        except (OSError, Unreadable) as error:
+            raise RouteFailed(f"its log cannot be read ({explain(error)})") from None
+
+    def _is_idle(self) -> bool:
+        story = self._story()
+        return not self.process.alive() or (not story.is_in_turn and story.goal is None)
+
+    def _steps(self) -> list[Step]:
+        """Return where each agent stands that is in a turn."""
+        steps = []
+        for agent in wire.agents_of(self.details.folder):
+            try:
+                step = wire.current_step(wire.path_of(self.details.folder, agent), self.details.since)
+            except FileNotFoundError:
+                continue
+            except (OSError, Unreadable) as error:
+                raise RouteFailed(f"its log cannot be read ({explain(error)})") from None
+            if step is not None:
+                steps.append(step)
+        return steps
+
+    def _wait_until_held(self) -> None:
+        def is_held() -> bool:
+            steps = self._steps()
+            self._end_commands(steps)
+            return not self.process.alive() or self._are_held(steps)
+
+        if not self.runtime.clock.wait(_HOLD_WAIT, is_held, every=0.05):
+            raise RouteFailed(f"Kimi Code did not reach omx's hook within {_HOLD_WAIT} s")
+
+    def _are_held(self, steps: list[Step]) -> bool:
+        """Say whether every agent waits in the gate, or waits for something that leads straight there."""
+        story = self._story()
+        if story.is_in_turn != bool(steps) and not story.agents:
+            return False
+        if story.goal and not story.is_in_turn:
+            return False  # its next round is about to begin
+        for step in steps:
+            is_waiting_for_model = step.kind == "asking" and self.runtime.clock.now() - step.at > _SENT_AFTER
+            is_waiting_for_agent = step.kind == "tools" and set(step.tools) <= _DELEGATING_TOOLS
+            if not (step.kind == "answered" or is_waiting_for_model or is_waiting_for_agent):
+                return False
+        answered = sum(step.kind == "answered" for step in steps)
+        return self.gate.count_waiting(self.process, Table()) >= answered
+
+    def _end_commands(self, steps: list[Step]) -> None:
+        """End the shell commands that the agents are waiting for, and leave the background ones."""
+        began = [step.at for step in steps if "Bash" in step.tools]
+        if not began or self.details.shares_process:
+            return
+        background = {shell.pid for shell in self._story().shells}
+        commands = []
+        for child in Table().children_of(self.process):
+            # Of Kimi Code's children, only a tool's shell gets these variables.
+            is_command = child.env.get("TERM") == "dumb" and "GIT_TERMINAL_PROMPT" in child.env
+            if is_command and child.pid not in background and child.started >= min(began) - 1:
+                commands.append(child)
+        terminate.end_tools(self.runtime, commands)
+
+    def _result(self, ended: tuple[Loop, ...]) -> Halted:
+        """Sort what is left into what is silent for now and what will call the model by itself."""
+        if not self.process.alive():
+            return after_exit(self.session)
+        story = self._story()
+        if not self.details.has_gate:
+            running = (*story.loops, *_wakeups(story))
+            return Halted("busy" if story.is_busy else "idle", ended=ended, running=running)
+        if story.is_in_turn:
+            # No schedule fires and no shell wakes anyone while a turn is open.
+            return Halted("held", suspended=story.loops, notes=(_HELD,))
+        notes = []
+        if story.agents:
+            notes.append(_AGENTS_HELD)
+        if story.shells:
+            notes.append(_SHELLS_WAKE)
+        state: State = "held" if story.agents else "idle"
+        return Halted(state, ended=ended, suspended=story.agents, running=story.schedules, notes=tuple(notes))
+
+
+def after_exit(session: Session) -> Halted:
+    """Say what became of a session's loops when its process ended. Kimi Code resumes a goal as paused."""
+    schedules = tuple(loop for loop in session.loops if loop.kind == "schedule")
+    others = tuple(loop for loop in session.loops if loop.kind != "schedule")
+    notes = ("Its scheduled prompts fire again when the session is resumed.",) if schedules else ()
+    return Halted("gone", ended=others, suspended=schedules, notes=notes)
+
+
+def _wakeups(story: Story) -> list[Loop]:
+    """Describe the background shells, whose end starts a turn that nothing holds."""
+    step = "type /tasks, choose it and press S"
+    return [Loop("wakeup", f"the end of {shell.command}", end_with=step) for shell in story.shells]

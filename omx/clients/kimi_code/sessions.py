@@ -1,0 +1,214 @@
+"""Finds Kimi Code's living sessions, and the process of each.
+
+No file of Kimi Code's own ties a session to a process, and it hides its arguments. The gate's note does
+tie them. Without one, a process is proven only if it is the only one that can have run the latest turn.
+"""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from omx.clients import marker, terminal
+from omx.clients.kimi_code import wire
+from omx.clients.kimi_code.gate import Gate, Note
+from omx.clients.kimi_code.wire import Story, Wires
+from omx.clients.own import HIDDEN_IS_DEAD_AFTER
+from omx.clients.protocol import Session, State
+from omx.errors import Unreadable, explain
+from omx.system import documents, files, visibility
+from omx.system.processes import Process, Table
+
+_START_UP = 60  # a headless run has taken its prompt by then
+
+
+class Details(NamedTuple):
+    folder: Path  # where Kimi Code keeps the session
+    since: float  # when its process started
+    has_gate: bool = False
+    shares_process: bool = False
+
+
+class _Candidate(NamedTuple):
+    """Describes a session that has been written to while some living process was there."""
+
+    folder: Path
+    cwd: Path
+    state: documents.Data
+    story: Story
+    written_at: float
+
+
+def details_of(session: Session) -> Details:
+    assert isinstance(session.details, Details)
+    return session.details
+
+
+class Search:
+    """Collects the sessions of one look at the machine."""
+
+    def __init__(
+        self, client: str, gate: Gate, wires: Wires, table: Table, wanted: Callable[[str, Path], bool]
+    ) -> None:
+        self.client = client
+        self.gate = gate
+        self.wires = wires
+        self.table = table
+        self.wanted = wanted
+        self.sessions: list[Session] = []
+        self.errors: list[str] = []
+        self._placed: set[str] = set()
+
+    def add_living(self, home: Path, processes: Sequence[Process]) -> None:
+        """Add the sessions of these processes, which all use the Kimi Code folder `home`."""
+        if not processes:
+            return
+        notes = self.gate.notes(since=min(process.started for process in processes))
+        unnoted: dict[Path, list[Process]] = {}
+        for process in processes:
+            own = [note for note in notes if note.pid == process.pid and note.written_at >= process.started]
+            if own:
+                self._add_noted(home, process, own)
+            elif process.cwd is not None:
+                unnoted.setdefault(process.cwd, []).append(process)
+        for cwd, neighbours in unnoted.items():
+            self._add_unnoted(home, cwd, neighbours)
+
+    def add_hidden(self, home: Path) -> None:
+        """Add the busy sessions that began before omx's sandbox did, as their processes cannot be seen."""
+        if not visibility.is_in_private_pid_namespace():
+            return
+        recently = time.time() - HIDDEN_IS_DEAD_AFTER
+        for folder in home.glob("sessions/wd_*/*"):
+            if folder.name in self._placed or files.modified(wire.path_of(folder, wire.MAIN)) < recently:
+                continue
+            if not visibility.why_hidden_at(visibility.change_times([folder / "agents" / wire.MAIN])):
+                continue
+            if (candidate := self._read(folder, 0, None)) and candidate.story.is_busy:
+                self._add(candidate, None, Details(folder, 0), "unknown")
+
+    def _add_noted(self, home: Path, process: Process, notes: Sequence[Note]) -> None:
+        for note in notes:
+            self._placed.add(note.session_id)
+            for folder in home.glob(f"sessions/*/{note.session_id}"):
+                if candidate := self._read(folder, process.started, process.cwd):
+                    self._add(candidate, process, Details(folder, process.started, True, len(notes) > 1))
+
+    def _add_unnoted(self, home: Path, cwd: Path, processes: Sequence[Process]) -> None:
+        since = processes[0].started
+        digest = hashlib.sha256(os.fsencode(cwd.as_posix().rstrip("/"))).hexdigest()[:12]
+        candidates = []
+        for folder in home.glob(f"sessions/wd_*_{digest}/*"):
+            if folder.name in self._placed or _written_at(folder) < since:
+                continue
+            if candidate := self._read(folder, since, cwd):
+                candidates.append(candidate)
+
+        # The others are sessions that have been closed, or whose process has exited.
+        candidates.sort(key=lambda candidate: (candidate.story.is_busy, candidate.written_at), reverse=True)
+        free = list(processes)
+        room = len(processes)
+        for candidate in candidates:
+            possible = _possible_processes(candidate, processes)
+            if not room or not any(process in free for process in possible):
+                continue
+            room -= 1
+            self._placed.add(candidate.folder.name)
+            if len(possible) > 1:
+                self._add(candidate, None, Details(candidate.folder, since))
+                continue
+            (process,) = possible
+            free.remove(process)
+            if current := self._read(candidate.folder, process.started, cwd):
+                self._add(current, process, Details(candidate.folder, process.started))
+
+    def _read(self, folder: Path, since: float, process_cwd: Path | None) -> _Candidate | None:
+        """Read a session. One that is wanted and cannot be read leaves an error."""
+        state = documents.peek(folder / "state.json")
+        cwd = files.absolute(state.get("cwd")) or process_cwd
+        if cwd is None or not marker.is_session_id(folder.name):
+            return None
+        try:
+            return _Candidate(folder, cwd, state, self.wires.story(folder, since), _written_at(folder))
+        except (OSError, Unreadable) as error:
+            if self.wanted(folder.name, cwd):
+                cause = f"Kimi Code's session {folder.name} cannot be read: {explain(error)}."
+                self.errors.append(f"{cause} If it is at work, press Esc in it.")
+            return None
+
+    def _add(
+        self, candidate: _Candidate, process: Process | None, details: Details, state: State | None = None
+    ) -> None:
+        session_id, cwd, story = candidate.folder.name, candidate.cwd, candidate.story
+        if not self.wanted(session_id, cwd):
+            return
+        is_headless = process is not None and _is_headless(candidate, process)
+        if state is None:
+            state = "busy" if story.is_busy or is_headless else "idle"
+        if state == "busy" and process and self._is_held(session_id, process):
+            state = "held"
+        session = Session(
+            client=self.client,
+            id=session_id,
+            folder=cwd,
+            state=state,
+            name=str(candidate.state.get("title") or "") or None,
+            process=process,
+            is_headless=is_headless,
+            loops=story.loops,
+            background_shells=tuple(shell.command for shell in story.shells),
+            task=story.typed,
+            active_at=candidate.written_at,
+            details=details,
+        )
+        self.sessions.append(session)
+
+    def _is_held(self, session_id: str, process: Process) -> bool:
+        return (
+            self.gate.marker(session_id).read() is not None
+            and self.gate.count_waiting(process, self.table) > 0
+        )
+
+
+def _possible_processes(candidate: _Candidate, processes: Sequence[Process]) -> list[Process]:
+    """Return the processes that were there when the session's latest turn began, and are of its kind."""
+    story = candidate.story
+    moment = story.turn_began if story.is_busy else candidate.written_at
+    possible = [process for process in processes if process.started <= moment]
+    if "lastPrompt" not in candidate.state and story.typed and not story.is_busy and not story.loops:
+        return []  # it was a headless run, which exits when it is done
+    if _was_prompted_headless(candidate):
+        return [process for process in possible if _is_headless(candidate, process)] or possible
+    return [process for process in possible if _is_interactive(process)] or possible
+
+
+def _is_interactive(process: Process) -> bool:
+    return terminal.is_raw(terminal.device_of(process))
+
+
+def _is_headless(candidate: _Candidate, process: Process) -> bool:
+    """Tell `kimi -p` from a terminal's Kimi Code, and from the servers for editors and browsers."""
+    is_first_prompt = 0 <= candidate.story.typed_at - process.started < _START_UP
+    return is_first_prompt and _was_prompted_headless(candidate) and not _is_interactive(process)
+
+
+def _was_prompted_headless(candidate: _Candidate) -> bool:
+    """Say whether the last prompt came from `-p`, the only interface that does not note it in state.json."""
+    story, noted = candidate.story, candidate.state.get("lastPrompt")
+    if story.typed is None or not story.never_asks or not candidate.state:
+        return False
+    if not isinstance(noted, str):
+        return True
+    beginning = _letters(noted.partition("[")[0])[:40]  # Kimi Code puts [redacted] in place of secrets
+    return beginning not in _letters(story.typed[:10_000])
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", text)
+
+
+def _written_at(folder: Path) -> float:
+    return max((files.modified(wire.path_of(folder, agent)) for agent in wire.agents_of(folder)), default=0)

@@ -1,0 +1,232 @@
+"""Reads `wire.jsonl`, the log of events that Kimi Code keeps for each agent of a session."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from omx.clients import transcripts
+from omx.clients.protocol import Loop, Usage
+from omx.clients.transcripts import Reader, Row, Summary
+from omx.errors import Unreadable
+from omx.system import files
+
+MAIN = "main"
+_TAIL = 4 * 1024 * 1024
+_TYPED_ORIGINS = ("user", "skill_activation", "plugin_command")
+_TOKEN_KINDS = ("inputOther", "inputCacheRead", "inputCacheCreation", "output")
+_CALL = b'"usage.record"'
+_EVENTS = (b'"type":"turn.', b'"type":"goal.', b'"type":"cron.', b'"type":"task.', b'"permission.set_mode"')
+_STEPS = (b'"type":"turn.', b'"llm.request"', _CALL, b'"tool.call"', b'"tool.result"')
+
+
+class Shell(NamedTuple):
+    command: str
+    pid: int | None
+
+
+class Story(NamedTuple):
+    """Says what a session has going on in the process that runs it now."""
+
+    is_in_turn: bool
+    turn_began: float
+    typed: str | None
+    typed_at: float
+    never_asks: bool  # the permission mode that a headless run sets
+    goal: Loop | None
+    schedules: tuple[Loop, ...]
+    agents: tuple[Loop, ...]
+    shells: tuple[Shell, ...]
+
+    @property
+    def is_busy(self) -> bool:
+        return self.is_in_turn or bool(self.agents)
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        goals = (self.goal,) if self.goal else ()
+        return (*goals, *self.schedules, *self.agents)
+
+
+class Step(NamedTuple):
+    """Says where an agent stands within its turn."""
+
+    kind: Literal["asking", "answered", "tools", "between"]
+    at: float
+    tools: tuple[str, ...] = ()  # the names of those that have not returned
+
+
+class Wires:
+    """Reads sessions' wires, and no byte of one twice."""
+
+    def __init__(self) -> None:
+        self._summaries = transcripts.Summaries()
+
+    def story(self, folder: Path, since: float) -> Story:
+        """Read a session whose process started at `since`. Raises OSError or Unreadable.
+
+        A turn, a goal or a task of an earlier process ended with it. Its schedules carry on.
+        """
+        summary = self._summary(folder)
+        goal = summary.get("goal", {})
+        has_goal = goal.get("is_active") and goal["at"] >= since
+        agents, shells = [], []
+        for task_id, task in summary.get("tasks", {}).items():
+            if task["at"] < since:
+                continue
+            if task["kind"] == "agent":
+                step = f"type /tasks, choose {task_id} and press S"
+                agents.append(Loop("agent", task["text"] or task_id, end_with=step))
+            elif task["kind"] == "process":
+                shells.append(Shell(task["text"], task["pid"]))
+        return Story(
+            is_in_turn=summary.get("is_in_turn", False) and summary["turn_began"] >= since,
+            turn_began=summary.get("turn_began", 0),
+            typed=summary.get("typed"),
+            typed_at=summary.get("typed_at", 0),
+            never_asks=summary.get("mode") == "auto",
+            goal=_goal_loop(goal["text"]) if has_goal else None,
+            schedules=tuple(_schedule_loop(*entry) for entry in summary.get("schedules", {}).items()),
+            agents=tuple(agents),
+            shells=tuple(shells),
+        )
+
+    def usage(self, folder: Path) -> Usage | None:
+        try:
+            summary = self._summary(folder)
+        except (OSError, Unreadable):
+            return None
+        since = summary.get("typed_at")
+        calls, tokens = summary.get("calls", 0), summary.get("tokens", 0)
+        for agent in agents_of(folder):
+            if agent == MAIN or files.modified(path_of(folder, agent)) < (since or 0):
+                continue
+            try:
+                part = self._summaries.summarize(path_of(folder, agent), _calls_since(since or 0))
+            except (OSError, Unreadable):
+                continue
+            calls += part.get("calls", 0)
+            tokens += part.get("tokens", 0)
+        return Usage(since, calls, tokens)
+
+    def _summary(self, folder: Path) -> Summary:
+        reader = Reader("kimi-code", (*_EVENTS, _CALL, b'"type":"metadata"'), _fold)
+        summary = self._summaries.summarize(path_of(folder, MAIN), reader)
+        if not summary and path_of(folder, MAIN).stat().st_size:
+            raise Unreadable("its log is in a form that this omx does not know")
+        return summary
+
+
+def path_of(folder: Path, agent: str) -> Path:
+    return folder / "agents" / agent / "wire.jsonl"
+
+
+def agents_of(folder: Path) -> list[str]:
+    return files.names(folder / "agents")
+
+
+def current_step(path: Path, since: float) -> Step | None:
+    """Return where this agent stands, or None if it is not in a turn. Raises OSError or Unreadable."""
+    returned, running = set(), []
+    began = 0.0
+    for row in transcripts.rows_backwards(path, _STEPS, _TAIL):
+        if _time_of(row) < since:
+            return None
+        match row:
+            case {"event": {"type": "tool.result", "toolCallId": str(call_id)}}:
+                returned.add(call_id)
+            case {"event": {"type": "tool.call", "toolCallId": str(call_id), "name": str(name)}}:
+                if call_id not in returned:
+                    running.append(name)
+                    began = _time_of(row)
+            case {"type": "turn.ended"}:
+                return None
+            case {"type": "llm.request" | "usage.record" | "turn.prompt" as kind}:
+                if running:
+                    return Step("tools", began, tuple(running))
+                if returned or kind == "turn.prompt":
+                    return Step("between", _time_of(row))
+                return Step("asking" if kind == "llm.request" else "answered", _time_of(row))
+    return None
+
+
+def _goal_loop(objective: str) -> Loop:
+    return Loop("goal", "goal", objective, start_with="/goal resume", end_with="press Esc")
+
+
+def _schedule_loop(task_id: str, task: dict[str, str]) -> Loop:
+    return Loop(
+        "schedule",
+        task["cron"],
+        task["text"],
+        start_with=f"Schedule this prompt for {task['cron']}: {task['text']}",
+        end_with=f"type: Delete the scheduled task {task_id}",
+    )
+
+
+def _fold(summary: Summary, row: Row) -> None:
+    match row:
+        case {"type": "metadata"}:
+            summary["is_known"] = True
+        case {"type": "permission.set_mode", "mode": mode}:
+            summary["mode"] = mode
+        case {"type": "turn.prompt"}:
+            summary.update(is_in_turn=True, turn_began=_time_of(row))
+            _note_typing(summary, row)
+        case {"type": "turn.steer"}:
+            _note_typing(summary, row)
+        case {"type": "turn.ended"}:
+            summary["is_in_turn"] = False
+        case {"type": "usage.record"}:
+            _add_call(summary, row)
+        case _:
+            _fold_loops(summary, row)
+
+
+def _fold_loops(summary: Summary, row: Row) -> None:
+    match row:
+        case {"type": "goal.create", "objective": str(text)}:
+            summary["goal"] = {"text": text, "is_active": True, "at": _time_of(row)}
+        case {"type": "goal.update", "status": status} if "goal" in summary:
+            summary["goal"].update(is_active=status == "active", at=_time_of(row))
+        case {"type": "goal.clear"}:
+            summary.pop("goal", None)
+        case {"type": "cron.add", "task": {"id": str(task_id), "cron": str(cron), "prompt": str(text)}}:
+            summary.setdefault("schedules", {})[task_id] = {"cron": cron, "text": text}
+        case {"type": "cron.delete", "ids": list(task_ids)}:
+            for task_id in task_ids:
+                summary.get("schedules", {}).pop(str(task_id), None)
+        case {"type": "task.started", "info": {"taskId": str(task_id), "kind": kind}}:
+            info = row["info"]
+            if info.get("detached", True):
+                text = str(info.get("command") or info.get("description") or "")
+                task = {"kind": kind, "text": text, "pid": info.get("pid"), "at": _time_of(row)}
+                summary.setdefault("tasks", {})[task_id] = task
+        case {"type": "task.terminated", "info": {"taskId": str(task_id)}}:
+            summary.get("tasks", {}).pop(task_id, None)
+
+
+def _note_typing(summary: Summary, row: Row) -> None:
+    match row:
+        case {"origin": {"kind": kind}, "input": list(parts)} if kind in _TYPED_ORIGINS:
+            text = " ".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))
+            summary.update(typed=text, typed_at=_time_of(row), calls=0, tokens=0)
+
+
+def _calls_since(since: float) -> Reader:
+    def fold(summary: Summary, row: Row) -> None:
+        if _time_of(row) >= since:
+            _add_call(summary, row)
+
+    return Reader(f"kimi-code-since-{round(since * 1000)}", (_CALL,), fold)
+
+
+def _add_call(summary: Summary, row: Row) -> None:
+    match row:
+        case {"type": "usage.record", "usage": dict(usage)}:
+            counts = [usage.get(kind) for kind in _TOKEN_KINDS]
+            summary["calls"] = summary.get("calls", 0) + 1
+            summary["tokens"] = summary.get("tokens", 0) + sum(n for n in counts if isinstance(n, int))
+
+
+def _time_of(row: Row) -> float:
+    milliseconds = row.get("time")
+    return milliseconds / 1000 if isinstance(milliseconds, int | float) else 0
