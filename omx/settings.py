@@ -2,13 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import platformdirs
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from omx.errors import UsageError
-from omx.system.documents import read_toml
+from pydantic import BaseModel, ConfigDict, Field
 
 PREFIX = "OMXCLI_"
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -24,7 +21,16 @@ class Settings(BaseModel):
     lock_wait: Amount = Field(5, description="Seconds to wait for a lock that another process holds.")
     search_seconds: Amount = Field(2, description="Seconds that the search for roots in subfolders may take.")
     journal_days: Amount = Field(30, description="Days for which the journal keeps an operation.")
-    journal_megabytes: Amount = Field(256, description="MiB above which the oldest operations are dropped.")
+    journal_megabytes: Amount = Field(
+        256, description="MiB above which a project's oldest operations go. Those of the last day stay."
+    )
+
+    _warnings: tuple[str, ...] = ()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """A sentence about each variable or key that `load_settings` could not use."""
+        return self._warnings
 
 
 def config_folder() -> Path:
@@ -36,30 +42,25 @@ def state_folder() -> Path:
 
 
 def load_settings() -> Settings:
+    """Read the user's settings. A bad one is left out and named in `warnings`, so this never fails."""
     file = config_folder() / "config.toml"
-    stored = read_toml(file) if file.exists() else {}
-    if unknown := sorted(stored.keys() - Settings.model_fields.keys()):
-        valid = ", ".join(Settings.model_fields)
-        raise UsageError(f"{file}: there is no setting {unknown[0]!r}. The settings are: {valid}.")
-    variables = _from_environment()
+    has_file = _may_exist(file)
+    # Importing pydantic-settings takes a quarter of a whole cancel, so only who has settings pays for it.
+    if not has_file and not any(name.upper().startswith(PREFIX) for name in os.environ):
+        return Settings.model_construct()
+    from omx.settings_sources import read_values
+
+    values, warnings = read_values(Settings, PREFIX, file if has_file else None)
+    settings = Settings.model_construct(**values)
+    settings._warnings = tuple(warnings)
+    return settings
+
+
+def _may_exist(file: Path) -> bool:
     try:
-        return (
-            Settings.model_validate(stored | variables) if stored or variables else Settings.model_construct()
-        )
-    except ValidationError as error:
-        first = error.errors()[0]
-        name = str(first["loc"][0])
-        source = f"{PREFIX}{name.upper()}" if name in variables else f"{file}: {name}"
-        raise UsageError(f"{source}: {first['msg']}, not {first['input']!r}.") from None
-
-
-def _from_environment() -> dict[str, Any]:
-    # Importing pydantic-settings takes a quarter of a whole cancel, so only a variable pays for it.
-    if not any(name.upper().startswith(PREFIX) for name in os.environ):
-        return {}
-    from pydantic_settings import BaseSettings, EnvSettingsSource
-
-    class Variables(Settings, BaseSettings):  # type: ignore[misc]
+        os.lstat(file)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:  # Its folder cannot be read.
         pass
-
-    return EnvSettingsSource(Variables, env_prefix=PREFIX, env_ignore_empty=True)()
+    return True

@@ -1,7 +1,8 @@
+import re
+
 import pytest
 from support.box import save
 
-from omx.errors import UsageError
 from omx.settings import load_settings
 
 
@@ -22,7 +23,7 @@ def test_a_variable_outranks_the_file(box, monkeypatch, content):
     ("content", "cause"),
     [
         ("grace = ", "line 1|end of document"),
-        ("grace = -1", "grace: Input should be greater"),
+        ("grace = -1", "grace in .* should be greater"),
         ("grase = 1", "no setting 'grase'"),
         ("format = 2", "format"),
         ("grace = 1".encode("utf-16"), "not UTF-8"),
@@ -30,10 +31,18 @@ def test_a_variable_outranks_the_file(box, monkeypatch, content):
 )
 def test_a_bad_file_is_named_with_the_cause(box, content, cause):
     path = save(box.config / "config.toml", content)
-    with pytest.raises(UsageError, match=f"{path}: .*({cause})"):
-        load_settings()
+    settings = load_settings()
+    (warning,) = settings.warnings
+    assert (settings.grace, str(path) in warning) == (15, True)
+    assert re.search(cause, warning)
 
 
-def test_a_bad_variable_is_named(box):
-    result = box.omx("cancel", env={"OMXCLI_GRACE": "soon"})
-    assert (result.code, result.err.partition(": Input")[0]) == (2, "omx: OMXCLI_GRACE")
+def test_a_bad_or_misspelt_variable_is_named_and_the_rest_counts(box, monkeypatch):
+    save(box.config / "config.toml", "lock_wait = 4\nterminate_wait = 'long'")
+    monkeypatch.setenv("OMXCLI_GRACE", "soon")
+    monkeypatch.setenv("OMXCLI_LOCKWAIT", "9")
+    monkeypatch.setenv("OMXCLI_TERMINATE_WAIT", "1")
+    settings = load_settings()
+    assert (settings.grace, settings.lock_wait, settings.terminate_wait) == (15, 4, 1)
+    named = sorted(warning.split()[0] for warning in settings.warnings)
+    assert named == ["OMXCLI_GRACE", "OMXCLI_LOCKWAIT", "terminate_wait"]

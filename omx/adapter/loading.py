@@ -1,8 +1,10 @@
-"""Finding and loading adapters: the bundled ones and the user's, never a project's."""
+"""Finds and loads adapters: the bundled ones and the user's, never a project's."""
 
+import os
+import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -10,7 +12,8 @@ from omx.adapter.base import Table
 from omx.adapter.client import Client
 from omx.adapter.host import Adapter
 from omx.bundled import bundled
-from omx.errors import OmxError, UsageError
+from omx.errors import OmxError, Unreadable, UsageError, explain
+from omx.system import files
 from omx.system.documents import read_toml
 
 Schema = TypeVar("Schema", bound=Table)
@@ -19,6 +22,16 @@ _IN_TOML_TERMS = {
     "tuple_type": "must be a list",
     "model_type": "must be a table",
 }
+_ROOT_FOLDER = re.compile(
+    r"""^\s*(?:\[roots\][^[]*?|roots\b.*?)\bfolder\s*=\s*["']([^"'\0\n]+)""", re.MULTILINE
+)
+
+
+class UnloadedHost(NamedTuple):
+    """Describes a host that omx cannot look at, because the user's adapter for it is broken."""
+
+    file: Path  # or the folder of adapters, if that cannot be listed
+    root_folder: str | None  # where the host keeps its state, if the file still tells
 
 
 def load_adapter(path: Path) -> Adapter:
@@ -32,14 +45,21 @@ def _read(schema: type[Schema], path: Path) -> Schema:
     except UsageError as error:
         raise OmxError(str(error)) from None
     except ValidationError as error:
-        faults = []
-        for fault in error.errors():
-            if fault["type"] == "too_short" and error.error_count() > 1:
-                continue  # only a consequence: the entries with faults were not counted
-            field = ".".join(map(str, fault["loc"]))
-            message = _IN_TOML_TERMS.get(fault["type"], fault["msg"])
-            faults.append(f"{field}{': ' if field else ''}{message.removeprefix('Value error, ')}")
-        raise OmxError(f"{path}: {'; '.join(faults)}") from None
+        raise OmxError(f"{path}: {_describe(error)}") from None
+    except (ArithmeticError, RecursionError) as error:  # A regular expression can raise these as it compiles.
+        raise OmxError(f"{path}: {error}") from None
+
+
+def _describe(error: ValidationError) -> str:
+    """Name each wrong field, in the words of TOML."""
+    sentences = []
+    for found in error.errors():
+        if found["type"] == "too_short" and error.error_count() > 1:
+            continue  # The list is short only because its wrong entries were not counted.
+        message = _IN_TOML_TERMS.get(found["type"], found["msg"]).removeprefix("Value error, ")
+        field = ".".join(map(str, found["loc"]))
+        sentences.append(f"{field}: {message}" if field else message)
+    return "; ".join(sentences)
 
 
 class Adapters:
@@ -49,9 +69,12 @@ class Adapters:
     """
 
     def __init__(self, user_folder: Path) -> None:
-        self.bundled = _adapter_files(bundled("adapters"))
-        self.files = self.bundled | _adapter_files(user_folder)
         self.problems: dict[str, str] = {}
+        self.unloaded: dict[str, UnloadedHost] = {}
+        self.bundled = self._files_in(bundled("adapters"))
+        self.files = self.bundled | self._files_in(user_folder)
+        if str(user_folder) in self.problems:
+            self.unloaded[str(user_folder)] = UnloadedHost(user_folder, None)
         self._loaded: dict[str, Adapter] = {}
         self._client_folders = (user_folder / "clients", bundled("adapters") / "clients")
         self._loaded_clients: dict[str, Client | None] = {}
@@ -63,19 +86,24 @@ class Adapters:
             self._loaded[name] = self._load(name)
         return self._loaded[name]
 
+    def find(self, name: str) -> Adapter | None:
+        """Return a host's adapter, or None if it has none that loads. The cause is then in `problems`."""
+        if name not in self.files or name in self.unloaded:
+            return None
+        try:
+            return self.get(name)
+        except OmxError as error:
+            self.problems[name] = str(error)
+            self.unloaded[name] = UnloadedHost(self.files[name], _salvage_root_folder(self.files[name]))
+            return None
+
     def add(self, adapter: Adapter, path: Path) -> None:
         self.files[adapter.name], self._loaded[adapter.name] = path, adapter
 
     @cached_property
     def all(self) -> list[Adapter]:
-        """Every adapter that loads. What is wrong with the rest is in `problems`."""
-        found = []
-        for name in self.files:
-            try:
-                found.append(self.get(name))
-            except OmxError as error:
-                self.problems[name] = str(error)
-        return found
+        """List every host that loads. What is wrong with the rest is in `problems`."""
+        return list(filter(None, map(self.find, list(self.files))))
 
     def client(self, name: str) -> Client:
         if client := self._find_client(name):
@@ -115,7 +143,7 @@ class Adapters:
         """Map each client's name to its files, the user's first."""
         found: dict[str, list[Path]] = {}
         for folder in self._client_folders:
-            for name, path in _adapter_files(folder).items():
+            for name, path in self._files_in(folder).items():
                 found.setdefault(name, []).append(path)
         return found
 
@@ -126,18 +154,21 @@ class Adapters:
         for name, path in list(self.files.items()):
             if path == self.bundled.get(name):
                 continue
-            try:
-                skill = self.get(name).skill
-            except OmxError as error:
-                self.problems[name] = str(error)
+            adapter = self.find(name)
+            if adapter is None or adapter.skill is None:
                 continue
-            for client in skill.clients if skill else ():
+            for client in adapter.skill.clients:
                 found.setdefault(client.name, client)
         return found
 
     def _find_client(self, name: str) -> Client | None:
         if name not in self._loaded_clients:
-            self._loaded_clients[name] = _overlay(self._load_client(name), self._described_clients.get(name))
+            stored = self._loaded_clients[name] = self._load_client(name)
+            try:
+                self._loaded_clients[name] = _overlay(stored, self._described_clients.get(name))
+            except ValidationError as error:
+                cause = f"an adapter's [[skill.clients]] does not fit {name}: {_describe(error)}"
+                self.problems[f"clients/{name}"] = cause
         return self._loaded_clients[name]
 
     def _load_client(self, name: str) -> Client | None:
@@ -165,6 +196,20 @@ class Adapters:
             return self._load(name)
         return adapter
 
+    def _files_in(self, folder: Path) -> dict[str, Path]:
+        try:
+            names = sorted(os.listdir(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except OSError as error:
+            self.problems[str(folder)] = explain(error)
+            return {}
+        found = {}
+        for name in names:
+            if name.endswith(".toml") and not name.startswith("."):
+                found[name.removesuffix(".toml")] = folder / name
+        return found
+
 
 def _overlay(stored: Client | None, described: Client | None) -> Client | None:
     """Lay the keys that a host's adapter gives for a client over the client's own file."""
@@ -176,5 +221,10 @@ def _overlay(stored: Client | None, described: Client | None) -> Client | None:
     return Client.model_validate(keys)
 
 
-def _adapter_files(folder: Path) -> dict[str, Path]:
-    return {path.stem: path for path in sorted(folder.glob("[!.]*.toml"))}
+def _salvage_root_folder(path: Path) -> str | None:
+    """Find `roots.folder` in an adapter that may not even be TOML."""
+    try:
+        match = _ROOT_FOLDER.search(files.read(path).decode("utf-8-sig", errors="replace"))
+    except (OSError, Unreadable):
+        return None
+    return match[1] if match else None

@@ -1,4 +1,4 @@
-"""Keeping other omx processes out of some roots, so that two cancels at once act as one."""
+"""Keeps other omx processes out of some roots, so that two cancels at once act as one."""
 
 import contextlib
 import os
@@ -7,11 +7,11 @@ from typing import Self
 
 from omx.observe.roots import Root
 from omx.runtime import Runtime
-from omx.system import locks
+from omx.system import flock
 
 
 class RootLock:
-    """A lock on each state folder itself, which leaves no file behind and dies with its holder."""
+    """Locks each state folder itself. That leaves no file behind, and ends when its holder dies."""
 
     def __init__(self, runtime: Runtime, roots: Iterable[Root]) -> None:
         self.runtime = runtime
@@ -22,7 +22,7 @@ class RootLock:
         patience = self.runtime.settings.lock_wait + 5  # the other may itself be waiting for a host's lock
         with contextlib.ExitStack() as stack:
             for folder in filter(os.path.isdir, self.folders):
-                stack.enter_context(locks.flock(folder, {}, self.runtime.clock, patience))
+                stack.enter_context(flock.hold(folder, self.runtime.clock, patience))
             self._held = stack.pop_all()
         return self
 
@@ -31,6 +31,7 @@ class RootLock:
 
     @contextlib.contextmanager
     def given_up(self) -> Iterator[None]:
+        """Let other omx processes in during a long wait, and take the lock again after it."""
         self._held.close()
         yield
         self.__enter__()

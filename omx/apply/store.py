@@ -1,4 +1,4 @@
-"""The one way in which omx changes a file: lock it, read it again, check, journal, replace."""
+"""Changes files. Every change goes the same way: lock, read again, check, journal, replace."""
 
 import contextlib
 import errno
@@ -11,12 +11,14 @@ from enum import Enum
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from omx.adapter.host import Lock
 from omx.errors import OmxError, Unreadable
-from omx.journal.folder import Journal, is_under_way
+from omx.journal.folder import Journal
+from omx.journal.formats import Version
 from omx.journal.operation import Operation, Origin
-from omx.journal.versions import NOTHING, UNKNOWN, Version, fingerprint, version_at
+from omx.journal.versions import NOTHING, UNKNOWN, fingerprint, version_at
 from omx.runtime import Runtime
-from omx.system import files, locks
+from omx.system import files, locks, ownership
 from omx.text import fill
 
 
@@ -26,7 +28,7 @@ class Verdict(Enum):
 
 
 class Store:
-    """Paths are real paths. One that has a symbolic link above it by now is refused."""
+    """Takes real paths only, and refuses one that has got a symbolic link above it since it was read."""
 
     def __init__(self, runtime: Runtime, operation: Operation | None) -> None:
         self.runtime, self.operation = runtime, operation
@@ -36,7 +38,7 @@ class Store:
         self._swept: set[Path] = set()
 
     def change(self, path: Path, origin: Origin, decide: Callable[[], bytes | Verdict]) -> bool:
-        """Do to a file what `decide` says, which is asked under the lock. Says whether that was anything."""
+        """Ask `decide` under the lock what the file should hold, and write that. Says if it changed."""
         with self.locked(path, origin):
             for _ in range(20):  # more than once only if a writer that takes no lock gets in between
                 seen = fingerprint(path)
@@ -86,7 +88,10 @@ class Store:
     def entrust(self, paths: list[Path], origin: Origin) -> Iterator[None]:
         """Journal files that a library is about to change in place."""
         befores = {}
-        for path in paths if self.operation else ():
+        if self.operation is None:
+            yield
+            return
+        for path in paths:
             self.check(path)
             befores[path] = self._announce(path, origin, UNKNOWN)
         try:
@@ -94,9 +99,9 @@ class Store:
         finally:
             for path, before in befores.items():
                 after = version_at(path)
-                if self.operation and after == before:
+                if after == before:
                     self.operation.retract(path)
-                elif self.operation:
+                else:
                     self.operation.record(path, origin, before, after)
 
     def make_parents(self, path: Path, origin: Origin) -> None:
@@ -122,33 +127,27 @@ class Store:
             yield
 
     def _take_locks(self, stack: contextlib.ExitStack, path: Path, origin: Origin) -> None:
-        if origin.host not in self.runtime.adapters.files:  # an undo, after the adapter was taken away
+        adapter = self.runtime.adapters.find(origin.host)
+        if adapter is None:  # This is an undo, and the adapter has been removed or broken since.
             return
         state = Path(origin.state)
         names = (path.name, f"/{path.name}") if path.parent == state else (path.name,)
-        for lock in self.runtime.adapters.get(origin.host).locks:
-            if any(fnmatchcase(name, pattern) for name in names for pattern in lock.files):
-                name_hash = hashlib.sha256(os.fsencode(state / path.name)).hexdigest()
-                values = {
-                    "path": path,
-                    "state": state,
-                    "project": state.parent.parent,
-                    "name_hash": name_hash,
-                }
-                place = Path(fill(lock.path, values))
-                # Where the host has made no folder for its locks, it holds none.
-                if place not in self._locks and os.path.isdir(place.parent):
-                    self.check(place)
-                    if self.operation:
-                        self.operation.expect_lock(path, origin)
-                    self._locks.add(place)
-                    stack.callback(self._locks.remove, place)
-                    protocol = locks.PROTOCOLS[lock.protocol]
-                    with _blaming(path):
-                        stack.enter_context(
-                            protocol(place, lock.owner, self.runtime.clock, self.runtime.settings.lock_wait)
-                        )
-                    self._sweep(place.parent)
+        for lock in adapter.locks:
+            if not any(fnmatchcase(name, pattern) for name in names for pattern in lock.files):
+                continue
+            place = _place_of(lock, path, state)
+            # Where the host has made no folder for its locks, it holds none.
+            if place in self._locks or not os.path.isdir(place.parent):
+                continue
+            self.check(place)
+            if self.operation:
+                self.operation.expect_lock(path, origin)
+            self._locks.add(place)
+            stack.callback(self._locks.remove, place)
+            wanted = locks.Lock(place, lock.owner, self.runtime.clock, self.runtime.settings.lock_wait)
+            with _naming_in_errors(path):
+                stack.enter_context(locks.PROTOCOLS[lock.protocol](wanted))
+            self._sweep(place.parent)
 
     def _sweep(self, folder: Path) -> None:
         if folder not in self._swept:
@@ -158,8 +157,9 @@ class Store:
     def _empty(self, folder: Path, origin: Origin) -> None:
         """Remove what is in a folder, deepest first. A link is removed, and never entered."""
         inside = list(contents(folder))
-        if repository := next((path.parent for path in inside if path.name == ".git"), None):
-            raise OmxError(f"{repository} is a git checkout, which omx never removes")
+        for path in inside:
+            if path.name == ".git":
+                raise OmxError(f"{path.parent} is a git checkout, which omx never removes")
         for path in inside:
             self.check(path)
             self._sweep(path.parent)
@@ -178,12 +178,12 @@ class Store:
     ) -> bool:
         """Make one change, unless the path no longer has the fingerprint `seen`."""
         is_done = False
-        with contextlib.ExitStack() as stack, _blaming(path):
-            ready = stack.enter_context(_staged(path, after, content))
+        with contextlib.ExitStack() as stack, _naming_in_errors(path):
+            commit = stack.enter_context(_prepared(path, after, content))
             self._announce(path, origin, after)
             try:
                 if seen is None or fingerprint(path) == seen:
-                    _commit(path, after, ready)
+                    commit()
                     is_done = True
             except OSError:
                 self._retract(path)
@@ -201,8 +201,15 @@ class Store:
                 self.operation.retract(path)
 
 
+def _place_of(lock: Lock, path: Path, state: Path) -> Path:
+    """Return where the host keeps this lock for a file."""
+    name_hash = hashlib.sha256(os.fsencode(state / path.name)).hexdigest()
+    values = {"path": path, "state": state, "project": state.parent.parent, "name_hash": name_hash}
+    return Path(fill(lock.path, values))
+
+
 def contents(folder: Path) -> Iterable[Path]:
-    """All that a real folder holds, each folder after what is in it. Anything else holds nothing."""
+    """List all that a real folder holds, each folder after what is in it. A file or a link holds nothing."""
     found = [folder]
     for path in found:
         if not path.is_symlink() and path.is_dir():
@@ -211,7 +218,7 @@ def contents(folder: Path) -> Iterable[Path]:
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _naming_in_errors(path: Path) -> Iterator[None]:
     """Name the user's file in a failure, where the system names a temporary one or none."""
     try:
         yield
@@ -224,43 +231,70 @@ def _blaming(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _staged(path: Path, after: Version, content: bytes | Path | None) -> Iterator[Path | None]:
-    """A file's new content, ready beside it. An edit keeps the file's mode and, for root, its owner."""
+def _prepared(path: Path, after: Version, content: bytes | Path | None) -> Iterator[Callable[[], None]]:
+    """Do the slow part of a change, and yield the call that makes it.
+
+    `content` is a file's new bytes, or the journal's copy to restore. An edit keeps the owner and the mode.
+    """
     if content is None:
-        yield None
+        yield lambda: _put_without_content(path, after)
         return
-    model = os.stat(path if path.is_file() else path.parent)
     if isinstance(content, bytes) and path.is_file():
-        after = replace(after, mode=model.st_mode & 0o7777)
-    with files.staged(path.parent, content, after.mode) as ready:
-        if hasattr(os, "chown") and os.geteuid() == 0:
-            with contextlib.suppress(PermissionError):
-                os.chown(ready, model.st_uid, model.st_gid)
-        if after.mtime_ns is not None:
-            os.utime(ready, ns=(after.mtime_ns, after.mtime_ns))
-        yield ready
+        status = os.stat(path)
+        after = replace(after, mode=status.st_mode & 0o7777, uid=status.st_uid, gid=status.st_gid)
+    with contextlib.ExitStack() as stack:
+        try:
+            ready = stack.enter_context(files.staged(path.parent, content, after.mode))
+        except OSError as error:
+            if not (files.is_disk_full(error) and isinstance(content, bytes) and path.is_file()):
+                raise
+            ready = None
+        if ready:
+            _restore_owner(ready, after)
+            if after.mtime_ns is not None:
+                os.utime(ready, ns=(after.mtime_ns, after.mtime_ns))
+            yield lambda: os.replace(ready, path)
+        elif isinstance(content, bytes):
+            yield lambda: files.overwrite(path, content)
 
 
-def _commit(path: Path, after: Version, ready: Path | None) -> None:
-    if ready:
-        os.replace(ready, path)
-        return
-    if os.path.lexists(path):
-        (os.rmdir if path.is_dir() and not path.is_symlink() else os.unlink)(path)
+def _put_without_content(path: Path, after: Version) -> None:
+    """Remove what is at a path, and put a folder, a link, a pipe or nothing in its place."""
+    if path.is_dir() and not path.is_symlink():
+        os.rmdir(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
     if after.kind == "folder":
         os.mkdir(path, after.mode | 0o700)
     elif after.kind == "link":
         os.symlink(after.content, path)
     elif after.kind == "pipe":
         os.mkfifo(path, after.mode)
+    else:
+        return
+    ownership.inherit(path, path.parent)
+    _restore_owner(path, after)
+    if after.kind == "folder":
+        # The umask may have taken rights away. The folder is back either way.
+        with contextlib.suppress(OSError):
+            os.chmod(path, after.mode | 0o700)
+
+
+def _restore_owner(path: Path, version: Version) -> None:
+    if version.uid is not None and version.gid is not None:
+        ownership.give(path, (version.uid, version.gid))
 
 
 def clear_dead_locks(runtime: Runtime, journal: Journal) -> None:
     """Clear away the locks and temporary files that killed operations left."""
     store = Store(runtime, None)
     for operation in itertools.islice(journal.operations(), 20):
-        if operation.header.status == "running" and not is_under_way(operation):
-            for path, origin in operation.history().touched.items():
-                if os.path.isdir(path.parent):
-                    with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
-                        pass  # taking the locks reclaims them, and sweeps the folder
+        if operation.header.status != "running" or operation.is_under_way:
+            continue
+        history = journal.history_of(operation)
+        if history is None:
+            continue
+        for path, origin in history.touched.items():
+            if os.path.isdir(path.parent):
+                with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
+                    pass  # Taking the locks reclaims them, and sweeps the folder.

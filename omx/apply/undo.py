@@ -1,91 +1,97 @@
-"""Taking an operation back: check every path first, then restore."""
+"""Takes an operation back. It checks every path first, and only then restores."""
 
+import contextlib
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from omx.adapter.loading import Adapters
 from omx.apply.store import Store
 from omx.errors import Unreadable, explain
-from omx.journal.operation import Change, Operation
+from omx.journal.history import Change
+from omx.journal.operation import Operation
 from omx.journal.versions import NOTHING, UNKNOWN, digest, version_at
-from omx.observe.fields import moment
 from omx.system import files
 
 
 @dataclass
 class UndoPlan:
     source: Operation
+    touched: Collection[Path]  # every path that the operation set out to change
     changes: list[Change] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def plan_undo(source: Operation, adapters: Adapters) -> UndoPlan:
-    plan, history = UndoPlan(source), source.history()
-    kept: dict[str, list[str]] = {subject: [] for subject in history.lasting}
+    history = source.history()
+    plan = UndoPlan(source, history.touched)
+    copies_of_ended: dict[str, list[Path]] = {subject: [] for subject in history.lasting}
     for change in history.changes:
-        path, origin = change.path, change.origin
-        if origin.team in kept:
-            kept[origin.team] += [str(source.folder / change.before.copy)] if change.before.copy else []
-            continue
-        try:
-            current = version_at(path)
-            if origin.role == "signal" and change.before.kind != "folder" and current.kind != "folder":
-                change = Change(
-                    path, origin, NOTHING, [current]
-                )  # whosever it is by now, it would mute the run
-            if current == change.before:
-                continue
-            if current in change.versions or UNKNOWN in change.versions:
-                plan.conflicts += _obstacles(source, change)
-                plan.changes.append(change)
-            elif origin.role == "bookkeeping":
-                plan.notes.append(f"{path} was left, as the host has written it anew.")
-            else:
-                saved = (
-                    f" Its earlier content is in {source.folder / change.before.copy}"
-                    if change.before.copy
-                    else ""
-                )
-                plan.conflicts.append(f"{path} has changed since.{saved}")
-        except OSError as error:
-            plan.conflicts.append(explain(error))
+        if change.origin.team not in copies_of_ended:
+            try:
+                _plan_change(plan, change)
+            except (OSError, Unreadable) as error:
+                plan.conflicts.append(explain(error))
+        elif change.before.copy:
+            copies_of_ended[change.origin.team].append(source.folder / change.before.copy)
     plan.changes += _later_signals(plan, adapters)
-    for subject, copies in kept.items():
-        records = f" Its records are in {os.path.commonpath(copies)}" if copies else ""
-        plan.notes.append(history.lasting[subject] + records)
+    for subject, note in history.lasting.items():
+        if copies := copies_of_ended[subject]:
+            note += f" Its records are in {os.path.commonpath(copies)}"
+        plan.notes.append(note)
     return plan
 
 
+def _plan_change(plan: UndoPlan, change: Change) -> None:
+    path, current = change.path, version_at(change.path)
+    if change.origin.role == "signal" and "folder" not in (change.before.kind, current.kind):
+        # Remove any cancel signal, or the host will ignore the restored mode.
+        change = Change(path, change.origin, NOTHING, [current])
+    if current == change.before:
+        return
+    if current in change.versions or UNKNOWN in change.versions:
+        plan.changes.append(change)
+        if error := _why_not_restorable(plan.source, change):
+            plan.conflicts.append(error)
+    elif change.origin.role == "bookkeeping":
+        plan.notes.append(f"{path} was left, as the host has written it anew.")
+    elif change.before.copy:
+        copy = plan.source.folder / change.before.copy
+        plan.conflicts.append(f"{path} has changed since. Its earlier content is in {copy}")
+    else:
+        plan.conflicts.append(f"{path} has changed since.")
+
+
 def _later_signals(plan: UndoPlan, adapters: Adapters) -> list[Change]:
-    """The signal of a later cancel would mute a run that comes back, too."""
+    """Find the cancel signals written since the operation. They would mute a restored run too."""
     found: dict[Path, Change] = {}
-    started, planned = moment(plan.source.header.started_at) or 0, {change.path for change in plan.changes}
+    started, planned = plan.source.started, {change.path for change in plan.changes}
     for change in plan.changes:
-        adapter = adapters.get(change.origin.host) if change.origin.host in adapters.files else None
-        if adapter and adapter.signal and change.before.kind == "file":
-            path = change.path.with_name(adapter.signal.file)
-            if path not in planned and files.modified(path) > started and path.is_file():
-                found[path] = Change(path, change.origin._replace(role="signal"), NOTHING, [version_at(path)])
+        adapter = adapters.find(change.origin.host)
+        if adapter is None or adapter.signal is None or change.before.kind != "file":
+            continue
+        path = change.path.with_name(adapter.signal.file)
+        if path not in planned and files.modified(path) > started and path.is_file():
+            found[path] = Change(path, change.origin._replace(role="signal"), NOTHING, [version_at(path)])
     return list(found.values())
 
 
-def _obstacles(source: Operation, change: Change) -> list[str]:
+def _why_not_restorable(source: Operation, change: Change) -> str | None:
     if not files.is_direct(change.path):
-        return [f"{change.path} is now behind a symbolic link."]
+        return f"{change.path} is now behind a symbolic link."
     if change.before.copy is None:
-        return []
+        return f"The journal has no copy of {change.path}." if change.before.kind == "file" else None
     copy = source.folder / change.before.copy
-    try:
-        is_whole = digest(copy) == change.before.content
-    except (OSError, Unreadable):
-        is_whole = False
-    return [] if is_whole else [f"{copy}, the journal's copy of {change.path}, is damaged."]
+    with contextlib.suppress(OSError, Unreadable):
+        if digest(copy) == change.before.content:
+            return None
+    return f"{copy}, the journal's copy of {change.path}, is damaged."
 
 
 def apply_undo(store: Store, plan: UndoPlan) -> None:
-    """In reverse, so that a folder is back before its files, and a signal is gone before its run returns."""
+    """Restore in reverse order, so that a folder is back before its files."""
     for index, change in enumerate(reversed(plan.changes), 1):
         if index % 100 == 0:
             store.runtime.progress(f"Restoring: {index} of {len(plan.changes)}")

@@ -1,4 +1,4 @@
-"""The `omx` program: its commands, loaded only when asked for, and its one error boundary."""
+"""Defines the `omx` program: its list of commands and its one error boundary."""
 
 import importlib
 import io
@@ -13,12 +13,14 @@ import omx
 from omx.cli.common import examples
 from omx.cli.output import fail
 from omx.errors import OmxError, explain
+from omx.system import hangup
 
 COMMANDS = ("cancel", "status", "undo", "log", "resume", "orphans", "state", "skill", "hook", "hosts", "demo")
+_END_WITH_THEIR_TERMINAL = ("watch", "demo")  # The others finish what they have begun.
 
 
 class LazyGroup(TyperGroup):
-    """Each command is the `app` of the module of its name."""
+    """Imports a command only when it is asked for. Each is the `app` of the module of its name."""
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
@@ -59,16 +61,39 @@ def main(
 
 
 def run(arguments: list[str] | None = None) -> None:
+    """Run the program. Every failure ends here, as a plain message and an exit code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # a narrow locale must not hide the report
-    arguments = sys.argv[1:] if arguments is None else arguments
+            stream.reconfigure(errors="replace")  # A narrow locale must not hide the report.
+    if arguments is None:
+        arguments = sys.argv[1:]
+    command = next((word for word in arguments if word in COMMANDS), "")
+    if command not in _END_WITH_THEIR_TERMINAL:
+        hangup.block()
+    as_json = "--json" in arguments
     try:
         app(arguments)
-    except (OmxError, OSError) as error:
-        code = error.exit_code if isinstance(error, OmxError) else 1
-        fail(explain(error), code, as_json="--json" in arguments)
+    except OmxError as error:
+        fail(explain(error), error.exit_code, as_json=as_json)
+    except OSError as error:
+        fail(explain(error), 1, as_json=as_json)
+    except Exception as error:
+        fail(_log_crash(command, error), 1, as_json=as_json)
     except SystemExit as stop:
         if stop.code == 130:
-            fail("Interrupted. Run the same command again to finish.", 130, as_json="--json" in arguments)
+            fail("Interrupted. Run the same command again to finish.", 130, as_json=as_json)
         raise
+
+
+def _log_crash(command: str, error: Exception) -> str:
+    """Write the traceback to the crash log, and return the message for the user."""
+    from omx.settings import state_folder
+    from omx.system import crash_log
+
+    message = f"This is a bug in omx: {crash_log.describe(error)}."
+    if command == "cancel":
+        message += " The agent may still be running: check with `omx status`, or press Escape in its window."
+    log = crash_log.record(state_folder(), f"omx {command}".strip(), error)
+    if log is None:
+        return f"{message} The details could not be saved in {state_folder()}"
+    return f"{message} Please report it, with the details in {log}"

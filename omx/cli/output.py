@@ -1,12 +1,14 @@
-"""Everything that the command line prints goes through here."""
+"""Prints reports, errors and progress for the command line."""
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import json
 import os
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn, cast
 
 import typer
 
@@ -39,11 +41,20 @@ def show(lines: Iterable[Line], *, err: bool = False, base: str | None = None) -
         for tone, text in tidy(lines, cwd)
     )
     if text := "\n".join(styled):
-        typer.echo(text, err=err)
+        _print(text, err=err)
 
 
 def show_json(document: object) -> None:
-    typer.echo(json.dumps(document, indent=2))
+    _print(json.dumps(document, indent=2))
+
+
+def _print(text: str, *, err: bool = False) -> None:
+    """Print a line. If nobody reads it any more, the exit code still tells what happened."""
+    try:
+        typer.echo(text, err=err)
+    except OSError as error:
+        if not err and error.errno not in (errno.EPIPE, errno.EIO):
+            raise
 
 
 def finish(document: Any, lines: Iterable[Line], *, as_json: bool) -> NoReturn:
@@ -68,17 +79,39 @@ def remarks(document: Any) -> list[Line]:
 
 
 def fail(message: str, code: int, *, as_json: bool) -> NoReturn:
-    typer.echo(f"omx: {printable(message)}", err=True)
+    _print(f"omx: {printable(message)}", err=True)
     if as_json:
         from omx.report.results import Report
 
         report = Report(errors=[message], dependencies_cleared=False, summary=message, exit_code=code)
-        show_json(report.to_dict())
+        with contextlib.suppress(OSError):  # A failure of stdout may be what is being reported.
+            show_json(report.to_dict())
     sys.exit(code)
 
 
+class _Terminal:
+    """Writes to stderr, and drops what a closed terminal refuses. Progress must never end a cancel."""
+
+    def __init__(self) -> None:
+        self._stream, self.encoding = sys.stderr, sys.stderr.encoding
+
+    def isatty(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.flush()
+
+
 class ProgressLine:
-    """One line on stderr that is rewritten while omx waits. It exists only on a terminal."""
+    """Shows one line on stderr and rewrites it while omx waits. It does so only on a terminal."""
 
     def __init__(self) -> None:
         self._status: Status | None = None
@@ -91,7 +124,7 @@ class ProgressLine:
 
         line = Text(printable(text))
         if self._status is None:
-            self._status = Console(stderr=True).status(line)
+            self._status = Console(file=cast("IO[str]", _Terminal())).status(line)
             self._status.start()
         self._status.update(line)
 

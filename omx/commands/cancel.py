@@ -16,7 +16,9 @@ from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal, recording
 from omx.errors import OmxError, UsageError
 from omx.journal.folder import Journal
+from omx.journal.intent import write_intent
 from omx.journal.operation import Operation
+from omx.journal.runs import note_spared_runs
 from omx.observe.caller import Caller, check_session_variables, choose_hosts, hosts_accepting, identify_caller
 from omx.observe.project_snapshot import observe
 from omx.observe.roots import ProjectRoots, find_project
@@ -26,6 +28,7 @@ from omx.plan.targets import select
 from omx.report.build import cancel_report, choice_report
 from omx.report.results import Report
 from omx.runtime import Directory, Runtime
+from omx.system import hangup
 
 NOT_FOR_WORKERS = "A team's worker does not {}. Its leader can, and so can any other terminal."
 
@@ -82,6 +85,7 @@ def run_cancel(
         runtime = runtime._replace(warnings=(*runtime.warnings, warning))
     journal = open_journal(runtime, project)
     earlier = retry.find_unfinished(runtime, journal, retry.identity(project, caller, request))
+    runtime = runtime._replace(warnings=(*runtime.warnings, *journal.warnings))
     snapshot = observe(
         runtime,
         project,
@@ -109,7 +113,8 @@ def run_cancel(
     foreseen.run(plan.tasks)
     if request.dry_run or not (foreseen.has_effect or continued):
         return cancel_report(plan, foresee(plan, foreseen.done), foreseen)
-    return _carry_out(runtime, journal, plan, continued)
+    with hangup.deferred():
+        return _carry_out(runtime, journal, plan, continued)
 
 
 def check_modes(hosts: Sequence[Adapter], modes: Sequence[str]) -> None:
@@ -180,8 +185,9 @@ def _open_operation(runtime: Runtime, journal: Journal, plan: Plan, continued: O
         header.request = retry.identity(project, caller, plan.request)
         header.hosts = list(dict.fromkeys([*header.hosts, *hosts]))
         header.sessions = list(dict.fromkeys([*header.sessions, *_sessions_that_can_undo(plan)]))
-        operation.attach("intent.json", plan.selections)
+        write_intent(operation, plan.selections)
         save_ahead(operation, plan.tasks, runtime.progress)
+        note_spared_runs(operation, plan.snapshot)
 
     if continued and journal.reopen(continued, prepare):
         return continued

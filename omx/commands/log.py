@@ -2,7 +2,7 @@
 
 from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal
-from omx.journal.folder import Journal, is_under_way
+from omx.journal.folder import Journal
 from omx.observe.roots import find_project
 from omx.report.results import LogEntry
 from omx.runtime import Directory
@@ -13,7 +13,7 @@ def log(*, cwd: Directory = None, options: Options | None = None) -> list[LogEnt
     entries = []
     for operation in _journal(cwd, options).operations():
         header = operation.header
-        was_killed = header.status == "running" and not is_under_way(operation)
+        was_killed = header.status == "running" and not operation.is_under_way
         entry = LogEntry(
             id=header.id,
             kind=header.kind,

@@ -35,13 +35,15 @@ def load_adapters() -> Adapters:
 def make_runtime(options: Options | None) -> Runtime:
     options = options or Options()
     env = dict(os.environ if options.env is None else options.env)
+    settings = options.settings or load_settings()
     return Runtime(
         home=files.real(files.expand("~", env)),
         env=env,
-        settings=options.settings or load_settings(),
+        settings=settings,
         adapters=options.adapters or load_adapters(),
         clock=options.clock,
         progress=options.progress,
         state_folder=options.state_folder or state_folder(),
         program=options.program,
+        warnings=settings.warnings,
     )

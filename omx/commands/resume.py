@@ -68,7 +68,10 @@ def _deleted_runs(journal: Journal, snapshot: ProjectSnapshot) -> Iterator[Pause
     for operation in journal.operations():
         if operation.header.undone_by or operation.header.kind == "undo":
             continue
-        for change in operation.history().changes:
+        history = journal.history_of(operation)
+        if history is None:
+            continue
+        for change in history.changes:
             if change.path in seen:
                 continue
             seen.add(change.path)

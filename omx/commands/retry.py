@@ -9,13 +9,13 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pydantic import TypeAdapter
-
 from omx.apply.run import PlanWalker
-from omx.journal.folder import Journal, is_under_way
+from omx.errors import Unreadable
+from omx.journal.folder import Journal
+from omx.journal.formats import INTENT_FILE
+from omx.journal.intent import read_intent
 from omx.journal.operation import Operation
 from omx.observe.caller import Caller
-from omx.observe.fields import moment
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.roots import ProjectRoots
 from omx.observe.snapshot import TeamRun
@@ -83,17 +83,39 @@ def find_unfinished(runtime: Runtime, journal: Journal, wanted: str) -> Unfinish
     changed_since: set[str] = set()  # the sessions that other commands have changed
     for operation in itertools.islice(journal.operations(), 20):
         header = operation.header
-        if header.request != wanted:
+        if not _is_same_command(header.request, wanted):
             changed_since.update(header.sessions or [""])
             continue
         is_overtaken = not changed_since.isdisjoint(header.sessions or [""])
-        if is_overtaken or header.status == "done" or header.undone_by or is_under_way(operation):
+        if is_overtaken or header.status == "done" or header.undone_by or operation.is_under_way:
+            return None
+        if journal.history_of(operation) is None:
             return None
         try:
-            stored = json.loads((operation.folder / "intent.json").read_bytes())
-            selections = TypeAdapter(list[Selection]).validate_python(stored)
-        except (OSError, ValueError):
+            stored = read_intent(operation)
+        except Unreadable as cause:
+            journal.unread_files.append(f"{operation.folder / INTENT_FILE} was skipped: {cause}.")
             return None
-        age = runtime.clock.now() - (moment(header.started_at) or 0)
-        return Unfinished(operation, selections, is_recent=age < _RECENT)
+        selections = _for_hosts(stored, list(json.loads(wanted)[0]))
+        return Unfinished(operation, selections, runtime.clock.now() - operation.started < _RECENT)
     return None
+
+
+def _is_same_command(stored: str, wanted: str) -> bool:
+    """Compare two identities. A command about several hosts stays the same when omx learns of more."""
+    if stored == wanted:
+        return True
+    try:
+        old_sessions, *old_rest = json.loads(stored)
+    except (ValueError, TypeError, RecursionError):
+        return False
+    new_sessions, *new_rest = json.loads(wanted)
+    if old_rest != new_rest or not isinstance(old_sessions, dict) or len(old_sessions) < 2:
+        return False
+    return all(new_sessions.get(host) == sessions for host, sessions in old_sessions.items())
+
+
+def _for_hosts(stored: Sequence[Selection], hosts: Sequence[str]) -> list[Selection]:
+    """Return a selection for each of these hosts. A host that was not known then has no targets."""
+    by_host = {selection.host: selection for selection in stored}
+    return [by_host.get(host) or Selection(host, stored[0].scope, ()) for host in hosts]

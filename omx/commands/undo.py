@@ -4,18 +4,21 @@ from pathlib import Path
 
 from omx.apply.root_lock import RootLock
 from omx.apply.store import clear_dead_locks
-from omx.apply.undo import apply_undo, plan_undo
+from omx.apply.undo import UndoPlan, apply_undo, plan_undo
 from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal, recording
 from omx.errors import OmxError, UsageError, explain
-from omx.journal.folder import Journal, is_under_way
+from omx.journal.folder import DAY, Journal
 from omx.journal.operation import Operation
+from omx.journal.runs import runs_started_since
 from omx.observe.caller import Caller, check_session_variables, hosts_accepting, identify_caller
+from omx.observe.project_snapshot import observe
 from omx.observe.records import read_pointer
 from omx.observe.roots import ProjectRoots, find_project
 from omx.report.results import UndoReport
 from omx.runtime import Directory, Runtime
-from omx.text import count
+from omx.system import hangup
+from omx.text import count, duration, shorten, some_of
 
 
 def undo(
@@ -38,25 +41,49 @@ def undo(
             source = _newest(journal, _known_sessions(project, caller))
         else:
             source = _named(journal, project, operation)
-        notes = list(dict.fromkeys(journal.problems))
+        notes = [*runtime.warnings, *journal.warnings]
         if source is None:
             whose = " for this session" if _known_sessions(project, caller) else ""
             return UndoReport(f"There is nothing to undo{whose}.", notes=notes)
         if source.header.undone_by:
             return UndoReport(f"{source.header.id} was already undone.", notes=notes)
-        if is_under_way(source):
+        if source.is_under_way:
             raise OmxError(f"Process {source.header.pid} is still at work on {source.header.id}.")
-        return _take_back(runtime, journal, project, source, notes)
+
+        plan = plan_undo(source, runtime.adapters)
+        if plan.conflicts:
+            summary = f"Nothing was restored. Older operations are listed by: {project.commands.line('log')}"
+            return UndoReport(summary, errors=plan.conflicts, notes=notes, exit_code=1)
+        if operation is None and (
+            reason := _why_it_may_not_be_meant(runtime, journal, project, caller, plan)
+        ):
+            forced = project.commands.line("undo", source.header.id)
+            summary = f"Nothing was restored. To take it back all the same: {forced}"
+            return UndoReport(summary, errors=[reason], notes=notes, exit_code=1)
+        with hangup.deferred():
+            return _take_back(runtime, journal, plan, notes)
 
 
-def _take_back(
-    runtime: Runtime, journal: Journal, project: ProjectRoots, source: Operation, notes: list[str]
-) -> UndoReport:
-    header = source.header
-    plan = plan_undo(source, runtime.adapters)
-    if plan.conflicts:
-        summary = f"Nothing was restored. Older operations are listed by: {project.commands.line('log')}"
-        return UndoReport(summary, errors=plan.conflicts, notes=notes, exit_code=1)
+def _why_it_may_not_be_meant(
+    runtime: Runtime, journal: Journal, project: ProjectRoots, caller: Caller, plan: UndoPlan
+) -> str | None:
+    """Say why the newest operation is undone only by its id, if there is a reason."""
+    source = plan.source
+    age = runtime.clock.now() - source.started
+    if age > DAY:
+        return f"The last {source.header.kind} was {duration(age)} ago: {shorten(source.header.summary)}"
+    for folder in journal.damaged:
+        if folder.name > source.folder.name:
+            return f"The newer operation {folder.name} is damaged, and may be the one that you mean."
+    if newer := runs_started_since(source, observe(runtime, project, caller), plan.touched):
+        whose = f"Session {newer[0].owner}" if newer[0].owner else "An agent"
+        modes = some_of(list(dict.fromkeys(record.name for record in newer)))
+        return f"{whose} has started {modes} since that {source.header.kind}. After an undo, both would run."
+    return None
+
+
+def _take_back(runtime: Runtime, journal: Journal, plan: UndoPlan, notes: list[str]) -> UndoReport:
+    source, header = plan.source, plan.source.header
 
     def prepare(operation: Operation) -> None:
         own = operation.header
@@ -81,14 +108,13 @@ def _take_back(
 
 def _mark_undone(journal: Journal, operation: Operation, by: str | None) -> None:
     """Mark an operation as undone. If it is an undo, what it undid is in force again, and so on."""
-    header = operation.header
-    header.undone_by = by
+    operation.header.undone_by = by
     operation.publish()
-    if header.undoes is None:
+    if operation.header.undoes is None:
         return
     for earlier in journal.operations():
-        if earlier.header.id == header.undoes:
-            _mark_undone(journal, earlier, None if by else header.id)
+        if earlier.header.id == operation.header.undoes and earlier.folder != operation.folder:
+            _mark_undone(journal, earlier, None if by else operation.header.id)
 
 
 def _known_sessions(project: ProjectRoots, caller: Caller) -> set[str]:
@@ -108,7 +134,7 @@ def _newest(journal: Journal, sessions: set[str]) -> Operation | None:
         header = operation.header
         if header.kind == "undo" or header.undone_by or (sessions and sessions.isdisjoint(header.sessions)):
             continue
-        if operation.history().has_effect or is_under_way(operation):
+        if operation.history().has_effect or operation.is_under_way:
             return operation
     return None
 

@@ -1,153 +1,214 @@
-"""Where operations are kept, and for how long."""
+"""Finds, begins, closes and prunes the operations of a project."""
 
 import contextlib
 import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from omx.errors import OmxError, Unreadable, explain
-from omx.journal.operation import Header, Operation
-from omx.observe.fields import moment
+from omx.journal.formats import HEADER_FILE, Header
+from omx.journal.history import DamagedEvents, History
+from omx.journal.operation import Operation, started_by_name
 from omx.observe.roots import HostRoots
 from omx.runtime import Runtime
-from omx.system import files, processes
+from omx.system import files, flock, ownership
 from omx.text import timestamp
 
 FALLBACK = ".omx-journal"
-_ID = re.compile(r"\d{8}-\d{6}-\d{6}-[0-9a-f]{4}")
+DAY = 86400
+_ID = re.compile(r"\d{8}-\d{6}-\d{6}-[0-9a-f]{4}")  # the start in UTC, and four random digits
+_ID_TIME = "%Y%m%d-%H%M%S-%f"
 
 
 class Journal:
-    """The operations of one workspace: in the user's state folder, or in a root where that is forbidden."""
+    """Holds one project's operations: in omx's state folder, or in a root where a sandbox forbids that."""
 
     def __init__(self, runtime: Runtime, all_roots: Sequence[HostRoots], home: Path) -> None:
         self.runtime, self.home = runtime, home
         self.tops = list(dict.fromkeys(host_roots.project.top for host_roots in all_roots))
         self.fallbacks = [root.path / FALLBACK for host_roots in all_roots for root in host_roots.roots]
-        self.problems: list[str] = []
+        self.damaged: dict[Path, str] = {}  # the operations that could not be read, with a sentence each
+        self.unread_files: list[str] = []  # a sentence for each damaged file that undo does not need
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.damaged.values(), *self.unread_files]
 
     def operations(self) -> Iterator[Operation]:
-        """Newest first."""
-        folders = [self._folder_of(top) for top in self.tops] + self.fallbacks
-        found = [folder / name for folder in folders for name in files.names(folder) if _ID.fullmatch(name)]
-        for folder in sorted(set(found), key=lambda folder: folder.name, reverse=True):
-            if (operation := self._load(folder)) and Path(operation.header.workspace) in self.tops:
+        """Yield the operations, newest first. One that cannot be read goes into `damaged` instead."""
+        for folder in _operation_folders(self._places()):
+            operation = self._load(folder)
+            if operation and Path(operation.header.workspace) in self.tops:
                 yield operation
 
+    def history_of(self, operation: Operation) -> History | None:
+        """Read what an operation did. If its events are damaged, note that and return None."""
+        try:
+            return operation.history()
+        except DamagedEvents as error:
+            self.damaged[operation.folder] = str(error)
+            return None
+
     def begin(self, kind: str, top: Path, prepare: Callable[[Operation], None]) -> Operation:
-        """A new operation, in the first place where all that `prepare` saves can be made durable."""
+        """Begin an operation, in the first place where all that `prepare` saves can be made durable."""
         now = self.runtime.clock.now()
-        name = f"{datetime.fromtimestamp(now, UTC):%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
+        name = self._new_id(now)
         causes = []
-        for place in (self._folder_of(top), *self.fallbacks[:1]):
-            folder = place / name
+        for place in (self._place_of(top), *self.fallbacks[:1]):
+            operation = Operation(place / name, Header(name, kind, str(top), timestamp(now)))
             try:
-                self._make(folder)
-                header = Header(
-                    name, kind, str(top), timestamp(now), pid=os.getpid(), inode=folder.stat().st_ino
-                )
-                operation = Operation(folder, header)
-                prepare(operation)
-                operation.sync()
-                operation.publish()
-                for each in (folder, place, place.parent):
-                    files.sync(each)
+                _make_folder(operation.folder)
+                operation.header.inode = operation.folder.stat().st_ino
+                self._start(operation, prepare)
+                for folder in (operation.folder, place, place.parent):
+                    files.sync(folder)
                 return operation
             except OSError as error:
                 causes.append(explain(error) if error.filename else f"{place}: {explain(error)}")
-                self._delete(folder)
-        way_out = " To go on without a way back, add --no-undo." if kind == "cancel" else ""
-        raise OmxError(
-            f"Nothing was changed, as the journal cannot be written ({'; '.join(causes)}).{way_out}"
-        )
+                operation.release()
+                _delete(operation.folder)
+        message = f"Nothing was changed, as the journal cannot be written ({'; '.join(causes)})."
+        if kind == "cancel":
+            message += " To go on without a way back, add --no-undo."
+        raise OmxError(message)
 
     def reopen(self, operation: Operation, prepare: Callable[[Operation], None]) -> bool:
-        """Carry on in an unfinished operation, if it can still be written."""
+        """Carry on in an unfinished operation. Returns False if it cannot be written any more."""
         try:
             files.sweep(operation.folder)
-            operation.header.status, operation.header.pid = "running", os.getpid()
-            prepare(operation)
-            operation.sync()
-            operation.publish()
-        except OSError:
+            self._start(operation, prepare)
+        except (OSError, OmxError):
             return False
         return True
 
     def close(self, operation: Operation) -> None:
-        """Publish the header, or drop an operation that changed nothing."""
-        if not (operation.effects or operation.header.undoes or operation.history().has_effect):
-            self._delete(operation.folder)
-            return
-        # On a full disk the header stays "running", which undo takes just as well.
-        with contextlib.suppress(OSError):
-            operation.sync()
-            operation.publish()
-        self._prune(operation)
+        """Publish the final header, or drop an operation that changed nothing."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(operation.release)
+            if not operation.effects and not operation.header.undoes:
+                history = self.history_of(operation)
+                if history and not history.has_effect:
+                    operation.release()
+                    _delete(operation.folder)
+                    return
+            # On a full disk the header stays "running", which undo takes just as well.
+            with contextlib.suppress(OSError):
+                operation.publish()
+        # A bad setting may be a misspelt limit, so the default limits must not delete anything.
+        if not self.runtime.settings.warnings:
+            self._prune(operation)
 
     def purge(self) -> int:
-        operations = [each for each in self.operations() if not is_under_way(each)]
-        for operation in operations:
-            self._delete(operation.folder)
-            if os.path.lexists(operation.folder):
-                raise OmxError(f"{operation.folder} could not be deleted.")
-        return len(operations)
+        """Delete the operations, damaged ones too, and return how many there were."""
+        folders = [operation.folder for operation in self.operations() if not operation.is_under_way]
+        folders = list(dict.fromkeys([*folders, *self.damaged]))
+        for folder in folders:
+            _delete(folder)
+            if os.path.lexists(folder):
+                raise OmxError(f"{folder} could not be deleted.")
+        return len(folders)
 
-    def _folder_of(self, top: Path) -> Path:
+    def _new_id(self, now: float) -> str:
+        """Make an id that sorts after all others, even if the clock was put back. Undo goes by that order."""
+        moment = datetime.fromtimestamp(now, UTC)
+        for newest in _operation_folders(self._places())[:1]:
+            if newest.name >= f"{moment:{_ID_TIME}}":
+                with contextlib.suppress(ValueError, OverflowError):
+                    moment = datetime.strptime(newest.name[:-5], _ID_TIME) + timedelta(microseconds=1)
+        return f"{moment:{_ID_TIME}}-{os.urandom(2).hex()}"
+
+    def _start(self, operation: Operation, prepare: Callable[[Operation], None]) -> None:
+        try:
+            operation.hold(self.runtime.clock)
+            prepare(operation)
+            operation.publish()
+        except BaseException:
+            operation.release()
+            raise
+
+    def _place_of(self, top: Path) -> Path:
         return self.home / hashlib.sha256(os.fsencode(top)).hexdigest()[:16]
 
-    def _make(self, folder: Path) -> None:
-        is_fallback = folder.parent.name == FALLBACK
-        if is_fallback and not files.is_direct(folder):
-            raise OSError(0, "it is a symbolic link", str(folder.parent))
-        for each in (*files.missing_parents(folder), folder):
-            each.mkdir(0o700, exist_ok=True)
-        if is_fallback and not os.path.lexists(folder.parent / ".gitignore"):
-            files.replace(folder.parent / ".gitignore", b"*\n")
+    def _places(self) -> list[Path]:
+        return [*map(self._place_of, self.tops), *self.fallbacks]
 
     def _load(self, folder: Path) -> Operation | None:
+        # An undo writes wherever its operation says, so one that came with a clone must never count.
+        is_fallback = folder.parent.name == FALLBACK
         try:
+            if is_fallback and not _is_private_folder(folder):
+                return None
             operation = Operation.load(folder)
-            status = os.lstat(folder)
+            if is_fallback and os.lstat(folder).st_ino != operation.header.inode:
+                return None
         except FileNotFoundError:
             return None
-        except Unreadable as cause:
-            self.problems.append(f"{folder / 'operation.json'} was skipped: {cause}.")
+        except (Unreadable, OSError) as error:
+            self.damaged[folder] = f"{folder / HEADER_FILE} was skipped: {explain(error)}."
             return None
-        # An undo writes wherever its operation says, so one that came with a clone must never count.
-        is_ours = stat.S_ISDIR(status.st_mode) and status.st_ino == operation.header.inode
-        is_private = os.name == "nt" or not status.st_mode & 0o077
-        return operation if folder.parent.name != FALLBACK or (is_ours and is_private) else None
-
-    def _delete(self, folder: Path) -> None:
-        """The header goes first, so that a half-deleted operation is none."""
-        if folder.parent.name == FALLBACK and not files.is_direct(folder / "operation.json"):
-            return
-        files.discard(folder / "operation.json")
-        files.discard(folder)
-        if folder.parent.name == FALLBACK and files.names(folder.parent) in ([], [".gitignore"]):
-            files.discard(folder.parent)
+        return operation
 
     def _prune(self, newest: Operation) -> None:
+        """Delete what is too old in any project, and what exceeds this project's own size limit."""
         settings, now = self.runtime.settings, self.runtime.clock.now()
-        places = [self.home / name for name in files.names(self.home)] + self.fallbacks
-        folders = {place / name for place in places for name in files.names(place) if _ID.fullmatch(name)}
+        too_old = now - settings.journal_days * DAY
         room = settings.journal_megabytes * 2**20
-        for folder in sorted(folders, key=lambda folder: folder.name, reverse=True):
+        for folder in _operation_folders(self._places()):
             operation = self._load(folder)
-            room -= operation.header.size if operation else 0
-            started = moment(operation.header.started_at) if operation else None
-            is_old = now - (started or files.modified(folder)) > settings.journal_days * 86400
-            if folder != newest.folder and (
-                is_old or (operation and room < 0 and not is_under_way(operation))
-            ):
-                self._delete(folder)
+            if operation is None:
+                if started_by_name(folder) < min(too_old, now - DAY):
+                    _delete(folder)
+                continue
+            room -= operation.header.size
+            is_due = operation.started < too_old or (room < 0 and operation.started < now - DAY)
+            if is_due and folder != newest.folder and not operation.is_under_way:
+                _delete(folder)
+        for name in files.names(self.home):
+            self._prune_by_age(self.home / name, too_old, newest)
+
+    def _prune_by_age(self, place: Path, too_old: float, newest: Operation) -> None:
+        """Go through a project's operations from the oldest, so that most are never opened."""
+        for name in filter(_ID.fullmatch, files.names(place)):
+            folder = place / name
+            if started_by_name(folder) >= too_old or folder == newest.folder:
+                return
+            if not flock.is_held(folder):
+                _delete(folder)
 
 
-def is_under_way(operation: Operation) -> bool:
-    """Whether another omx is still at work on it."""
-    header = operation.header
-    return header.status == "running" and header.pid != os.getpid() and processes.is_running(header.pid)
+def _operation_folders(places: Iterable[Path]) -> list[Path]:
+    """List the operations' folders in these places, newest first."""
+    found = {}
+    for place in places:
+        for name in filter(_ID.fullmatch, files.names(place)):
+            found[name] = place / name
+    return [found[name] for name in sorted(found, reverse=True)]
+
+
+def _is_private_folder(folder: Path) -> bool:
+    status = os.lstat(folder)
+    return stat.S_ISDIR(status.st_mode) and (os.name == "nt" or not status.st_mode & 0o077)
+
+
+def _make_folder(folder: Path) -> None:
+    is_fallback = folder.parent.name == FALLBACK
+    if is_fallback and not files.is_direct(folder):
+        raise OSError(0, "it is a symbolic link", str(folder.parent))
+    ownership.make_folders(folder, 0o700)
+    if is_fallback and not os.path.lexists(folder.parent / ".gitignore"):
+        files.replace(folder.parent / ".gitignore", b"*\n")
+
+
+def _delete(folder: Path) -> None:
+    """Delete an operation. Its header goes first, so that half of one is never taken for a whole."""
+    is_fallback = folder.parent.name == FALLBACK
+    if is_fallback and not files.is_direct(folder / HEADER_FILE):
+        return
+    files.discard(folder / HEADER_FILE)
+    files.discard(folder)
+    if is_fallback and files.names(folder.parent) in ([], [".gitignore"]):
+        files.discard(folder.parent)

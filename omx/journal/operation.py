@@ -1,238 +1,183 @@
-"""One operation in the journal: its header, its log of changes, and the bytes that it saved."""
+"""Writes one operation of the journal: its header, its events, and a copy of each file that it changes."""
 
 import contextlib
-import json
+import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import BinaryIO
 
-from omx.errors import OmxError, Unreadable
-from omx.journal.versions import NOTHING, Version, digest, version_at
-from omx.system import documents, files
+from omx.errors import Unreadable
+from omx.journal import formats
+from omx.journal.formats import Event, Header, Version
+from omx.journal.history import History, Origin, read_history
+from omx.journal.versions import NOTHING, digest, version_at
+from omx.observe.fields import moment
+from omx.system import documents, files, flock, ownership, processes
+from omx.system.clock import Clock
 
-FORMAT = 1
-
-
-@dataclass
-class Header:
-    id: str
-    kind: str
-    workspace: str
-    started_at: str
-    request: str = ""  # equal for two runs of the same command
-    hosts: list[str] = field(default_factory=list)
-    sessions: list[str] = field(default_factory=list)
-    status: Literal["running", "unfinished", "done"] = "running"
-    pid: int = 0
-    summary: str = ""
-    size: int = 0
-    undoes: str | None = None
-    undone_by: str | None = None
-    inode: int = 0  # of its folder, which tells a journal that was made here from one that was cloned
-    format: int = FORMAT
-
-
-class Origin(NamedTuple):
-    """On whose behalf a path changes."""
-
-    host: str
-    state: str  # the root's state folder, which the host's locks are found from
-    team: str | None = None
-    role: Literal["record", "paused", "bookkeeping", "signal"] = "record"
-
-
-@dataclass
-class Change:
-    """All that an operation did to one path."""
-
-    path: Path
-    origin: Origin
-    before: Version
-    versions: list[Version]  # every one that the operation saved or wrote
-
-
-@dataclass
-class History:
-    changes: list[Change]
-    lasting: dict[str, str]  # what cannot be taken back: a team, a worktree, a database in use
-    touched: dict[Path, Origin]  # every path that it set out to change
-
-    @property
-    def has_effect(self) -> bool:
-        return bool(self.changes or self.lasting)
+__all__ = ["Operation", "Origin"]
 
 
 class Operation:
     def __init__(self, folder: Path, header: Header) -> None:
         self.folder, self.header = folder, header
+        self.effects = 0  # how many changes and lasting things this process has noted
+        self._newer_fields: dict[str, object] = {}  # of the header, if a newer omx wrote it
         self._saved: dict[Path, Version] = {}
         self._unsynced: dict[str, None] = {}
-        self.effects = 0  # of this process: changes that were made, and things that last
+        self._events: BinaryIO | None = None
+        self._held = contextlib.ExitStack()
 
     @classmethod
     def load(cls, folder: Path) -> "Operation":
         """Raises Unreadable, or FileNotFoundError for an operation that never got to change anything."""
-        data = documents.read_document(folder / "operation.json")
-        if data.get("format") != FORMAT:
-            raise Unreadable(f"it has format {data.get('format')!r}, which needs a newer omx")
-        try:
-            return cls(folder, Header(**{each.name: data[each.name] for each in fields(Header)}))
-        except KeyError as key:
-            raise Unreadable(f"it lacks {key}") from None
+        data = documents.read_document(folder / formats.HEADER_FILE)
+        if data.get("format", formats.FORMAT) != formats.FORMAT:
+            raise Unreadable(f"it has format {data['format']!r}, which needs a newer omx")
+        operation = cls(folder, formats.load(Header, data))
+        for name in data.keys() - vars(operation.header).keys():
+            operation._newer_fields[name] = data[name]
+        return operation
+
+    @property
+    def started(self) -> float:
+        return moment(self.header.started_at) or started_by_name(self.folder)
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether an omx is still at work on it. A lock tells, as pids mean nothing across sandboxes."""
+        if self.header.status != "running":
+            return False
+        is_held = flock.is_held(self.folder)
+        if is_held is None:
+            return self.header.pid != os.getpid() and processes.is_running(self.header.pid)
+        return is_held
+
+    def hold(self, clock: Clock) -> None:
+        """Mark the operation as under way until `release`. Raises OmxError if another omx has it."""
+        self._held.enter_context(flock.hold(self.folder, clock, patience=0.1))
+        self.header.status, self.header.pid = "running", os.getpid()
+
+    def release(self) -> None:
+        self._held.close()
+        self._events = None
+
+    def history(self) -> History:
+        """Raises DamagedEvents if the events cannot be read."""
+        return read_history(self.folder, self.header)
 
     def publish(self) -> None:
-        files.replace(self.folder / "operation.json", json.dumps(asdict(self.header), indent=2).encode())
+        """Write the header. Without one, the folder is no operation."""
+        self.sync()
+        if self._events:
+            self.header.events_size = os.fstat(self._events.fileno()).st_size
+        content = formats.dump(vars(self.header) | self._newer_fields, indent=2)
+        files.replace(self.folder / formats.HEADER_FILE, content)
 
-    def attach(self, name: str, value: object) -> None:
-        """Keep plain values, paths and dataclasses beside the log."""
-        text = json.dumps(value, default=lambda each: str(each) if isinstance(each, Path) else vars(each))
-        files.replace(self.folder / name, text.encode())
+    def attach(self, name: str, records: object) -> None:
+        """Keep more records beside the events, in a file of this name."""
+        files.replace(self.folder / name, formats.dump(records))
 
     def save(self, path: Path, origin: Origin, *, is_going: bool) -> Version:
-        """Copy what a path holds now, unless that is saved already. It is durable after `sync`."""
+        """Copy what a path holds now, unless that is saved already. The copy is durable after `sync`."""
         version = version_at(path)
-        if (known := self._saved.get(path)) == version:
+        known = self._saved.get(path)
+        if known == version:
             return replace(version, copy=known.copy)
         if version.kind == "file":
             copy = self._place_for(path)
-            version = replace(
-                version,
-                content=self._copy(path, copy, is_going=is_going),
-                copy=copy.relative_to(self.folder).as_posix(),
-            )
+            content = self._copy(path, copy, is_going=is_going)
+            version = replace(version, content=content, copy=copy.relative_to(self.folder).as_posix())
         self._saved[path] = version
-        self._append({"event": "saved", "path": str(path), **origin._asdict(), "before": version.as_dict()})
+        self._append(Event("saved", str(path), *origin, before=version))
         return version
+
+    def has_saved(self, path: Path) -> bool:
+        return path in self._saved
 
     def record(self, path: Path, origin: Origin, before: Version, after: Version) -> None:
         """Note a change that is about to be made."""
-        versions = {"before": before.as_dict(), "after": after.as_dict()}
-        is_durable = not self._unsynced
+        is_saved_durably = not self._unsynced
         self.effects += 1
-        self._append({"event": "change", "path": str(path), **origin._asdict(), **versions})
+        self._append(Event("change", str(path), *origin, before=before, after=after))
         # A removal can be undone from its "saved" line alone, which spares a reset a sync for each file.
-        if is_durable and after == NOTHING:
+        if is_saved_durably and after == NOTHING:
             self._unsynced.clear()
         self.sync()
 
     def expect_lock(self, path: Path, origin: Origin) -> None:
         """Note a path that is about to be locked, so that the lock is found if this process is killed."""
         if path not in self._saved:
-            self._append({"event": "lock", "path": str(path), **origin._asdict()})
+            self._append(Event("lock", str(path), *origin))
 
     def retract(self, path: Path) -> None:
         """Note that the last change to a path was not made after all."""
         self.effects -= 1
-        self._append({"event": "retract", "path": str(path)})
+        self._append(Event("retract", str(path)))
 
     def lasting(self, subject: str, note: str) -> None:
-        """Note something that undo cannot take back."""
+        """Note something that undo cannot reverse."""
         self.effects += 1
-        self._append({"event": "lasting", "subject": subject, "note": note})
+        self._append(Event("lasting", subject=subject, note=note))
         self.sync()
 
     def sync(self) -> None:
+        """Make all that was saved and noted so far survive a power cut."""
         for path in self._unsynced:
             files.sync(Path(path))
         self._unsynced.clear()
 
-    def history(self) -> History:
-        try:
-            return self._history()
-        except (LookupError, TypeError, Unreadable):
-            raise OmxError(
-                f"{self.folder / 'changes.jsonl'} is damaged. Its saved files are beside it."
-            ) from None
-
-    def _history(self) -> History:
-        steps: dict[str, list[dict[str, Any]]] = {}
-        saved: dict[str, dict[str, Any]] = {}
-        lasting: dict[str, str] = {}
-        touched: dict[Path, Origin] = {}
-        for event in self._events():
-            if "host" in event:
-                touched[Path(event["path"])] = _origin(event)
-            match event["event"]:
-                case "saved":
-                    saved.setdefault(event["path"], event)
-                case "change":
-                    steps.setdefault(event["path"], []).append(event)
-                case "retract" if steps.get(event["path"]):
-                    steps[event["path"]].pop()
-                case "lasting":
-                    lasting[event["subject"]] = event["note"]
-        if self.header.status == "running":  # a power cut can lose the line of a removal that was made
-            for path, event in saved.items():
-                if path not in steps and event["before"]["kind"] != "nothing" and not os.path.lexists(path):
-                    steps[path] = [event | {"after": NOTHING.as_dict()}]
-        return History([_change(events) for events in steps.values() if events], lasting, touched)
-
-    def _events(self) -> Iterator[dict[str, Any]]:
-        if os.path.exists(self.folder / "changes.jsonl"):
-            with files.open_regular(self.folder / "changes.jsonl") as log:
-                for line in log:
-                    try:
-                        yield json.loads(line)
-                    except ValueError:  # cut short, so its change was never made
-                        continue
-
-    def _append(self, event: dict[str, object]) -> None:
-        log = self.folder / "changes.jsonl"
-        line = (
-            b"\n" + json.dumps(event).encode()
-        )  # the break comes first, in case the last line was cut short
-        with open(log, "ab", opener=_private) as file:
-            file.write(line)
+    def _append(self, event: Event) -> None:
+        path = self.folder / formats.EVENTS_FILE
+        if self._events is None:
+            self._events = self._held.enter_context(open(path, "ab", 0, opener=ownership.open_private))  # noqa: SIM115
+            self._needs_sync(self.folder)
+        line = b"\n" + formats.dump(event)  # The break comes first, in case the last line was cut short.
+        self._needs_sync(path)
+        if self._events.write(line) != len(line):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
         self.header.size += len(line)
-        self._mark([log, self.folder])
 
     def _place_for(self, path: Path) -> Path:
-        """`files/<n>/<path>`, where n counts the versions saved of that path."""
-        workspace = Path(self.header.workspace)
-        inside = path.relative_to(workspace) if path.is_relative_to(workspace) else Path("_", *path.parts[1:])
+        """Make room for a copy at `files/<n>/<path>`, where n counts the saved versions of that path."""
+        project = Path(self.header.workspace)
+        inside = path.relative_to(project) if path.is_relative_to(project) else Path("_", *path.parts[1:])
         number = 1
         while os.path.lexists(place := self.folder / "files" / str(number) / inside):
             number += 1
-        missing = files.missing_parents(place)
-        for folder in missing:
-            os.mkdir(folder, 0o700)
-        self._mark([place.parent, *(folder.parent for folder in missing)])
+        for folder in ownership.make_folders(place.parent, 0o700):
+            self._needs_sync(folder.parent)
+        self._needs_sync(place.parent)
         return place
 
     def _copy(self, source: Path, copy: Path, *, is_going: bool) -> str:
+        """Copy a file into the operation, and return the copy's digest."""
         status = os.stat(source)
-        if (
-            is_going and status.st_size > files.SIZE_LIMIT
-        ):  # nothing will write to it again, so a link will do
-            with contextlib.suppress(OSError):
+        if is_going and status.st_size > files.SIZE_LIMIT:
+            with contextlib.suppress(OSError):  # Nothing will write to it again, so a link will do.
                 os.link(source, copy)
         if not os.path.lexists(copy):
-            with files.open_regular(source) as reader, open(copy, "xb", opener=_private) as writer:
+            with (
+                files.open_regular(source) as reader,
+                open(copy, "xb", opener=ownership.open_private) as writer,
+            ):
                 shutil.copyfileobj(reader, writer)
             os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
         self.header.size += status.st_size
-        self._mark([copy])
+        self._needs_sync(copy)
         return digest(copy)
 
-    def _mark(self, paths: Iterable[Path]) -> None:
-        self._unsynced.update(dict.fromkeys(map(str, paths)))
+    def _needs_sync(self, path: Path) -> None:
+        self._unsynced[str(path)] = None
 
 
-def _private(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)
-
-
-def _change(events: list[dict[str, Any]]) -> Change:
-    first, last = events[0], events[-1]
-    versions = [Version(**event[side]) for event in events for side in ("before", "after")]
-    # What a library wrote stays unknown only if the operation was killed before it could look.
-    known = [version for version in versions[:-1] if version.kind != "unknown"] + versions[-1:]
-    origin = _origin(first)._replace(team=last["team"] or first["team"])
-    return Change(Path(first["path"]), origin, versions[0], known)
-
-
-def _origin(event: dict[str, Any]) -> Origin:
-    return Origin(event["host"], event["state"], event["team"], event["role"])
+def started_by_name(folder: Path) -> float:
+    """Return when an operation began, going by its folder's name alone."""
+    day, time, *_ = folder.name.split("-")
+    try:
+        return datetime.fromisoformat(f"{day}T{time}").replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return files.modified(folder)

@@ -1,28 +1,12 @@
-"""What a path holds at one moment, in a form that can be compared and stored."""
+"""Reads what a path holds at one moment, in a form that can be compared and stored."""
 
 import hashlib
 import os
 import stat
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
+from omx.journal.formats import Kind, Version
 from omx.system import files
-
-Kind = Literal["nothing", "file", "folder", "link", "pipe", "special", "unknown"]
-
-
-@dataclass(frozen=True, slots=True)
-class Version:
-    kind: Kind
-    content: str = ""  # a file's digest, or a link's target
-    mode: int = field(default=0o600, compare=False)
-    mtime_ns: int | None = field(default=None, compare=False)
-    copy: str | None = field(default=None, compare=False)  # the saved bytes, relative to the operation
-
-    def as_dict(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in ("kind", "content", "mode", "mtime_ns", "copy")}
-
 
 NOTHING = Version("nothing")
 UNKNOWN = Version("unknown")  # whatever another library is about to write
@@ -40,12 +24,17 @@ def version_at(path: Path) -> Version:
     except (FileNotFoundError, NotADirectoryError):
         return NOTHING
     kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
-    content = digest(path) if kind == "file" else os.readlink(path) if kind == "link" else ""
-    return Version(kind, content, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
+    content = ""
+    if kind == "file":
+        content = digest(path)
+    elif kind == "link":
+        content = os.readlink(path)
+    mode = stat.S_IMODE(status.st_mode)
+    return Version(kind, content, mode, status.st_mtime_ns, uid=status.st_uid, gid=status.st_gid)
 
 
 def digest(path: Path) -> str:
-    """The SHA-256. A file too large to be state, which may be endless to read, goes by its size and time."""
+    """Return a file's SHA-256. One too large to be state may take long to read, and goes by size and time."""
     if (status := os.stat(path)).st_size > files.SIZE_LIMIT:
         return f"{status.st_size} bytes at {status.st_mtime_ns}"
     running = hashlib.sha256()
@@ -56,7 +45,7 @@ def digest(path: Path) -> str:
 
 
 def fingerprint(path: Path) -> tuple[int, ...] | None:
-    """A cheap value that differs once a path was written or replaced."""
+    """Return a cheap value that changes once a path was written or replaced."""
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):

@@ -8,6 +8,7 @@ from omx.observe.caller import Caller, check_session_variables, choose_hosts, ho
 from omx.observe.roots import HostRoots, ProjectRoots, find_project
 from omx.observe.snapshot import Snapshot, TeamRun, observe_host, share_out_leftovers
 from omx.observe.teams.orphans import Leftovers
+from omx.observe.unread_hosts import UnreadHost, unread_hosts
 from omx.runtime import Directory, Runtime
 
 
@@ -17,11 +18,12 @@ class ProjectSnapshot(NamedTuple):
     hosts: list[Snapshot]  # of the hosts that the command is about
     other_hosts: list[Snapshot]
     warnings: list[str]
+    unread_hosts: list[UnreadHost]
 
     @property
     def is_complete(self) -> bool:
         """Say whether omx could look everywhere. Only then may a report give an all-clear."""
-        return self.project.search_warning is None
+        return self.project.search_warning is None and not self.unread_hosts
 
     @property
     def commands(self) -> Commands:
@@ -49,7 +51,8 @@ def observe(
             snapshot = observe_host(runtime, host, None)
             snapshot.leftovers = Leftovers()  # the same processes may fit the command's own hosts
             other_hosts.append(snapshot)
-    return ProjectSnapshot(project, caller, hosts, other_hosts, _warnings(runtime, project))
+    warnings, unread = _warnings(runtime, project), unread_hosts(runtime, project)
+    return ProjectSnapshot(project, caller, hosts, other_hosts, warnings, unread)
 
 
 def observe_for_session(

@@ -37,6 +37,7 @@ def cancel_report(first: Plan, last: Plan, walker: PlanWalker) -> Report:
     _list_modes(report, first, shown, outcomes)
     for context in last.contexts:
         report.errors += left_over.unreadable_errors(context)
+    report.errors += _unread_host_errors(last.snapshot, has_ended_any=bool(report.actions))
     report.still_active = still_active(last.snapshot, scope.session)
     for context in first.contexts:
         add_teams(
@@ -72,6 +73,19 @@ def orphans_report(
     if not walker.outcomes:
         report.closing = ["No orphaned workers found."]
     return _sum_up(report)
+
+
+def _unread_host_errors(snapshot: ProjectSnapshot, *, has_ended_any: bool) -> list[str]:
+    """Fail the cancel if the loop that the user meant may belong to a host whose adapter did not load."""
+    errors = []
+    for host in snapshot.unread_hosts:
+        may_be_meant = host.has_root_here or (host.has_root_here is None and not has_ended_any)
+        if host.is_targeted and may_be_meant:
+            errors.append(
+                f"A loop may still be running: omx cannot look for it without {host.adapter_file}."
+                " Correct that, and run the command again."
+            )
+    return errors
 
 
 def _hosts_to_show(snapshot: ProjectSnapshot, outcomes: Sequence[Outcome]) -> list[Snapshot]:

@@ -27,7 +27,7 @@ _HEADLINE = re.compile(rb"^(\d{4}-[\d-]+T[\d:.]+Z)\t(.*?)\t(.*?)\t(.*?)\r?$", re
 class Failure(NamedTuple):
     time: float
     version: str
-    source: str  # what was running, such as "omx cancel" or "hook claude-code"
+    source: str  # what was running, such as "omx cancel" or a client's hook
     message: str
 
 

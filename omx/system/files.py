@@ -1,7 +1,7 @@
-"""Reading files that may be hostile, and replacing files whole."""
+"""Reads files that may be hostile, and replaces files whole."""
 
 import contextlib
-import itertools
+import errno
 import os
 import re
 import shutil
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from omx.errors import Unreadable
-from omx.system import processes
+from omx.system import ownership, processes
 
 SIZE_LIMIT = 16 * 1024 * 1024
 _TEMPORARY = re.compile(r"\.omx-cli-(\d+)-[0-9a-f]{8}\.tmp")
@@ -34,17 +34,22 @@ def read(path: Path) -> bytes:
 
 
 def temporary(folder: Path) -> Path:
-    """A fresh name in `folder`, which `sweep` will know if this process is killed."""
+    """Return a fresh name in `folder`, which `sweep` recognises if this process is killed."""
     return folder / f".omx-cli-{os.getpid()}-{os.urandom(4).hex()}.tmp"
 
 
 def abandoned(folder: Path) -> list[Path]:
-    """The temporary files in `folder` of an omx that no longer runs."""
-    found = (_TEMPORARY.fullmatch(name) for name in names(folder))
-    return [folder / match[0] for match in found if match and not processes.is_running(int(match[1]))]
+    """List the temporary files in `folder` whose omx no longer runs."""
+    found = []
+    for name in names(folder):
+        match = _TEMPORARY.fullmatch(name)
+        if match and not processes.is_running(int(match[1])):
+            found.append(folder / name)
+    return found
 
 
 def sweep(folder: Path) -> None:
+    """Delete the temporary files that a killed omx left in `folder`."""
     for path in abandoned(folder):
         discard(path)
 
@@ -60,10 +65,10 @@ def discard(path: Path) -> None:
 
 @contextlib.contextmanager
 def staged(folder: Path, content: bytes | Path, mode: int = 0o600) -> Iterator[Path]:
-    """A durable temporary file with these bytes, or a copy of this file, ready to be renamed."""
+    """Write these bytes, or a copy of this file, to a durable temporary file that is ready to be renamed."""
     path = temporary(folder)
     try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(path, "xb", opener=ownership.open_private) as file:
             if isinstance(content, bytes):
                 file.write(content)
             else:
@@ -78,8 +83,35 @@ def staged(folder: Path, content: bytes | Path, mode: int = 0o600) -> Iterator[P
 
 
 def replace(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Write a file in one step. It keeps its owner if it exists, and takes its folder's if not."""
     with staged(path.parent, content, mode) as ready:
+        with contextlib.suppress(FileNotFoundError):
+            ownership.inherit(ready, path)
         os.replace(ready, path)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def overwrite(path: Path, content: bytes) -> None:
+    """Write a file in the space that it already has, for a disk on which no second copy fits.
+
+    The file first grows by blanks, and shrinks only at the end, so a JSON file is whole after each call.
+    """
+    with open(os.open(path, os.O_RDWR | getattr(os, "O_NOFOLLOW", 0)), "r+b", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        missing = max(0, len(content) - status.st_size)
+        file.seek(0, os.SEEK_END)
+        try:
+            if status.st_nlink > 1 or file.write(b" " * missing) != missing:  # other names would change too
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+        except OSError:
+            file.truncate(status.st_size)
+            raise
+        file.seek(0)
+        file.write(content.ljust(status.st_size))
+        file.truncate(len(content))
 
 
 def sync(path: Path) -> None:
@@ -95,7 +127,7 @@ def sync(path: Path) -> None:
 
 
 def names(folder: Path) -> list[str]:
-    """A folder's entries in order, or none if it cannot be listed."""
+    """List a folder's entries in order. A folder that cannot be listed has none."""
     try:
         return sorted(os.listdir(folder))
     except OSError:
@@ -103,12 +135,17 @@ def names(folder: Path) -> list[str]:
 
 
 def missing_parents(path: Path) -> list[Path]:
-    """The folders that have to be made before `path` can be, outermost first."""
-    return list(itertools.takewhile(lambda folder: not os.path.lexists(folder), path.parents))[::-1]
+    """List the folders that have to be made before `path` can be, outermost first."""
+    missing = []
+    for folder in path.parents:
+        if os.path.lexists(folder):
+            break
+        missing.append(folder)
+    return missing[::-1]
 
 
 def modified(path: Path) -> float:
-    """When a path was last changed, or 0 if it is gone."""
+    """Return when a path was last changed, or 0 if it is gone."""
     try:
         return os.lstat(path).st_mtime
     except OSError:
@@ -120,26 +157,28 @@ def real(path: str | Path) -> Path:
 
 
 def is_direct(path: Path) -> bool:
-    """Whether no folder on the way to `path` is a symbolic link."""
+    """Check that no folder on the way to `path` is a symbolic link."""
     folder = os.path.dirname(path)
     return os.path.realpath(folder) == folder
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:
-    """What a glob finds in `folder`, but for anything behind a linked folder."""
+    """List what a glob finds in `folder`, leaving out anything behind a linked folder."""
     return sorted(path for path in folder.glob(pattern) if is_direct(path))
 
 
 def absolute(value: object) -> Path | None:
-    """The place that a value from a file or a process names, if it is an absolute path."""
+    """Return the real path that a value from a file or a process names, if it is an absolute path."""
+    if not isinstance(value, str) or len(value) >= 4096 or not os.path.isabs(value):
+        return None
     try:
-        return real(value) if isinstance(value, str) and len(value) < 4096 and os.path.isabs(value) else None
+        return real(value)
     except (OSError, ValueError):
         return None
 
 
 def expand(template: str, env: Mapping[str, str]) -> Path:
-    """An adapter's path, in which `~` and `${VARIABLE:-default}` work as in a shell."""
+    """Expand an adapter's path, in which `~` and `${VARIABLE:-default}` work as in a shell."""
     path = Path(_VARIABLE.sub(lambda match: env.get(match[1]) or match[2], template))
     if path.parts[:1] == ("~",) and env.get("HOME") and os.name != "nt":
         return Path(env["HOME"], *path.parts[1:])

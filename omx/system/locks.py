@@ -1,118 +1,196 @@
-"""The ways in which hosts lock a file. Each is a context manager that waits, then names the holder."""
+"""The ways in which hosts lock a file. Each is a context manager that waits, and then names the holder.
+
+On a full disk no lock can be made, by omx or by the host. omx then only waits until nobody holds it.
+"""
 
 import contextlib
 import glob
 import json
 import os
-import sys
-import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.errors import OmxError, Unreadable
-from omx.system import documents, files, processes
+from omx.system import documents, files, flock, ownership, processes, visibility
 from omx.system.clock import Clock
 from omx.text import fill, timestamp
 
-Owner = Mapping[str, str | int]
+Owner = Mapping[str, str | int]  # the fields of a lock's owner record, with placeholders as values
 _OWNERLESS_LIMIT = 30  # seconds after which hosts give up on a lock folder that never got an owner
+_USUAL_HOLD = 1  # seconds within which a living owner lets go
+
+
+class Lock(NamedTuple):
+    path: Path
+    owner: Owner
+    clock: Clock
+    patience: float  # how many seconds to wait for another holder
+
+
+class Holder(NamedTuple):
+    """Says who keeps omx from taking a lock."""
+
+    pid: int | None = None
+    is_hidden: bool = False
+
+
+def _wait_until_free(lock: Lock, attempt: Callable[[], Holder | None]) -> None:
+    """Repeat an attempt until it meets no holder. Raises OmxError naming the last one."""
+    holder: Holder | None = None
+
+    def is_free() -> bool:
+        nonlocal holder
+        holder = attempt()
+        return holder is None
+
+    if lock.clock.wait(lock.patience, is_free, every=0.005) or holder is None:
+        return
+    if holder.pid is None:
+        advice = "If no agent is running, delete the lock."
+        raise OmxError(f"{lock.path} is held by a process that it does not name. {advice}")
+    if holder.is_hidden:
+        advice = "Run the command from a terminal outside the sandbox, or delete the lock if that has exited."
+        raise OmxError(
+            f"{lock.path} is held by process {holder.pid}, which omx cannot see from here. {advice}"
+        )
+    raise OmxError(f"{lock.path} is held by process {holder.pid}")
+
+
+def _living_holder(lock: Lock, pid: int, start_mark: object = None) -> Holder | None:
+    """Return the holder that a lock names, or None if it has certainly exited."""
+    liveness = visibility.liveness(pid, start_mark, record=lock.path)
+    if liveness != "gone":
+        return Holder(pid, is_hidden=liveness == "hidden")
+    # A lock that is younger than omx's sandbox can still come from outside it. Its owner will let go.
+    is_young = 0 <= lock.clock.now() - files.modified(lock.path) < min(_USUAL_HOLD, lock.patience / 2)
+    if is_young and visibility.is_in_private_pid_namespace():
+        return Holder(pid, is_hidden=True)
+    return None
 
 
 @contextlib.contextmanager
-def hard_link(path: Path, owner: Owner, clock: Clock, patience: float) -> Iterator[None]:
-    """A complete owner record, linked to the lock's name. An unfinished one would never be reclaimed."""
-    mine = _record(owner, clock)
-    holder = "a process that it does not name. If none is running, delete the lock"
-
-    def take(ready: Path) -> bool:
-        nonlocal holder
-        with contextlib.suppress(FileExistsError):
-            os.link(ready, path)
-            return True
-        theirs = documents.peek(path)
-        pid, mark = (_field(theirs, owner, kind) for kind in (("{pid}",), ("{start}", "{tagged_start}")))
-        if isinstance(pid, int):
-            holder = f"process {pid}"
-            if not processes.is_running(pid, mark):
-                _reclaim(path, theirs)
-                return not os.path.lexists(path) and take(ready)
-        return False
-
+def hard_link(lock: Lock) -> Iterator[None]:
+    """Link a complete owner record to the lock's name. A half-written one would never be reclaimed."""
+    mine = _owner_record(lock)
     try:
-        with files.staged(path.parent, mine) as ready:
-            if not clock.wait(patience, lambda: take(ready), every=0.005):
-                raise OmxError(f"{path} is held by {holder}")
+        try:
+            with files.staged(lock.path.parent, mine) as ready:
+                _wait_until_free(lock, lambda: _try_link(lock, ready))
+        except OSError as error:
+            if not files.is_disk_full(error):
+                raise
+            _wait_until_free(lock, lambda: _holder_of_link(lock))
         yield
     finally:
         with contextlib.suppress(OSError, Unreadable):
-            if files.read(path) == mine:
-                os.unlink(path)
+            if files.read(lock.path) == mine:
+                os.unlink(lock.path)
 
 
-def _reclaim(path: Path, dead: documents.Data) -> None:
-    aside = files.temporary(path.parent)
+def _try_link(lock: Lock, ready: Path) -> Holder | None:
+    while True:
+        with contextlib.suppress(FileExistsError):
+            os.link(ready, lock.path)
+            return None
+        if holder := _holder_of_link(lock):
+            return holder
+
+
+def _holder_of_link(lock: Lock) -> Holder | None:
+    """Say who holds a linked lock. If its owner has exited, remove it."""
+    record = documents.peek(lock.path)
+    pid = _field(record, lock.owner, "{pid}")
+    if not isinstance(pid, int):
+        return Holder() if os.path.lexists(lock.path) else None
+    if holder := _living_holder(lock, pid, _field(record, lock.owner, "{start}", "{tagged_start}")):
+        return holder
+    aside = files.temporary(lock.path.parent)
     with contextlib.suppress(FileNotFoundError, FileExistsError):
-        if documents.peek(path) == dead:
-            os.rename(path, aside)
-            if documents.peek(aside) != dead:  # a living owner got in between: hand it back
-                os.link(aside, path)
+        if documents.peek(lock.path) == record:
+            os.rename(lock.path, aside)
+            if documents.peek(aside) != record:  # A living owner got in between, so hand it back.
+                os.link(aside, lock.path)
     files.discard(aside)
+    return Holder() if os.path.lexists(lock.path) else None
 
 
 @contextlib.contextmanager
-def directory(path: Path, owner: Owner, clock: Clock, patience: float) -> Iterator[None]:
-    """A folder that holds `owner.json`, or, where `owner` is empty, a file named after a token."""
-    token = f"{os.getpid()}-{int(clock.now() * 1000)}-{os.urandom(12).hex()}"
-    name, mine = ("owner.json", _record(owner, clock)) if owner else (f"owner-{token}", token.encode())
-    holder = "a process that it does not name"
-
-    def take() -> bool:
-        nonlocal holder
-        if os.path.lexists(path):
-            pid = _folder_owner(path, owner)
-            holder = f"process {pid}" if pid else holder
-            receipts = list(path.parent.glob(f"{glob.escape(path.name)}.released-*"))
-            if not _is_forsaken(path, pid, clock, is_released=bool(receipts)):
-                return False
-            _drop_folder(path)
-            for receipt in receipts:
-                files.discard(receipt)
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(path)
-            return True
-        return False
-
-    with files.staged(path.parent, mine) as ready:
-        if not clock.wait(patience, take):
-            raise OmxError(f"{path} is held by {holder}")
+def directory(lock: Lock) -> Iterator[None]:
+    """Make a folder with `owner.json` in it, or with a file named after a token if `owner` is empty."""
+    token = f"{os.getpid()}-{int(lock.clock.now() * 1000)}-{os.urandom(12).hex()}"
+    name, mine = f"owner-{token}", token.encode()
+    if lock.owner:
+        name, mine = "owner.json", _owner_record(lock)
+    with contextlib.ExitStack() as stack:
         try:
-            os.rename(ready, path / name)
-            yield
-        finally:
-            if not _drop_folder(path):  # a rename can need space, where deleting does not
-                files.discard(path)
+            with files.staged(lock.path.parent, mine) as ready:
+                _wait_until_free(lock, lambda: _try_folder(lock))
+                stack.callback(_release_folder, lock.path)
+                os.rename(ready, lock.path / name)
+        except OSError as error:
+            if not files.is_disk_full(error):
+                raise
+            stack.close()
+            _wait_until_free(lock, lambda: _holder_of_folder(lock))
+        yield
 
 
-def _folder_owner(path: Path, owner: Owner) -> int | None:
-    if owner:
-        pid = _field(documents.peek(path / "owner.json"), owner, ("{pid}",))
-        return pid if isinstance(pid, int) else None
-    tokens = (name.split("-") for name in files.names(path) if name.startswith("owner-"))
-    return next((int(token[1]) for token in tokens if token[1].isdecimal()), None)
+def _try_folder(lock: Lock) -> Holder | None:
+    if holder := _holder_of_folder(lock):
+        return holder
+    try:
+        ownership.make_folder(lock.path)
+    except FileExistsError:
+        return Holder()
+    return None
 
 
-def _is_forsaken(path: Path, pid: int | None, clock: Clock, *, is_released: bool) -> bool:
+def _holder_of_folder(lock: Lock) -> Holder | None:
+    """Say who holds a lock folder. If its owner has exited or let go, remove it."""
+    path = lock.path
+    if not os.path.lexists(path):
+        return None
+    # A token's owner lets go by emptying the folder and leaving a receipt beside it.
+    receipts = list(path.parent.glob(f"{glob.escape(path.name)}.released-*"))
+    pid = _folder_owner(lock)
     if pid is not None:
-        return not processes.is_running(pid)
-    # A token's owner lets go by emptying the folder and leaving a receipt beside it. An omx that was
-    # killed just after making the folder left its owner file there.
-    if not files.names(path) and (is_released or files.abandoned(path.parent)):
+        if holder := _living_holder(lock, pid):
+            return holder
+    elif not _is_abandoned(lock, has_receipt=bool(receipts)):
+        return Holder()
+    _move_away(path)
+    for receipt in receipts:
+        files.discard(receipt)
+    return None
+
+
+def _folder_owner(lock: Lock) -> int | None:
+    if lock.owner:
+        pid = _field(documents.peek(lock.path / "owner.json"), lock.owner, "{pid}")
+        return pid if isinstance(pid, int) else None
+    for name in files.names(lock.path):
+        if name.startswith("owner-") and name.split("-")[1].isdecimal():
+            return int(name.split("-")[1])
+    return None
+
+
+def _is_abandoned(lock: Lock, *, has_receipt: bool) -> bool:
+    """Check whether a lock folder that names no owner is not about to get one."""
+    path = lock.path
+    # An omx that was killed just after it made the folder has left its owner record beside it.
+    if not files.names(path) and (has_receipt or files.abandoned(path.parent)):
         return True
-    return os.path.lexists(path) and clock.now() - files.modified(path) > _OWNERLESS_LIMIT
+    return os.path.lexists(path) and lock.clock.now() - files.modified(path) > _OWNERLESS_LIMIT
 
 
-def _drop_folder(path: Path) -> bool:
-    """In one step, so that the lock is never there without its owner."""
+def _release_folder(path: Path) -> None:
+    if not _move_away(path):  # A rename can need space, where deleting does not.
+        files.discard(path)
+
+
+def _move_away(path: Path) -> bool:
+    """Remove a lock folder in one step, so that it is never there without its owner record."""
     aside = files.temporary(path.parent)
     try:
         os.rename(path, aside)
@@ -122,51 +200,36 @@ def _drop_folder(path: Path) -> bool:
     return True
 
 
-@contextlib.contextmanager
-def flock(path: Path, owner: Owner, clock: Clock, patience: float) -> Iterator[None]:
-    """flock(2) on a file or a folder. The kernel releases it when its holder dies."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+def _owner_record(lock: Lock) -> bytes:
+    import uuid
 
-    def take() -> bool:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        except OSError:  # some network file systems have no such locks, so nobody holds one
-            pass
-        return True
-
-    is_folder = path.is_dir()
-    flags = os.O_RDONLY if is_folder else os.O_RDWR | os.O_CREAT
-    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-    try:
-        if not clock.wait(patience, take, every=0.005):
-            raise OmxError(f"{path} is held by another {'omx' if is_folder else 'process'}")
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _record(owner: Owner, clock: Clock) -> bytes:
-    now = clock.now()
-    numbers: dict[object, int] = {"{pid}": os.getpid(), "{now_ms}": int(now * 1000)}
+    now = lock.clock.now()
+    numbers = {"{pid}": os.getpid(), "{now_ms}": int(now * 1000)}
     texts = {"now": timestamp(now), "nonce": str(uuid.uuid4())}
     for name in ("start", "tagged_start"):
-        if f"{{{name}}}" in owner.values():
+        if f"{{{name}}}" in lock.owner.values():
             texts[name] = processes.own_start_mark(os.getpid(), tagged=name == "tagged_start")
-    record = {
-        key: numbers.get(value) or (fill(value, texts) if isinstance(value, str) else value)
-        for key, value in owner.items()
-    }
+    record = dict(lock.owner)
+    for key, value in record.items():
+        if isinstance(value, str):
+            record[key] = numbers.get(value) or fill(value, texts)
     return json.dumps(record).encode()
 
 
-def _field(record: documents.Data, owner: Owner, placeholders: tuple[str, ...]) -> object:
-    """What another owner's record holds where ours has one of these placeholders."""
-    return next((record.get(key) for key, value in owner.items() if value in placeholders), None)
+def _field(record: documents.Data, owner: Owner, *placeholders: str) -> object:
+    """Return what another owner's record holds where omx's has one of these placeholders."""
+    for key, value in owner.items():
+        if value in placeholders:
+            return record.get(key)
+    return None
 
 
-PROTOCOLS = {"hard-link": hard_link, "directory": directory, "flock": flock}
+def kernel_lock(lock: Lock) -> contextlib.AbstractContextManager[None]:
+    return flock.hold(lock.path, lock.clock, lock.patience)
+
+
+PROTOCOLS: dict[str, Callable[[Lock], contextlib.AbstractContextManager[None]]] = {
+    "hard-link": hard_link,
+    "directory": directory,
+    "flock": kernel_lock,
+}

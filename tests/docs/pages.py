@@ -51,7 +51,8 @@ def settings():
         f"A flag outranks a variable such as `{PREFIX}GRACE`, which outranks `config.toml` in omx's config\n"
         "folder: `~/.config/omx-cli` on Linux (or below `XDG_CONFIG_HOME`),\n"
         "`~/Library/Application Support/omx-cli` on macOS, and `%LOCALAPPDATA%\\omx-cli` on Windows.\n"
-        "An unknown key or a bad value is exit 2.",
+        "A misspelt name or a bad value is left out and named in every report, and the command goes on.\n"
+        "Until it is corrected, nothing is pruned from the journal.",
         table(["Key", "Default", "Meaning"], rows),
         "Colour and live progress appear only on a terminal. `NO_COLOR` turns colour off.",
     )

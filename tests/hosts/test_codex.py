@@ -1,6 +1,7 @@
 """oh-my-codex's own Stop hook is the judge."""
 
 import fcntl
+import os
 
 import pytest
 from support.box import load, tree
@@ -65,5 +66,5 @@ def test_omx_waits_for_the_mutex_that_the_host_made(box, codex):
     with mutex.open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         report = box.cancel(host="codex")
-    assert report.errors == [f"{mutex} is held by another process"]
+    assert report.errors == [f"{mutex} is held by process {os.getpid()}"]
     assert tree(codex.state) == before

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support.box import SkippingClock, load, save, tree
+from support.box import SkippingClock, iso, load, save, tree
 
 from omx import api
 
@@ -107,15 +107,84 @@ def test_without_a_journal_nothing_changes_unless_told(box):
 
 
 @pytest.mark.parametrize(
-    ("days", "settings", "kept"), [(29, {}, 2), (31, {}, 1), (0, {"journal_megabytes": 0.15}, 1)]
+    ("days", "settings", "kept"),
+    [(29, {}, 2), (31, {}, 1), (1.1, {"journal_megabytes": 0.15}, 1), (0.9, {"journal_megabytes": 0}, 2)],
 )
-def test_it_is_capped_by_age_and_size(box, days, settings, kept):
+def test_it_is_capped_by_age_and_after_a_day_by_size(box, days, settings, kept):
     clock = SkippingClock()
     for session in "AB":
         box.live("claude", "ralph", session, prompt="x" * 100_000)
         newest = box.cancel(clock=clock, settings=settings).operation
         clock.sleep(days * 86400)
     assert (len(api.log()), api.log()[0].id) == (kept, newest)
+
+
+@pytest.mark.parametrize(("days", "kept"), [(2, 1), (31, 0)])
+def test_another_projects_operations_go_only_by_age(box, days, kept):
+    other, clock = box.git_init(box.folder / "other"), SkippingClock()
+    box.live("kimi", "ralph", state=box.state("kimi", other))
+    box.cancel(cwd=other)
+    clock.sleep(days * 86400)
+    box.live("kimi", "ralph", prompt="x" * 200_000)
+    box.cancel(all=True, clock=clock, settings={"journal_megabytes": 0.1})
+    assert len(api.log(cwd=other)) == kept
+
+
+@pytest.mark.parametrize("started_at", [iso(), iso(days=3), None], ids=["true", "made up", "missing"])
+def test_undo_over_a_newer_run_takes_the_id(box, started_at):
+    ralph = box.live("kimi", "ralph")
+    operation = box.cancel().operation
+    box.live("kimi", "autopilot", started_at=started_at)
+    report = box.undo()
+    assert (report.exit_code, load(ralph)["active"]) == (1, False)
+    assert "has started autopilot" in report.errors[0]
+    assert report.summary.endswith(f"omx undo {operation}")
+    assert (box.undo(operation).exit_code, load(ralph)["active"]) == (0, True)
+
+
+def test_a_run_that_was_spared_or_is_another_sessions_does_not_block_undo(box):
+    ralph, started_at = box.live("kimi", "ralph"), iso(hours=-8)
+    box.live("kimi", "ultraqa", started_at=started_at)
+    box.cancel("ralph")
+    box.live("kimi", "ultraqa", started_at=started_at, iteration=2)
+    box.live("kimi", "autopilot", "B")
+    assert (box.undo().exit_code, load(ralph)["active"]) == (0, True)
+
+
+def test_undo_after_a_day_takes_the_id(box):
+    path, clock = box.live("claude", "ralph"), SkippingClock()
+    operation = box.cancel().operation
+    clock.sleep(25 * 3600)
+    report = api.undo(options=box.options(clock=clock))
+    assert (report.exit_code, path.exists(), operation in report.summary) == (1, False, True)
+    assert (api.undo(operation, options=box.options(clock=clock)).exit_code, path.exists()) == (0, True)
+
+
+def test_undo_does_not_pass_over_a_damaged_operation_to_an_older_one(box):
+    path = box.live("claude", "ralph")
+    older = box.cancel().operation
+    box.live("claude", "pipeline")
+    newer = box.cancel().operation
+    save(next(box.journal.rglob(newer)) / "operation.json", "{")
+    report = box.undo()
+    assert (report.exit_code, path.exists(), older in report.summary) == (1, False, True)
+
+
+def test_a_header_may_gain_and_lack_fields(box):
+    path = box.live("claude", "ralph")
+    box.cancel()
+    header = next(box.journal.rglob("operation.json"))
+    required = {key: load(header)[key] for key in ("id", "kind", "workspace", "started_at")}
+    save(header, required | {"added_later": [1]})
+    assert (box.undo().exit_code, path.exists(), load(header)["added_later"]) == (0, True, [1])
+
+
+def test_a_killed_operation_is_not_under_way_just_because_its_pid_is_in_use(box):
+    path = box.live("claude", "ralph")
+    box.cancel()
+    header = next(box.journal.rglob("operation.json"))
+    save(header, load(header) | {"status": "running", "pid": box.spawn("sleep", "600").pid})
+    assert (box.undo().exit_code, path.exists()) == (0, True)
 
 
 def test_a_newer_format_is_left_alone_and_named(box):
@@ -159,7 +228,7 @@ def test_undo_withdraws_a_later_cancels_signal(box):
         box.live("claude", mode)
     first = box.cancel("ralph").operation
     box.cancel()
-    assert box.path("claude", "cancel-signal").exists()
+    save(box.path("claude", "cancel-signal"), {"active": True})  # as the host's own cancel leaves it
     box.undo(first)
     assert [path.name for path in box.path("claude", "ralph").parent.iterdir()] == ["ralph-state.json"]
 

@@ -1,0 +1,132 @@
+"""Works out from an operation's events what it did to each path."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from omx.errors import OmxError, Unreadable, explain
+from omx.journal import formats
+from omx.journal.formats import Event, Header, Version
+from omx.journal.versions import NOTHING
+from omx.system import files
+
+
+class Origin(NamedTuple):
+    """Says on whose behalf a path changes."""
+
+    host: str
+    state: str  # the root's state folder, from which the host's locks are found
+    team: str | None = None
+    role: str = "record"  # or paused, bookkeeping or signal, which undo and resume treat differently
+
+
+class Change(NamedTuple):
+    """Holds all that an operation did to one path."""
+
+    path: Path
+    origin: Origin
+    before: Version
+    versions: list[Version]  # every one that the operation saved or wrote
+
+
+class History(NamedTuple):
+    changes: list[Change]
+    lasting: dict[str, str]  # a note for each thing that undo cannot reverse, such as an ended team
+    touched: dict[Path, Origin]  # every path that the operation set out to change
+
+    @property
+    def has_effect(self) -> bool:
+        return bool(self.changes or self.lasting)
+
+
+class DamagedEvents(OmxError):
+    """An operation's events cannot be read, so nobody can tell what it changed."""
+
+
+def read_history(folder: Path, header: Header) -> History:
+    """Raises DamagedEvents naming the file and the cause."""
+    path = folder / formats.EVENTS_FILE
+    try:
+        return _replay(_read_events(path, header.events_size), was_interrupted=header.status == "running")
+    except (OSError, Unreadable) as error:
+        cause = error.strerror if isinstance(error, OSError) else explain(error)
+        raise DamagedEvents(f"{path} is damaged: {cause}. The saved files are beside it.") from None
+
+
+def _read_events(path: Path, least_size: int) -> Iterator[Event]:
+    if not least_size and not os.path.lexists(path):
+        return
+    with files.open_regular(path) as file:
+        if os.fstat(file.fileno()).st_size < least_size:
+            raise Unreadable("it was cut short")
+        for line in file:
+            try:
+                data = json.loads(line)
+            except (ValueError, RecursionError):  # A kill cut the line short, so its change was never made.
+                continue
+            yield formats.load(Event, data)
+
+
+def _replay(events: Iterator[Event], *, was_interrupted: bool) -> History:
+    steps: dict[Path, list[Change]] = {}
+    saved: dict[Path, Change] = {}
+    history = History([], {}, {})
+    for event in events:
+        if event.event == "lasting":
+            history.lasting[event.subject or ""] = event.note or ""
+        elif event.event == "retract":
+            del steps.get(_path_of(event), [])[-1:]
+        elif event.event in ("lock", "saved", "change"):
+            path, origin = _path_of(event), _origin_of(event)
+            history.touched[path] = origin
+            if event.event == "saved":
+                before = _checked(event.before)
+                saved.setdefault(path, Change(path, origin, before, [before, NOTHING]))
+            elif event.event == "change":
+                before, after = _checked(event.before), _checked(event.after)
+                steps.setdefault(path, []).append(Change(path, origin, before, [before, after]))
+    if was_interrupted:  # A power cut can lose the line of a removal that was made.
+        for path, removal in saved.items():
+            if path not in steps and removal.before != NOTHING and not os.path.lexists(path):
+                steps[path] = [removal]
+    for changes in steps.values():
+        if changes:
+            history.changes.append(_merged(changes))
+    return history
+
+
+def _merged(changes: list[Change]) -> Change:
+    """Make one change of several to the same path."""
+    first, last = changes[0], changes[-1]
+    versions = []
+    for change in changes:
+        versions += change.versions
+    # What a library wrote stays unknown only if the operation was killed before it could look.
+    known = [version for version in versions[:-1] if version.kind != "unknown"]
+    origin = first.origin._replace(team=last.origin.team or first.origin.team)
+    return Change(first.path, origin, first.before, [*known, versions[-1]])
+
+
+def _path_of(event: Event) -> Path:
+    if event.path is None or not os.path.isabs(event.path) or "\0" in event.path:
+        raise Unreadable(f"a {event.event!r} line has no valid path")
+    return Path(event.path)
+
+
+def _origin_of(event: Event) -> Origin:
+    if event.host is None or event.state is None or "\0" in event.state:
+        raise Unreadable(f"a {event.event!r} line does not say whose file it is about")
+    return Origin(event.host, event.state, event.team, event.role or "record")
+
+
+def _checked(version: Version | None) -> Version:
+    if version is None:
+        raise Unreadable("a line does not say what its file held")
+    copy = version.copy
+    if copy is not None and (
+        not copy.startswith("files/") or ".." in PurePosixPath(copy).parts or "\0" in copy
+    ):
+        raise Unreadable("a line names a saved file outside the operation")
+    return version

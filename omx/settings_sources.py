@@ -1,0 +1,70 @@
+"""Reads settings from variables and a TOML file with pydantic-settings, leaving out each bad one."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    TomlConfigSettingsSource,
+)
+
+from omx.errors import UsageError
+from omx.system.documents import read_toml
+from omx.text import shorten
+
+
+def read_values(model: type[BaseModel], prefix: str, file: Path | None) -> tuple[dict[str, Any], list[str]]:
+    """Return the values that are set and valid, and a sentence about each thing that is not."""
+    warnings: list[str] = []
+
+    class Variables(EnvSettingsSource):
+        def __call__(self) -> dict[str, Any]:
+            values = super().__call__()
+            for variable, value in os.environ.items():
+                if value and variable.upper().startswith(prefix):
+                    name = variable[len(prefix) :].lower()
+                    if cause := _check(model, name, value):
+                        warnings.append(f"{variable} was ignored: {cause}.")
+                        values.pop(name, None)
+            return values
+
+    class File(TomlConfigSettingsSource):
+        def _read_files(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+            """Read as omx reads any TOML file: with a BOM or without, and naming what is wrong."""
+            try:
+                values = read_toml(file) if file else {}
+            except UsageError as error:
+                warnings.append(f"The settings file was ignored: {error}.")
+                return {}
+            for name, value in list(values.items()):
+                if cause := _check(model, name, value):
+                    warnings.append(f"{shorten(name)} in {file} was ignored: {cause}.")
+                    del values[name]
+            return values
+
+    class Stored(model, BaseSettings):  # type: ignore[misc,valid-type]
+        model_config = SettingsConfigDict(env_prefix=prefix, env_ignore_empty=True)
+
+        @classmethod
+        def settings_customise_sources(
+            cls, settings_cls: type[BaseSettings], *usual: Any, **named: Any
+        ) -> tuple[PydanticBaseSettingsSource, ...]:
+            return Variables(settings_cls), File(settings_cls)
+
+    return Stored().model_dump(exclude_unset=True), warnings
+
+
+def _check(model: type[BaseModel], name: str, value: object) -> str | None:
+    """Say what is wrong with one setting, if anything is."""
+    if name not in model.model_fields:
+        return f"there is no setting {shorten(name)!r}. The settings are: {', '.join(model.model_fields)}"
+    try:
+        model.model_validate({name: value})
+    except ValidationError as error:
+        return f"{error.errors()[0]['msg'].replace('Input', 'it', 1)}, not {shorten(repr(value))}"
+    return None
