@@ -1,0 +1,89 @@
+"""A cancel of one mode with no live client, beside an empty typer command and the hosts' own tools."""
+
+import contextlib
+import sys
+
+from support.box import ADAPTERS, Box, load, save
+from support.real import Claude, Codex, Kimi
+
+from benchmarks.frame import OMX, Contender, nothing
+
+EMPTY = "an empty typer command"
+EMPTY_PROGRAM = """
+import typer
+
+app = typer.Typer()
+
+@app.command()
+def cancel():
+    pass
+
+app()
+"""
+TOOLS = "oh-my-claudecode's tools"
+
+
+def has_ended(path):
+    return not path.exists() or load(path)["active"] is False
+
+
+def empty_command(box):
+    program = save(box.folder / "empty.py", EMPTY_PROGRAM)
+    return Contender(nothing, lambda: box.run(sys.executable, program), lambda result: result.code == 0)
+
+
+def omx_cancel(box, host, *arguments):
+    modes = ADAPTERS.get(host).mode_named
+    mode = "ralph" if "ralph" in modes else next(iter(modes))
+    return Contender(
+        lambda: box.live(host, mode),
+        lambda: box.run(OMX, "cancel", *arguments),
+        lambda result: result.code == 0 and has_ended(box.path(host, mode)),
+    )
+
+
+def own_cancel(host):
+    """The `cancel` command of oh-my-kimi or oh-my-codex, in a session that the host has opened."""
+    host.open_session()
+    return Contender(
+        lambda: host.box.live(host.name, "ralph", current_phase="executing"),
+        lambda: host.box.run("node", host.folder / host.cli, "cancel", env=host.env),
+        lambda result: result.code == 0 and has_ended(host.box.path(host.name, "ralph")),
+    )
+
+
+def state_tools(claude):
+    """Start oh-my-claudecode's MCP server and make the four calls of its cancel skill, with no model."""
+    session = {"session_id": "A"}
+    calls = [("state_list_active", session), ("state_get_status", session)]
+    calls += [("state_clear", session | {"mode": mode}) for mode in ("ralph", "skill-active")]
+    return Contender(
+        lambda: claude.box.live("claude", "ralph"),
+        lambda: claude.tools(*calls),
+        lambda _: has_ended(claude.box.path("claude", "ralph")),
+    )
+
+
+def measure(results):
+    with contextlib.ExitStack() as stack:
+
+        def box():
+            return stack.enter_context(Box())
+
+        contenders = {EMPTY: empty_command(box())}
+        for host in ADAPTERS.bundled:
+            if not ADAPTERS.get(host).modes:
+                continue
+            contenders[f"omx cancel --host {host}"] = omx_cancel(box(), host, "--host", host)
+            contenders[f"omx cancel, on {host}"] = omx_cancel(box(), host)
+        ours = list(contenders)[1:]
+        contenders["omk cancel"] = own_cancel(Kimi(box()))
+        contenders["oh-my-codex's cancel"] = own_cancel(Codex(box()))
+        contenders[TOOLS] = state_tools(Claude(box()))
+        times = results.in_turns(contenders)
+
+    for name in ours:
+        results.ratio(times, name, EMPTY, at_most=1.1)
+    results.ratio(times, "omx cancel --host claude", TOOLS, at_most=0.6)
+    results.ratio(times, "omx cancel --host kimi", "omk cancel")
+    results.ratio(times, "omx cancel --host codex", "oh-my-codex's cancel")
