@@ -12,9 +12,11 @@ _NAMES_BY_MODULE = {
     "omx.commands.options": ["Options"],
     "omx.commands.orphans": ["orphans"],
     "omx.commands.resume": ["resume"],
+    "omx.commands.setup": ["setup"],
     "omx.commands.status": ["status"],
     "omx.commands.undo": ["undo"],
     "omx.errors": ["OmxError", "UsageError"],
+    "omx.report.install_results": ["InstallResult"],
     "omx.report.results": ["Choice", "LogEntry", "Report", "ResumeReport", "Status", "UndoReport"],
     "omx.settings": ["Settings"],
 }
@@ -26,10 +28,12 @@ if TYPE_CHECKING:
     from omx.commands.options import Options as Options
     from omx.commands.orphans import orphans as orphans
     from omx.commands.resume import resume as resume
+    from omx.commands.setup import setup as setup
     from omx.commands.status import status as status
     from omx.commands.undo import undo as undo
     from omx.errors import OmxError as OmxError
     from omx.errors import UsageError as UsageError
+    from omx.report.install_results import InstallResult as InstallResult
     from omx.report.results import Choice as Choice
     from omx.report.results import LogEntry as LogEntry
     from omx.report.results import Report as Report

@@ -1,5 +1,8 @@
 """The failures that omx expects. Their text is written for the user."""
 
+# The hook's script exits with this once it has answered. No failure of Python or of a shell gives it.
+HOOK_ANSWERED = 42
+
 
 class OmxError(Exception):
     """Something could not be done, for the reason in the message."""

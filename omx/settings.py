@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-import platformdirs
 from pydantic import BaseModel, ConfigDict, Field
+
+from omx.system.folders import config_folder as config_folder
 
 PREFIX = "OMXCLI_"
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -31,14 +32,6 @@ class Settings(BaseModel):
     def warnings(self) -> tuple[str, ...]:
         """A sentence about each variable or key that `load_settings` could not use."""
         return self._warnings
-
-
-def config_folder() -> Path:
-    return platformdirs.user_config_path("omx-cli", appauthor=False)
-
-
-def state_folder() -> Path:
-    return platformdirs.user_state_path("omx-cli", appauthor=False)
 
 
 def load_settings() -> Settings:

@@ -28,6 +28,15 @@ class Trigger(Table):
         return self.answer == "deny"
 
 
+class Approval(Table):
+    """Says where the client records that its user has trusted a hook."""
+
+    file: UserPath
+    table: str
+    key: Annotated[str, placeholders("file", "group", "handler")]
+    step: str
+
+
 class Hook(Table):
     """Says where the client's hooks are configured, and how it runs them."""
 
@@ -38,6 +47,9 @@ class Hook(Table):
     session: str | None = None
     matches_prompt: bool = False
     disabled_by: str | None = None
+    other_settings: tuple[str, ...] = ()
+    approval: Approval | None = None
+    commands: UserPath | None = None
     posix_on_windows: bool = False
     timeout: Annotated[int, Field(ge=20)] = 30
 

@@ -15,7 +15,20 @@ from omx.cli.output import fail
 from omx.errors import OmxError, explain
 from omx.system import hangup
 
-COMMANDS = ("cancel", "status", "undo", "log", "resume", "orphans", "state", "skill", "hook", "hosts", "demo")
+COMMANDS = (
+    "setup",
+    "cancel",
+    "status",
+    "undo",
+    "log",
+    "resume",
+    "orphans",
+    "state",
+    "skill",
+    "hook",
+    "hosts",
+    "demo",
+)
 _END_WITH_THEIR_TERMINAL = ("watch", "demo")  # The others finish what they have begun.
 
 
@@ -87,8 +100,8 @@ def run(arguments: list[str] | None = None) -> None:
 
 def _log_crash(command: str, error: Exception) -> str:
     """Write the traceback to the crash log, and return the message for the user."""
-    from omx.settings import state_folder
     from omx.system import crash_log
+    from omx.system.folders import state_folder
 
     message = f"This is a bug in omx: {crash_log.describe(error)}."
     if command == "cancel":

@@ -4,10 +4,10 @@ import typer
 
 from omx.cli.common import OneHost, examples, new_app
 from omx.cli.skill import Client, conclude
-from omx.commands.options import load_adapters
-from omx.install import hook as hooks
+from omx.commands.hook import install_hook, uninstall_hook
+from omx.commands.options import make_runtime
 
-app = new_app("Make the stop word cancel with no model call.")
+app = new_app("Install or remove only the stop word. `omx setup` includes it.")
 
 
 @app.command(
@@ -20,11 +20,11 @@ def install(
         bool, typer.Option("--replace-cancel", help="Also answer calls of the plugin's own cancel skill.")
     ] = False,
 ) -> None:
-    """Add the prompt hook to the client's user settings, and keep all else in them."""
-    conclude(hooks.install(load_adapters().get(host), client, take_over=replace_cancel))
+    """Add the stop word's hook to the client's user settings. It serves every plugin of that client."""
+    conclude(install_hook(make_runtime(None), host, client, take_over=replace_cancel))
 
 
 @app.command(epilog=examples("omx hook uninstall --host claude"))
 def uninstall(host: OneHost, client: Client = None) -> None:
-    """Take the hook out of the client's user settings."""
-    conclude(hooks.uninstall(load_adapters().get(host), client))
+    """Take the stop word's hook out of the client's user settings."""
+    conclude(uninstall_hook(make_runtime(None), host, client))

@@ -1,23 +1,26 @@
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
 
 import typer
 
 from omx.cli.common import Directory, OneHost, examples, new_app
-from omx.cli.output import show
-from omx.commands.options import load_adapters
+from omx.cli.output import finish
+from omx.commands import skill
+from omx.commands.options import make_runtime
+from omx.commands.skill import SkillRequest
 from omx.errors import UsageError
-from omx.install import skill as skills
 from omx.install.skill_folder import project_at
-from omx.install.skill_render import SOURCE_LANGUAGE, check_language, languages
-from omx.install.skill_render import render as render_skill
-from omx.report.text import Line
+from omx.install.skill_render import languages
+from omx.report.install_results import InstallResult
+from omx.report.install_text import install_lines
+from omx.runtime import Runtime
 
-app = new_app("Generate a host's cancel skill from its adapter, and install it.")
-_NAME = "omx-cancel"  # the hosts' own installers overwrite a skill called cancel
+app = new_app("Generate or install only the skill. `omx setup` includes it.")
 
-Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The skill's name, and its folder's.")]
+Name = Annotated[
+    str | None,
+    typer.Option("--name", metavar="NAME", help="The skill's name, and its folder's. By default omx-cancel."),
+]
 Language = Annotated[
     str | None,
     typer.Option(
@@ -36,13 +39,8 @@ Force = Annotated[
 ]
 
 
-def conclude(lines: Iterable[Line]) -> NoReturn:
-    """Print each line as it comes, and exit 1 if one of them is bad news."""
-    failed = False
-    for line in lines:
-        show([line])
-        failed |= line[0] == "bad"
-    raise typer.Exit(int(failed))
+def conclude(result: InstallResult) -> NoReturn:
+    finish(result, install_lines(result), as_json=False)
 
 
 @app.command(
@@ -53,19 +51,20 @@ def conclude(lines: Iterable[Line]) -> NoReturn:
 def render(
     host: OneHost,
     language: Language = None,
-    name: Name = _NAME,
+    client: Annotated[
+        str | None, typer.Option(metavar="CLIENT", help="For this client. By default the plugin's first.")
+    ] = None,
+    name: Name = None,
     out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Write every file of the skill into this folder.")
+        str | None, typer.Option(metavar="DIR", help="Write the whole skill into this folder, or update it.")
     ] = None,
     force: Force = False,
 ) -> None:
     """Print SKILL.md, or write the whole skill to a folder."""
-    adapter, language = load_adapters().get(host), SOURCE_LANGUAGE if language is None else language
-    if out == "":
-        raise UsageError("--out is empty.")
+    runtime, request = make_runtime(None), SkillRequest(host, client, name, language, force=force)
     if out is not None:
-        conclude(skills.export(adapter, name, language, Path(out).expanduser(), force=force))
-    typer.echo(render_skill(adapter, name, language)["SKILL.md"], nl=False)
+        conclude(skill.export_skill(runtime, request, out))
+    typer.echo(skill.skill_text(runtime, request), nl=False)
 
 
 @app.command(
@@ -78,43 +77,56 @@ def install(
     language: Language = None,
     scope: Scope = "user",
     client: Client = None,
-    name: Name = _NAME,
+    name: Name = None,
     force: Force = False,
     directory: Directory = None,
 ) -> None:
-    """Write the skill where the host's clients look for it, or bring it up to date."""
-    conclude(skills.install(_target(host, name, client, scope, directory), language, force=force))
+    """Write the skill where the plugin's clients look for it, or bring it up to date."""
+    runtime = make_runtime(None)
+    request = SkillRequest(host, client, name, language, _project(runtime, scope, directory), force)
+    conclude(skill.install_skill(runtime, request))
 
 
-@app.command(epilog=examples("omx skill check --host claude"))
+@app.command(epilog=examples("omx skill check --host claude", "omx skill check --host kimi --out omx-cancel"))
 def check(
     host: OneHost,
     language: Language = None,
     scope: Scope = "user",
     client: Client = None,
-    name: Name = _NAME,
+    name: Name = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Check the folder that `render --out` wrote.")
+    ] = None,
     directory: Directory = None,
 ) -> None:
-    """Exit 1 if the installed skill is missing, edited or out of date."""
-    conclude(skills.check(_target(host, name, client, scope, directory), language))
+    """Exit 1 if the skill is missing, edited or out of date."""
+    runtime = make_runtime(None)
+    request = SkillRequest(host, client, name, language, _project(runtime, scope, directory))
+    if out is None:
+        conclude(skill.check_skill(runtime, request))
+    if request.project:
+        raise UsageError("--out names the skill's folder, so it does not go with --scope project.")
+    conclude(skill.check_exported_skill(runtime, request, out))
 
 
 @app.command(epilog=examples("omx skill uninstall --host claude"))
 def uninstall(
     host: OneHost,
-    language: Annotated[str | None, typer.Option("--lang", hidden=True)] = None,
+    language: Annotated[str | None, typer.Option("--lang", hidden=True)] = None,  # as for install
     scope: Scope = "user",
     client: Client = None,
-    name: Name = _NAME,
+    name: Name = None,
     directory: Directory = None,
 ) -> None:
     """Remove what install wrote. Files that you edited or added stay."""
-    check_language(language)  # accepted so that install's own options undo it
-    conclude(skills.uninstall(_target(host, name, client, scope, directory)))
+    runtime = make_runtime(None)
+    request = SkillRequest(host, client, name, language, _project(runtime, scope, directory))
+    conclude(skill.uninstall_skill(runtime, request))
 
 
-def _target(host: str, name: str, client: str | None, scope: str, directory: str | None) -> skills.Target:
-    if directory is not None and scope != "project":
+def _project(runtime: Runtime, scope: str, directory: str | None) -> Path | None:
+    if scope == "project":
+        return project_at(directory, runtime.home)
+    if directory is not None:
         raise UsageError("-C names a project, so it needs --scope project.")
-    project = project_at(directory) if scope == "project" else None
-    return skills.Target(load_adapters().get(host), name, client, project)
+    return None

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from omx.adapter.loading import Adapters
 from omx.report.results import Choice
 from omx.runtime import Progress, Runtime, no_progress
-from omx.settings import Settings, config_folder, load_settings, state_folder
+from omx.settings import Settings, load_settings
 from omx.system import files
 from omx.system.clock import Clock
+from omx.system.folders import config_folder, state_folder
 
 Chooser = Callable[[Sequence[Choice]], Choice | None]
 

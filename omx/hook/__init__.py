@@ -1,1 +1,1 @@
-"""The prompt hook, which answers a stop word with no model call, and its installer."""
+"""Holds what a client runs when the user types the stop word. It answers with no model call."""

@@ -1,4 +1,4 @@
-"""Finishing within 20 seconds, since a client kills a hook that takes too long, and shows nothing."""
+"""Keeps a hook's cancel under 20 seconds, since a client kills a slow hook and then shows nothing."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ def shortened(settings: Settings) -> Settings:
 
 
 class HurriedClock(Clock):
-    """Waits add up, for several locks or for a slow hook of the host. Here they share one deadline."""
+    """Gives all waits one deadline, since those for several locks or a slow hook of the host add up."""
 
     def __init__(self) -> None:
         self.deadline = self.elapsed() + _ALL_WAITS

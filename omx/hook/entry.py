@@ -1,6 +1,7 @@
-"""What a client runs for every prompt: `python -I -S entry.py HOST CLIENT EVENT WORD...`.
+"""Runs for every prompt, as `python -I -S entry.py OPTION CLIENT EVENT WORD...`.
 
-It is compiled anew each time, so it stays short, and it imports nothing until it has seen a word.
+OPTION is `--answer=FORM` for a prompt, or `--takeover`. Hooks that 0.1.0 installed have a host's name there.
+Python compiles this file anew each time, so it stays short, and it imports nothing until it has seen a word.
 `-I` keeps this folder, the project's and PYTHONPATH off `sys.path`.
 """
 
@@ -8,22 +9,18 @@ import sys
 
 
 def main() -> int:
-    host, client, event, *words = sys.argv[1:]
+    option, client, event, *words = sys.argv[1:]
     payload = sys.stdin.buffer.read()
     lowered = payload.lower()
     if not any(word.encode() in lowered for word in words):
         return 0
 
     import os
-    import site
 
-    # Make up for -I and -S: omx and its libraries may be in a virtual environment or in the user's site.
     sys.path.append(os.path.abspath(os.path.join(__file__, "..", "..", "..")))
-    site.ENABLE_USER_SITE = True
-    site.main()
-    from omx.hook.respond import main as respond
+    from omx.hook.guard import Invocation, run
 
-    return respond(host, client, event, payload)
+    return run(Invocation(option, client, event, words), payload)
 
 
 if __name__ == "__main__":

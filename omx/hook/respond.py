@@ -1,117 +1,108 @@
-"""Answering a payload in which the entry script has seen one of its words."""
+"""Cancels if a hook's payload asks for it, and words the answer."""
 
-import contextlib
 import functools
-import json
-import sys
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
 
 from omx import api
 from omx.adapter.client import Hook, Trigger
-from omx.adapter.host import Adapter
-from omx.command_lines import Commands
+from omx.adapter.host import is_plain_name
+from omx.adapter.loading import Adapters
+from omx.command_lines import program_name
 from omx.commands.options import load_adapters
+from omx.errors import OmxError
+from omx.hook.answers import in_form
 from omx.hook.deadline import HurriedClock, shortened
-from omx.install.hook_command import ANSWERED
-from omx.install.targets import skill_of
+from omx.hook.guard import Invocation, explain_failure
+from omx.hook.stop_word import prompt_text, recognise
 from omx.observe import fields
-from omx.report.results import Active
 from omx.report.text import as_text
 from omx.settings import load_settings
 from omx.system import files
-from omx.system.documents import Data, parse_json
+from omx.text import shorten
 
+Payload = dict[str, Any]
 _FLAGS = ("--force", "--all", "--dry-run")
-_RUNNING_TURN = "This does not end a turn that is already running. Interrupt it to stop at once."
-_IN_PLACE = "omx has carried out this call in place of the skill. Pass its report on to the user."
 
 
-def main(host: str, client: str, event: str, payload: bytes) -> int:
-    """Whatever goes wrong, the prompt goes on to the model, where the host's own handling still applies."""
-    with contextlib.suppress(Exception):
-        if answer := respond(host, client, event, parse_json(payload)):
-            sys.stdout.buffer.write(answer.encode(errors="replace") + b"\n")
-            return ANSWERED
-    return 0
-
-
-def respond(host: str, client: str, event: str, payload: Data) -> str | None:
-    """Cancel if the payload asks for it, and return what the client is to be told."""
+def respond(invocation: Invocation, payload: Payload) -> str | None:
+    """Return what the client is to be told, or None to let the prompt or the call pass."""
     adapters = load_adapters()
-    adapter = adapters.get(host)
-    skill = skill_of(adapter)
-    hook = adapters.client(client).hook
+    hook = adapters.client(invocation.client).hook
     if hook is None:
-        return None
-    trigger = next(each for each in (hook.prompt, *hook.takeovers) if each.event == event)
-    is_takeover = trigger is not hook.prompt
-    text = _text(fields.first(payload, [trigger.text]))
-    if text is None or text.strip().lower() not in ((skill.replaces,) if is_takeover else skill.stop_words):
-        return None
-    words = _arguments(adapter, trigger, payload)
-    cwd = files.absolute(payload.get("cwd"))
-    if words is None or cwd is None or not _names_its_session(adapter, hook, payload):
-        return None
-
-    options = api.Options(
-        shortened(load_settings()), program="omx-cli", clock=HurriedClock(), adapters=adapters
-    )
-    cancel = functools.partial(
-        api.cancel,
-        [word for word in words if word not in _FLAGS],
-        host=host,
-        session=fields.first(payload, [hook.session]) if hook.session else None,
-        force="--force" in words,
-        all="--all" in words,
-        cwd=cwd,
-        options=options,
-    )
-    if is_takeover and any(team.kind == "native" for team in cancel(dry_run=True).teams):
-        return None  # only the model, as their lead, can ask the teammates to stop
-    report = cancel(dry_run="--dry-run" in words)
-    if report.undo_command:  # it will be pasted into a terminal, which knows no session
-        report.undo_command += f" {report.operation}"
-    for other in adapters.all if report.session else ():
-        if other is not adapter and other.shares_client_with(adapter):
-            _name_what_runs(report, other.name, str(cwd), options)
-    return _in_form(trigger, as_text(report, str(cwd)))
+        raise OmxError(f"The adapter of {invocation.client} no longer describes a hook.")
+    modes = {name for host in adapters.hosts_of(invocation.client) for name in host.mode_named}
+    call = _Call(invocation, payload, adapters, hook)
+    for trigger in hook.takeovers:
+        if trigger.event == invocation.event and invocation.answer_form is None:
+            return call.answer_takeover(trigger, modes)
+    return call.answer_prompt(hook.prompt, modes)
 
 
-def _name_what_runs(report: api.Report, host: str, cwd: str, options: api.Options) -> None:
-    """Another plugin of the same client may keep the session going too."""
-    foreseen = api.cancel(host=host, session=report.session, dry_run=True, cwd=cwd, options=options)
-    command = Commands(options.program, cwd).cancel(host, report.session)
-    report.still_active += [Active(host, report.session, mode, None, command) for mode in foreseen.cancelled]
+class _Call:
+    def __init__(self, invocation: Invocation, payload: Payload, adapters: Adapters, hook: Hook) -> None:
+        self.invocation, self.payload, self.adapters, self.hook = invocation, payload, adapters, hook
 
+    def answer_prompt(self, trigger: Trigger, known_modes: Collection[str]) -> str | None:
+        modes = recognise(self._field(trigger.text), self.invocation.words, known_modes)
+        if modes is None:
+            return None
+        try:
+            text = self._text_of(self._cancel(modes, from_user=True))
+        except Exception as error:
+            text = explain_failure(self.invocation.client, self.payload, modes, error)
+        return in_form(trigger.answer, trigger.event, text)
 
-def _text(value: object) -> str | None:
-    """A string, or a list of parts that are all text."""
-    if not isinstance(value, list):
-        return value if isinstance(value, str) else None
-    texts = [part["text"] for part in value if isinstance(part, dict) and isinstance(part.get("text"), str)]
-    return "\n".join(texts) if len(texts) == len(value) else None
+    def answer_takeover(self, trigger: Trigger, known_modes: Collection[str]) -> str | None:
+        """Carry out a call of the plugin's cancel skill, unless it takes a model to do that."""
+        name = prompt_text(self._field(trigger.text)) or ""
+        if name.strip().lower() not in self.invocation.words:
+            return None
+        arguments = str(self._field(trigger.arguments) or "").split()
+        modes = [word for word in arguments if word not in _FLAGS]
+        if not all(mode in known_modes for mode in modes):
+            return None
 
+        flags = {"force": "--force" in arguments, "all": "--all" in arguments}
+        cancel = functools.partial(self._cancel, modes, from_user=not trigger.is_models_call, **flags)
+        report = cancel(dry_run=True)
+        if any(team.kind == "native" for team in report.teams):
+            return None  # only the model, as their lead, can ask the teammates to shut down
+        if "--dry-run" not in arguments:
+            report = cancel()
+        return in_form(trigger.answer, trigger.event, self._text_of(report))
 
-def _arguments(adapter: Adapter, trigger: Trigger, payload: Data) -> list[str] | None:
-    """The modes and flags of the call. None for anything else: only a model can tell what that means."""
-    given = fields.first(payload, [trigger.arguments]) if trigger.arguments else None
-    words = str(given or "").split()
-    return words if all(word in _FLAGS or word in adapter.mode_named for word in words) else None
+    def _cancel(self, modes: list[str], **request: Any) -> api.Report:
+        client, session, cwd = self.invocation.client, self._session(), self._cwd()
+        return api.cancel(modes, client=client, session=session, cwd=cwd, options=self._options, **request)
 
+    @functools.cached_property
+    def _options(self) -> api.Options:
+        settings, program = shortened(load_settings()), program_name("omx-cli")
+        return api.Options(settings, program=program, clock=HurriedClock(), adapters=self.adapters)
 
-def _names_its_session(adapter: Adapter, hook: Hook, payload: Data) -> bool:
-    """A missing id must not count as no id, from which omx would infer a session."""
-    return hook.session is None or adapter.sessions.is_valid(fields.first(payload, [hook.session]))
+    def _text_of(self, report: api.Report) -> str:
+        if report.undo_command:  # it will be pasted into a terminal, which knows no session
+            report.undo_command += f" {report.operation}"
+        return as_text(report, str(self._cwd()))
 
+    def _field(self, name: str | None) -> object:
+        return fields.first(self.payload, [name]) if name else None
 
-def _in_form(trigger: Trigger, report: str) -> str:
-    text = f"{report}\n{_RUNNING_TURN}"
-    match trigger.answer:
-        case "stderr":
-            return text
-        case "halt":
-            return json.dumps({"continue": False, "stopReason": text})
-        case "block":
-            return json.dumps({"decision": "block", "reason": text})
-        case "deny":
-            decision = {"permissionDecision": "deny", "permissionDecisionReason": f"{_IN_PLACE}\n{report}"}
-            return json.dumps({"hookSpecificOutput": {"hookEventName": trigger.event, **decision}})
+    def _session(self) -> str | None:
+        """Return the session's id. A missing one must not count as no id, from which omx would infer one."""
+        if self.hook.session is None:
+            return None
+        session = self._field(self.hook.session)
+        if not is_plain_name(session):
+            raise OmxError(f"The client gave {shorten(repr(session))} as the session's id.")
+        return str(session)
+
+    def _cwd(self) -> Path:
+        cwd = files.absolute(self.payload.get("cwd"))
+        if cwd is None or not os.path.isdir(cwd):
+            given = shorten(repr(self.payload.get("cwd")), 300)
+            raise OmxError(f"The client gave {given} as its working directory, which is not a folder.")
+        return cwd

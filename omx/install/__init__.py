@@ -1,1 +1,1 @@
-"""Edits a client's files to add or remove omx's skills and hooks. It never touches a host's state."""
+"""Puts the skill, the stop word and the halt route into a client's files, and takes them out again."""

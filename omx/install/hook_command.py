@@ -1,53 +1,50 @@
-"""The entries that go into a client's settings, and the shell command in each."""
+"""Builds the stop word's entries for a client's settings, and the shell command in each."""
 
 import shlex
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
+import omx
 from omx.adapter.client import Client, Hook, Trigger
-from omx.adapter.skill import Skill
+from omx.clients.protocol import HookEntry
+from omx.errors import HOOK_ANSWERED
+from omx.install.settings_file import LABEL
 
-ANY_HOST = ": omx-cli hook "
-ANSWERED = 42  # an exit code that neither Python nor a shell gives for a failure of its own
-
-
-@dataclass(frozen=True)
-class Entry:
-    event: str
-    matcher: str | None
-    command: str
-    timeout: int
+ENTRY_SCRIPT = Path(omx.__file__).parent / "hook" / "entry.py"
+_LABEL = f"{LABEL}hook "
 
 
-def label(host: str) -> str:
-    """How each of a host's commands begins. The shell ignores it, and the installer knows its own by it."""
-    return f"{ANY_HOST}{host};"
+def serves(client: Client, command: str) -> bool:
+    """Say whether omx installed this command for this client. Earlier releases had one for each host."""
+    return command.startswith(_LABEL) and f" {client.name} " in command
 
 
-def entries(host: str, skill: Skill, client: Client, hook: Hook, *, take_over: bool) -> list[Entry]:
-    def entry(trigger: Trigger, matcher: str | None, *words: str) -> Entry:
-        return Entry(trigger.event, matcher, _command(host, client, trigger, words), hook.timeout)
-
-    matcher = "|".join(map(_any_case, skill.stop_words)) if hook.matches_prompt else hook.prompt.matcher
-    found = [entry(hook.prompt, matcher, *skill.stop_words)]
-    if take_over and skill.replaces:
-        found += [
-            entry(trigger, (trigger.matcher or "").replace("{skill}", skill.replaces), skill.replaces)
-            for trigger in hook.takeovers
-        ]
-    return found
+def prompt_entry(client: Client, hook: Hook, words: Sequence[str]) -> HookEntry:
+    matcher = "|".join(map(_any_case, words)) if hook.matches_prompt else hook.prompt.matcher
+    command = _command(client, hook.prompt, f"--answer={hook.prompt.answer}", words)
+    return HookEntry(hook.prompt.event, matcher, command, hook.timeout)
 
 
-def _command(host: str, client: Client, trigger: Trigger, words: tuple[str, ...]) -> str:
-    """Exit 2 blocks a prompt, and is also how Python says that a script is gone. So the shell has the say."""
-    script = str(Path(__file__).parent.parent / "hook" / "entry.py")
-    run = shlex.join([sys.executable, "-I", "-S", script, host, client.name, trigger.event, *words])
+def takeover_entries(client: Client, hook: Hook, skill_name: str) -> list[HookEntry]:
+    """Build the entries that answer a call of a plugin's own cancel skill."""
+    entries = []
+    for trigger in hook.takeovers:
+        matcher = trigger.matcher and trigger.matcher.replace("{skill}", skill_name)
+        command = _command(client, trigger, "--takeover", [skill_name])
+        entries.append(HookEntry(trigger.event, matcher, command, hook.timeout))
+    return entries
+
+
+def _command(client: Client, trigger: Trigger, option: str, words: Sequence[str]) -> str:
+    """Let the shell decide the exit code: 2 blocks a prompt, and Python exits 2 if its script is gone."""
+    arguments = [option, client.name, trigger.event, *words]
+    run = f"{_LABEL}{client.name}; " + shlex.join([sys.executable, "-I", "-S", str(ENTRY_SCRIPT), *arguments])
     if trigger.answer == "stderr":
-        return f"{label(host)} {run} >&2 2>/dev/null; test $? != {ANSWERED} || exit 2"
-    return f"{label(host)} {run} 2>/dev/null; exit 0"
+        return f"{run} >&2 2>/dev/null; test $? != {HOOK_ANSWERED} || exit 2"
+    return f"{run} 2>/dev/null; exit 0"
 
 
 def _any_case(word: str) -> str:
-    """A pattern without flags, which JavaScript does not take inline."""
+    """Match a word in any letter case without a flag, which JavaScript does not take inline."""
     return "".join(f"[{letter}{letter.upper()}]" if letter.isalpha() else letter for letter in word)

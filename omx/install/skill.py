@@ -1,157 +1,179 @@
-"""Installing, checking and uninstalling a skill, for each of a host's clients."""
+"""Writes, checks and removes one skill's folder, without losing anything that the user put there."""
 
-import contextlib
+import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import shlex
+import sys
+import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.client import Client
 from omx.adapter.host import Adapter
-from omx.commands.options import load_adapters
-from omx.errors import OmxError, explain
-from omx.install.created import Traces, traces_in
-from omx.install.skill_folder import check_direct, skill_folder, write_files
-from omx.install.skill_manifest import FILE, Manifest, digest, digest_at, read_manifest, write_manifest
-from omx.install.skill_render import SOURCE_LANGUAGE, check_language, check_name, render
-from omx.install.targets import clients_named, installed_or_first
-from omx.report.text import Line
-from omx.settings import state_folder
+from omx.errors import OmxError
+from omx.install.skill_manifest import FILE, Manifest, digest, digest_at, read_manifest
+from omx.install.skill_render import PROGRAM, SOURCE_LANGUAGE, render
+from omx.install.writer import Writer, mode_for
+from omx.report.install_results import Part, settle
 from omx.system import files
 
 
-@dataclass(frozen=True)
-class Target:
+def own_program() -> str:
+    """Return the command that starts this very omx, whatever the PATH of the shell that runs it."""
+    script = Path(sysconfig.get_path("scripts"), PROGRAM)
+    return shlex.join([str(script)] if script.is_file() else [sys.executable, "-P", "-m", "omx"])
+
+
+class SkillFolder(NamedTuple):
+    path: Path
     adapter: Adapter
+    client: Client | None
     name: str
-    client: str | None = None
-    project: Path | None = None  # None for the user's own skills
+    program: str = PROGRAM
+    is_export: bool = False  # the user chose the folder, and no client looks there
 
-    @property
-    def clients(self) -> list[Client]:
-        return clients_named(load_adapters(), self.adapter, self.client)
-
-    @property
-    def present(self) -> list[Client]:
-        return installed_or_first(self.clients, os.environ)
-
-
-def export(adapter: Adapter, name: str, language: str, out: Path, *, force: bool) -> Iterator[Line]:
-    """Write the skill's files with no manifest, for a plugin to ship."""
-    folder = files.real(out.parent) / out.name if out.name not in ("", "..") else files.real(out)
-    yield from write_files(folder, render(adapter, name, language), {}, Traces(set()), force=force)
-    yield "good", f"✓ The skill is in {folder}"
-    if folder.name != name:
-        yield "warning", f"! A client expects this skill in a folder named {name}."
-
-
-def install(target: Target, language: str | None, *, force: bool) -> Iterator[Line]:
-    """Without a language, a skill keeps the one that it was installed in."""
-
-    def put(client: Client, folder: Path) -> Iterator[Line]:
-        check_direct(folder)
+    def install(self, writer: Writer, part: Part, language: str | None, *, force: bool = False) -> None:
+        """Write the skill or update it. By default it stays in the language that it is in."""
+        part.host = self.adapter.name
         try:
-            old = _own_manifest(target, folder)
+            old = self._own_manifest()
         except OmxError as error:
+            if self.path.is_symlink():
+                raise
             if not force:
-                raise OmxError(f"{error} --force installs anyway.") from None
+                raise OmxError(f"{error} {self._how_to_force()}") from None
             old = None
-        chosen = language or (old.language if old else SOURCE_LANGUAGE)
-        contents, known = render(target.adapter, target.name, chosen), old.files if old else {}
-        with traces_in(state_folder()) as traces:
-            yield from write_files(folder, contents, known, traces, force=force)
-            kept = _remove(folder, {path: known[path] for path in known.keys() - contents.keys()}, traces)
-            hashes = {path: digest(content) for path, content in contents.items()}
-            new = Manifest(format=1, host=target.adapter.name, language=chosen, files=hashes)
-            if new != old:
-                write_manifest(folder, new)
-        yield from (("warning", f"! Kept {folder / path}: it was edited.") for path in kept)
-        yield "good", f"✓ {client.title}: the skill ({chosen}) is in {folder}"
+        language = language or (old.language if old else SOURCE_LANGUAGE)
+        contents = self._render(language)
+        written = old.files if old else {}
 
-    check_language(language)
-    return _each(target, target.present, put)
+        is_changed = self._write_files(writer, part, contents, written, force=force)
+        obsolete = {path: expected for path, expected in written.items() if path not in contents}
+        for path in _remove_unedited(writer, self.path, obsolete):
+            part.warnings.append(f"Kept {self.path / path}: it was edited.")
+        new = self._manifest(language, contents)
+        if new != old:
+            writer.write(self.path / FILE, new.to_bytes(), 0o644)
+        settle(part, self.path, is_changed=is_changed or new != old, is_removal=False)
+
+    def check(self, part: Part, language: str | None) -> None:
+        """Fail the part for each file that differs from what `install` would write now."""
+        part.host, part.path = self.adapter.name, str(self.path)
+        manifest = self._own_manifest()
+        if manifest is None and not (self.is_export and self.path.is_dir()):
+            raise OmxError(f"omx has written no skill in {self.path}")
+        contents = self._render(language or (manifest.language if manifest else SOURCE_LANGUAGE))
+        written = manifest.files if manifest else {}
+        for path in dict.fromkeys([*contents, *written]):
+            found = digest_at(self.path / path)
+            if found == (digest(contents[path]) if path in contents else None):
+                continue
+            if found is None:
+                part.fail(f"{self.path / path} is missing.")
+            elif found == written.get(path):
+                part.fail(f"{self.path / path} is out of date.")
+            else:
+                part.fail(f"{self.path / path} was edited.")
+
+    def _render(self, language: str) -> dict[str, bytes]:
+        return render(self.adapter, self.client, self.name, language, self.program)
+
+    def _manifest(self, language: str, contents: Mapping[str, bytes]) -> Manifest:
+        hashes = {path: digest(content) for path, content in contents.items()}
+        manifest = Manifest(format=1, host=self.adapter.name, language=language, files=hashes)
+        if not self.is_export:
+            return manifest
+        return manifest.model_copy(update={"name": self.name, "client": self.client and self.client.name})
+
+    def _own_manifest(self) -> Manifest | None:
+        _check_direct(self.path)
+        manifest = read_manifest(self.path)
+        if manifest and manifest.host != self.adapter.name:
+            raise OmxError(f"{self.path} holds the skill of the host {manifest.host!r}.")
+        return manifest
+
+    def _write_files(
+        self,
+        writer: Writer,
+        part: Part,
+        contents: Mapping[str, bytes],
+        written: Mapping[str, str],
+        *,
+        force: bool,
+    ) -> bool:
+        """Write the files that differ. One that is not as omx wrote it is the user's, and stops them all."""
+        due, foreign = [], []
+        for path, content in contents.items():
+            _check_direct((self.path / path).parent)
+            found = digest_at(self.path / path)
+            if found != digest(content):
+                due.append(path)
+                if found not in (None, written.get(path)):
+                    foreign.append(path)
+        if foreign and not force:
+            raise OmxError(
+                f"Nothing was written to {self.path}, since omx did not write this or it was edited: "
+                f"{', '.join(foreign)}. {self._how_to_force()}"
+            )
+        for path in foreign:
+            backup = _backup_name(self.path / path)
+            writer.rename(self.path / path, backup)
+            part.warnings.append(f"Your {path} is now {backup}")
+        for path in due:
+            writer.write(self.path / path, contents[path], mode_for(contents[path]))
+        return bool(due)
+
+    def _how_to_force(self) -> str:
+        verb = "render --out" if self.is_export else "install"
+        return f"`omx skill {verb}` with --host {self.adapter.name} --force writes anyway, and keeps a copy."
 
 
-def check(target: Target, language: str | None) -> Iterator[Line]:
-    """Compare with what `install` would write now."""
-
-    def compare(client: Client, folder: Path) -> Iterator[Line]:
-        check_direct(folder)
-        if (manifest := _own_manifest(target, folder)) is None:
-            raise OmxError(f"omx has installed no skill in {folder}")
-        contents = render(target.adapter, target.name, language or manifest.language)
-        drift = {}
-        for path in dict.fromkeys([*contents, *manifest.files]):
-            found = digest_at(folder / path)
-            if found != (digest(contents[path]) if path in contents else None):
-                is_own = found == manifest.files.get(path)
-                drift[path] = "is missing" if found is None else "is out of date" if is_own else "was edited"
-        yield from (("bad", f"✗ {client.title}: {folder / path} {how}.") for path, how in drift.items())
-        if not drift:
-            yield "good", f"✓ {client.title}: the skill ({manifest.language}) in {folder} is up to date."
-
-    check_language(language)
-    return _each(target, _installed(target) or target.present, compare)
-
-
-def uninstall(target: Target) -> Iterator[Line]:
-    def take(client: Client, folder: Path) -> Iterator[Line]:
-        if folder.is_symlink() or not folder.is_dir() or not (manifest := _own_manifest(target, folder)):
-            yield "plain", f"{client.title}: omx has installed no skill in {folder}"
-            return
-        with traces_in(state_folder()) as traces:
-            if kept := _remove(folder, manifest.files, traces):
-                write_manifest(folder, manifest.model_copy(update={"files": kept}))
-                yield from (
-                    ("bad", f"✗ {client.title}: kept {folder / path}: it was edited.") for path in kept
-                )
-                return
-            (folder / FILE).unlink()
-            traces.tidy(folder)
-        yield "good", f"✓ {client.title}: the skill was removed from {folder}"
-        if others := files.names(folder):
-            yield "warning", f"! Kept what omx did not write there: {', '.join(others)}"
-
-    return _each(target, _installed(target) or target.present, take)
-
-
-def _each(
-    target: Target, clients: Sequence[Client], act: Callable[[Client, Path], Iterator[Line]]
-) -> Iterator[Line]:
-    """What fails for one client does not hold up the next."""
-    check_name(target.name)
-    for client in clients:
-        try:
-            yield from act(client, skill_folder(client, target.name, target.project))
-        except (OmxError, OSError) as error:
-            yield "bad", f"✗ {client.title}: {explain(error)}"
-
-
-def _installed(target: Target) -> list[Client]:
-    check_name(target.name)
-    manifests = ((each, skill_folder(each, target.name, target.project) / FILE) for each in target.clients)
-    return [client for client, manifest in manifests if os.path.lexists(manifest)]
-
-
-def _own_manifest(target: Target, folder: Path) -> Manifest | None:
-    manifest = read_manifest(folder)
-    if manifest and manifest.host != target.adapter.name:
+def uninstall(writer: Writer, part: Part, folder: Path, host: str) -> None:
+    """Remove the files of a host's skill that are as omx wrote them."""
+    part.host = host
+    manifest = read_manifest(folder) if folder.is_dir() and not folder.is_symlink() else None
+    if manifest is None:
+        settle(part, folder, is_changed=False, is_removal=True)
+        return
+    if manifest.host != host:
         raise OmxError(f"{folder} holds the skill of the host {manifest.host!r}.")
-    return manifest
+    if kept := _remove_unedited(writer, folder, manifest.files):
+        writer.write(folder / FILE, manifest.model_copy(update={"files": kept}).to_bytes(), 0o644)
+        for path in kept:
+            part.fail(f"Kept {folder / path}: it was edited. Delete it, and run the command again.")
+        return
+    writer.remove(folder / FILE)
+    own = {FILE, *(Path(path).parts[0] for path in manifest.files)}
+    if others := [name for name in files.names(folder) if name not in own]:
+        part.warnings.append(f"Kept what omx did not write there: {', '.join(others)}")
+    settle(part, folder, is_changed=True, is_removal=True)
 
 
-def _remove(folder: Path, written: Mapping[str, str], traces: Traces) -> dict[str, str]:
+def _remove_unedited(writer: Writer, folder: Path, written: Mapping[str, str]) -> dict[str, str]:
     """Remove each file that is still as omx wrote it, and return the others."""
     kept = {}
     for path, expected in written.items():
         found = digest_at(folder / path)
         if found and found == expected:
-            (folder / path).unlink()
+            writer.remove(folder / path)
+            # A project's skill may have come with a clone, so this machine has no record of its subfolders.
+            for inner in Path(path).parents[:-1]:
+                writer.remove_if_empty(folder / inner)
         elif found is not None:
             kept[path] = expected
-        # The traces are this machine's, while a project's skill may have come with a clone.
-        for inner in Path(path).parents[:-1] if found == expected else ():
-            with contextlib.suppress(OSError):
-                (folder / inner).rmdir()
-        traces.tidy((folder / path).parent)
+        writer.tidy((folder / path).parent)
     return kept
+
+
+def _check_direct(folder: Path) -> None:
+    """Refuse a link: plugins link their own skills into place, and a write would edit the plugin."""
+    if folder.is_symlink():
+        raise OmxError(f"{folder} is a symbolic link, so omx leaves it alone.")
+    if folder.exists() and not folder.is_dir():
+        raise OmxError(f"{folder} is not a folder.")
+
+
+def _backup_name(file: Path) -> Path:
+    names = (file.with_name(f"{file.name}.{number}.bak") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))

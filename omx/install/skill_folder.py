@@ -1,70 +1,70 @@
-"""Where a skill's folder is, and writing into it without losing what is there."""
+"""Finds where a client looks for skills, and gives each host's skill a name of its own there."""
 
-import itertools
-import os
-from collections.abc import Iterator, Mapping
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from omx.adapter.client import Client
-from omx.errors import OmxError
-from omx.install.created import Traces
-from omx.install.skill_manifest import digest, digest_at
-from omx.report.text import Line
-from omx.runtime import working_directory
+from omx.errors import OmxError, UsageError
+from omx.install.skill_manifest import read_manifest
+from omx.runtime import Directory, working_directory
 from omx.system import files, git
 
+DEFAULT_NAME = "omx-cancel"  # the hosts' own installers overwrite a skill called cancel
+_LONGEST_NAME = 64
 
-def project_at(directory: str | None) -> Path:
-    """The top of the checkout, where clients look for a project's skills."""
+
+def check_name(name: str | None) -> None:
+    if name is None:
+        return
+    if len(name) > _LONGEST_NAME or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+        rule = f"up to {_LONGEST_NAME} lowercase letters and digits, with single hyphens between them"
+        raise UsageError(f"--name is {name!r}, but a skill's name is {rule}.")
+
+
+def project_at(directory: Directory, home: Path) -> Path:
+    """Return the top of the checkout, where clients look for a project's skills."""
     folder = working_directory(directory)
     checkout = git.checkout_of(folder)
-    return checkout if checkout and checkout != files.real(Path.home()) else folder
+    return checkout if checkout and checkout != home else folder
 
 
-def skill_folder(client: Client, name: str, project: Path | None) -> Path:
-    """Links above the folder are the user's way to keep settings elsewhere, unless they came with a clone."""
-    if client.user_skills is None or client.project_skills is None:
-        raise OmxError("its adapter names no folder for skills.")
-    if project is None:
-        return files.real(files.expand(client.user_skills, os.environ)) / name
+def skills_folder(client: Client, project: Path | None, env: Mapping[str, str]) -> Path:
+    """Return the folder of the user's skills, or of a project's.
+
+    Links on the way are how users keep their settings elsewhere. One that came with a clone is refused.
+    """
+    if project is None and client.user_skills:
+        return files.real(files.expand(client.user_skills, env))
+    if project is None or client.project_skills is None:
+        raise OmxError("its adapter names no folder for these skills.")
     skills = project / client.project_skills
     for path in (skills, *skills.parents):
         leads_out = path.is_relative_to(project) and not files.real(path).is_relative_to(project)
         if leads_out and path.is_symlink() and git.may_track(path):
             raise OmxError(f"{path} is a symbolic link that git may track, so omx does not follow it.")
-    return files.real(skills) / name
+    return files.real(skills)
 
 
-def check_direct(folder: Path) -> None:
-    """Plugins link their own skills into place, and a write through such a link would edit the plugin."""
-    if folder.is_symlink():
-        raise OmxError(f"{folder} is a symbolic link, so omx leaves it alone.")
-    if folder.exists() and not folder.is_dir():
-        raise OmxError(f"{folder} is not a folder.")
+def installed_skills(folder: Path) -> dict[str, str]:
+    """Map the name of each skill that omx has installed in this folder to its host."""
+    hosts = {}
+    for name in files.names(folder):
+        with contextlib.suppress(OmxError):
+            manifest = None if (folder / name).is_symlink() else read_manifest(folder / name)
+            if manifest and manifest.name is None:  # one with a name was written by `render --out`
+                hosts[name] = manifest.host
+    return hosts
 
 
-def write_files(
-    folder: Path, contents: Mapping[str, bytes], known: Mapping[str, str], traces: Traces, *, force: bool
-) -> Iterator[Line]:
-    """`known` has the hashes of what omx wrote before. Anything else in the way is the user's."""
-    for parent in {folder, *((folder / path).parent for path in contents)}:
-        check_direct(parent)
-    found = {path: digest_at(folder / path) for path in contents}
-    due = [path for path, content in contents.items() if found[path] != digest(content)]
-    foreign = [path for path in due if found[path] not in (None, known.get(path))]
-    if foreign and not force:
-        raise OmxError(
-            f"Nothing was written to {folder}, since omx did not write this or it was edited: "
-            f"{', '.join(foreign)}. --force replaces it, and keeps a copy."
-        )
-    for path in due:
-        file = folder / path
-        if path in foreign:
-            yield "warning", f"! Your {path} is now {_set_aside(file)}"
-        traces.make_room(file)
-        files.replace(file, contents[path], 0o755 if contents[path].startswith(b"#!") else 0o644)
-
-
-def _set_aside(file: Path) -> Path:
-    names = (file.with_name(f"{file.name}.{number}.bak") for number in itertools.count(1))
-    return file.rename(next(name for name in names if not os.path.lexists(name)))
+def default_names(hosts: Sequence[str], installed: Mapping[str, str]) -> dict[str, str]:
+    """Name each host's skill. The first gets the plain name, and the others have their own added to it."""
+    names = {}
+    holder = installed.get(DEFAULT_NAME)
+    for host in hosts:
+        longer = "-".join(filter(None, f"{DEFAULT_NAME}-{host}"[:_LONGEST_NAME].split("-")))
+        if holder is None and installed.get(longer) != host:
+            holder = host
+        names[host] = DEFAULT_NAME if holder == host else longer
+    return names

@@ -1,4 +1,4 @@
-"""The record in an installed skill's folder of what omx wrote there."""
+"""Reads and writes the record, in a skill's folder, of what omx wrote there."""
 
 import hashlib
 import os
@@ -19,15 +19,21 @@ class Manifest(Table):
     host: str
     language: str
     files: dict[Inside, str]  # each one's SHA-256
+    # For an installed skill, its place says these two. A skill in any other folder records them.
+    name: str | None = None
+    client: str | None = None
+
+    def to_bytes(self) -> bytes:
+        return documents.dump_json(self.model_dump(exclude_none=True)) + b"\n"
 
 
 def digest(content: bytes) -> str:
-    """git may check a committed skill out with other line ends, which is no edit."""
+    """Hash a file's content. git may check it out with other line ends, which is no edit."""
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def digest_at(path: Path) -> str | None:
-    """None if nothing is there. What omx cannot have written, such as a link, matches no hash."""
+    """Hash a file, or return None if there is none. A link or an unreadable file matches no hash."""
     if not os.path.lexists(path):
         return None
     try:
@@ -46,7 +52,3 @@ def read_manifest(folder: Path) -> Manifest | None:
     except ValidationError:
         cause = "it is not a manifest of format 1"
     raise OmxError(f"{folder / FILE} cannot say which files omx wrote: {cause}.")
-
-
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    files.replace(folder / FILE, documents.dump_json(manifest.model_dump()) + b"\n", 0o644)

@@ -1,17 +1,20 @@
-"""From an adapter and the templates to the files of a skill."""
+"""Renders the files of a skill from a host's adapter and the templates."""
 
 from __future__ import annotations
 
+import functools
 import re
 import shlex
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from omx.adapter.client import Client
 from omx.adapter.host import Adapter
+from omx.adapter.modes import Mode
 from omx.adapter.skill import Skill
 from omx.bundled import bundled
-from omx.commands.options import load_adapters
 from omx.errors import UsageError
+from omx.install.prompt_hook import stop_words
 from omx.install.targets import skill_of
 from omx.settings import Settings
 
@@ -19,8 +22,8 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 SOURCE_LANGUAGE = "en"
+PROGRAM = "omx-cli"  # another plugin installs a program called omx
 _SPACE_AFTER_WIDE_STOP = re.compile(r"(?<=。) (?=[^|])")  # templates join sentences with a space
-_PROGRAM = "omx-cli"  # another plugin installs a program called omx
 
 
 def languages() -> list[str]:
@@ -32,70 +35,68 @@ def check_language(language: str | None) -> None:
         raise UsageError(f"There is no language {language!r}. The languages are: {', '.join(languages())}.")
 
 
-def check_name(name: str) -> None:
-    if len(name) > 64 or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
-        rule = "up to 64 lowercase letters and digits, with single hyphens between them"
-        raise UsageError(f"--name is {name!r}, but a skill's name is {rule}.")
-
-
-def render(adapter: Adapter, name: str, language: str) -> dict[str, bytes]:
-    """Each file of the skill, by its path in the skill's folder."""
-    skill = skill_of(adapter)
-    for client in load_adapters().clients_of(adapter)[:1]:
-        own = {"session": skill.session or client.skill_session, "grant": skill.grant or client.skill_grant}
-        skill = skill.model_copy(update=own | {"clients": (client,)})
-    check_name(name)
+def render(
+    adapter: Adapter, client: Client | None, name: str, language: str, program: str = PROGRAM
+) -> dict[str, bytes]:
+    """Return each file of the skill, by its path in the skill's folder."""
     check_language(language)
-    wanted = {
-        "SKILL.md": True,
-        "references/usage.md": True,
-        "references/modes.md": True,
-        "references/teams.md": bool(adapter.teams.tmux or adapter.teams.native),
-        "references/recovery.md": True,
-        "scripts/fallback.sh": skill.fallback,
-    }
-    environment, facts = _environment(language), _facts(adapter, skill, name)
-    return {
-        path: _SPACE_AFTER_WIDE_STOP.sub("", environment.get_template(f"{path}.jinja").render(facts)).encode()
-        for path, is_wanted in wanted.items()
-        if is_wanted
-    }
+    skill = _for_client(skill_of(adapter), client)
+    paths = ["SKILL.md", "references/usage.md", "references/modes.md", "references/recovery.md"]
+    if adapter.teams.tmux or adapter.teams.native:
+        paths.append("references/teams.md")
+    if skill.fallback:
+        paths.append("scripts/fallback.sh")
 
-
-def _facts(adapter: Adapter, skill: Skill, name: str) -> dict[str, object]:
     modes = sorted(adapter.modes, key=lambda mode: mode.rank)
-    sides = [file for mode in modes for file in mode.side_files]
-    legacy = [
-        file
-        for file in dict.fromkeys(
-            [
-                *(adapter.file_of(mode.name) for mode in modes if not mode.audit),
-                *sides,
-                *skill.legacy_examples,
-            ]
-        )
-        if any(fnmatchcase(file, pattern) for pattern in adapter.reset.legacy)
-        and not any(fnmatchcase(file, pattern) for pattern in adapter.reset.keep)
-    ]
-    return {
+    facts = {
         "name": name,
-        "program": _PROGRAM,
+        "program": program,
         "host": adapter,
+        "client": client,
         "skill": skill,
+        "stop_words": stop_words([adapter]),
         "modes": modes,
-        "plain_modes": [
-            mode
-            for mode in modes
-            if mode.treatment == "remove"
-            and not (mode.team or mode.workbench or mode.entries or mode.exemption)
-        ],
+        "plain_modes": [mode for mode in modes if _is_plain(mode)],
         "guards": [mode.name for mode in modes if mode.name in skill.shell_denied_by],
         "state": "/".join(filter(None, [adapter.roots.folder, adapter.roots.state])),
-        "legacy_files": legacy,
+        "legacy_files": _legacy_files(adapter, skill, modes),
         "defaults": Settings.model_construct(),  # not the user's, or a skill would differ between machines
     }
+    contents = {}
+    for path in paths:
+        text = _environment(language).get_template(f"{path}.jinja").render(facts)
+        contents[path] = _SPACE_AFTER_WIDE_STOP.sub("", text).encode()
+    return contents
 
 
+def _for_client(skill: Skill, client: Client | None) -> Skill:
+    """Fill in the client's session placeholder and grant, where the host has none of its own."""
+    if client is None:
+        return skill
+    session, grant = skill.session or client.skill_session, skill.grant or client.skill_grant
+    return skill.model_copy(update={"session": session, "grant": grant})
+
+
+def _is_plain(mode: Mode) -> bool:
+    """Say whether removing its files is all that it takes to end this mode."""
+    return mode.treatment == "remove" and not (mode.team or mode.workbench or mode.entries or mode.exemption)
+
+
+def _legacy_files(adapter: Adapter, skill: Skill, modes: list[Mode]) -> list[str]:
+    """List the files that the adapter knows by name and that a reset removes from the root level."""
+    known = [adapter.file_of(mode.name) for mode in modes if not mode.audit]
+    for mode in modes:
+        known += mode.side_files
+    known += skill.legacy_examples
+
+    def matches(file: str, patterns: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(file, pattern) for pattern in patterns)
+
+    removed = [file for file in dict.fromkeys(known) if matches(file, adapter.reset.legacy)]
+    return [file for file in removed if not matches(file, adapter.reset.keep)]
+
+
+@functools.cache
 def _environment(language: str) -> Environment:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -109,24 +110,25 @@ def _environment(language: str) -> Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
     environment.filters |= {"code": _code, "codes": _codes, "shell": shlex.quote, "number": "{:g}".format}
-    messages = _messages(language)
+    translations = _translations(language)
     environment.install_gettext_callables(  # type: ignore[attr-defined]
-        lambda text: messages.get(text, text), None, newstyle=True
+        lambda text: translations.get(text, text), None, newstyle=True
     )
     return environment
 
 
-def _messages(language: str) -> dict[object, object]:
+def _translations(language: str) -> dict[object, object]:
     if language == SOURCE_LANGUAGE:
         return {}
     from babel.messages.pofile import read_po
 
     with (bundled("templates") / "locale" / f"{language}.po").open("rb") as file:
-        return {each.id: each.string for each in read_po(file) if each.string and not each.fuzzy}
+        messages = read_po(file)
+    return {message.id: message.string for message in messages if message.string and not message.fuzzy}
 
 
 def _code(text: str) -> str:
-    """Markdown for literal text."""
+    """Mark text as literal in Markdown."""
     line = " ".join(text.split())
     return f"`` {line} ``" if "`" in line else f"`{line}`"
 

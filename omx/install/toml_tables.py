@@ -1,81 +1,59 @@
-"""Settings with a table for each hook: `[[hooks]]`, or `hooks = [{...}]` as a client may write it.
+"""Edits hooks that are TOML tables: `[[hooks]]`, or `hooks = [{...}]` as a client may write it.
 
-An edit is made in the text, so that taking it back restores every byte. A pattern can match inside a
-string, so each edit is only a guess until the result has been parsed and found to mean the right thing.
+tomlkit writes each table, and finds the exact text of one. Only that text is then changed, because dumping
+the whole document would move tables that stand apart. The same text can also occur inside a string, so an
+edit counts only once the result has been parsed and found to mean the right thing.
 """
 
 import contextlib
-import re
 import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from typing import Any
 
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Array, Comment, InlineTable, Table
+
+from omx.clients.protocol import HookEntry
 from omx.errors import Unreadable
-from omx.install.hook_command import Entry
-
-_KEY = r"""[ \t]*["']?hooks["']?[ \t]*"""
-_ARRAY = re.compile(rf"^{_KEY}=[ \t]*\[", re.MULTILINE)
-_HEADER = re.compile(rf"(?:\r?\n){{0,2}}^[ \t]*\[\[{_KEY}\]\]", re.MULTILINE)
-_STRING = r"""(?:"(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
-_PAIR = re.compile(rf"""\r?\n[ \t]*[\w"'-]+[ \t]*=[ \t]*(?:{_STRING}|\w+)""")
-_INLINE = re.compile(rf"""(?=(\{{(?:{_STRING}|[^{{}}"'])*\}}(?:\s*, ?)?))""")
-_NEXT_HEADER = re.compile(r"\r?\n[ \t]*\[|\Z")
+from omx.install.json_splice import newline_of
 
 
-def installed(text: str, label: str) -> list[str]:
-    return [hook["command"] for hook in _parse(text)["hooks"] if _is_own(hook, label)]
+def entries(text: str) -> list[HookEntry]:
+    return [_entry(table) for table in parse(text)["hooks"] if isinstance(table, dict)]
 
 
-def add(text: str, entry: Entry, made: set[str]) -> str:
-    import tomlkit
-
-    table = {key: value for key, value in asdict(entry).items() if value is not None}
-    pairs = tomlkit.dumps(table).rstrip("\n").split("\n")
-    data = _parse(text)
-    inline = f"{{{', '.join(pairs)}}}{', ' if data['hooks'] else ''}"
-    guesses = (text[: match.end()] + inline + text[match.end() :] for match in _ARRAY.finditer(text))
-    if edited := _first(guesses, data | {"hooks": [table, *data["hooks"]]}):
-        return edited
-    newline = "\r\n" if "\r\n" in text else "\n"
-    block = newline.join(["[[hooks]]", *pairs])
-    body = re.sub(r"\r?\n\Z", "", text)
-    appended = body + newline * 2 + block + text[len(body) :] if text else block + newline
-    if edited := _first([appended], data | {"hooks": [*data["hooks"], table]}):
-        return edited
-    raise Unreadable("its hooks are written in a form that omx cannot add to")
+def add(text: str, entry: HookEntry, made: set[str]) -> str:
+    table = {key: value for key, value in entry._asdict().items() if value is not None}
+    meaning, hooks = parse(text), _hooks_item(text)
+    if isinstance(hooks, Array):
+        meaning["hooks"].insert(0, table)
+        inline = tomlkit.inline_table()
+        inline.update(table)
+        old = hooks.as_string()
+        new = "[" + inline.as_string() + (", " if hooks else "") + old.removeprefix("[")
+        edits = _each_replacement(text, old, new)
+    else:
+        meaning["hooks"].append(table)
+        edits = iter([_with_block(text, tomlkit.dumps({"hooks": [table]}))])
+    return _checked(edits, meaning, "its hooks are written in a form that omx cannot add to")
 
 
-def remove(text: str, label: str, made: set[str]) -> str:
-    data = _parse(text)
-    for own in [hook for hook in data["hooks"] if _is_own(hook, label)]:
-        data["hooks"].remove(own)
-        if (edited := _first(_without_one_table(text), data)) is None:
-            raise Unreadable("omx's hook was rewritten in a form that omx cannot remove")
-        text = edited
+def remove(text: str, entry: HookEntry) -> str:
+    meaning = parse(text)
+    index = [isinstance(table, dict) and _entry(table) == entry for table in meaning["hooks"]].index(True)
+    del meaning["hooks"][index]
+    table = _hooks_item(text)[index]
+    edits = _without_inline(text, table) if isinstance(table, InlineTable) else _without_block(text, table)
+    return _checked(edits, meaning, "omx's hook was rewritten in a form that omx cannot remove")
+
+
+def tidy(text: str, made: set[str]) -> str:
+    """Return the text as it is, since a `[[hooks]]` table leaves no empty container behind."""
     return text
 
 
-def _without_one_table(text: str) -> Iterator[str]:
-    for header in _HEADER.finditer(text):
-        following = _NEXT_HEADER.search(text, header.end())
-        end = following.start() if following else len(text)
-        rest = _PAIR.sub("", text[header.end() : end]) + text[end:]  # comments are the user's, and stay
-        is_first_line = header.start() == 0 and "\n" not in header[0]
-        yield re.sub(r"\A\r?\n", "", rest) if is_first_line else text[: header.start()] + rest
-    for table in _INLINE.finditer(text):
-        yield text[: table.start(1)] + text[table.end(1) :]
-
-
-def _first(guesses: Iterable[str], meaning: dict[str, Any]) -> str | None:
-    for guess in guesses:
-        with contextlib.suppress(Unreadable):
-            if _parse(guess) == meaning:
-                return guess
-    return None
-
-
-def _parse(text: str) -> dict[str, Any]:
+def parse(text: str) -> dict[str, Any]:
     try:
         data = tomllib.loads(text, parse_float=str)  # as a float, nan would not equal itself
     except (ValueError, RecursionError) as error:
@@ -85,5 +63,71 @@ def _parse(text: str) -> dict[str, Any]:
     return data
 
 
-def _is_own(hook: object, label: str) -> bool:
-    return isinstance(hook, dict) and str(hook.get("command")).startswith(label)
+def _entry(table: dict[str, Any]) -> HookEntry:
+    command = str(table.get("command"))
+    return HookEntry(str(table.get("event")), table.get("matcher"), command, table.get("timeout", 0))
+
+
+def _hooks_item(text: str) -> Any:
+    try:
+        return tomlkit.parse(text).get("hooks")
+    except TOMLKitError as error:
+        raise Unreadable(f"omx cannot edit its TOML ({error})") from None
+
+
+def _with_block(text: str, block: str) -> str:
+    """Add a table after a blank line, ahead of the last line break if the text has one."""
+    newline = newline_of(text)
+    block = block.strip().replace("\n", newline)
+    if not text:
+        return block + newline
+    body = _without_last_break(text)
+    return body + newline * 2 + block + text[len(body) :]
+
+
+def _without_block(text: str, table: Table) -> Iterator[str]:
+    """Yield the text without a table and the blank line ahead of it. Comments are the user's, and stay."""
+    body = table.as_string().rstrip()
+    lines = body.splitlines(keepends=True)
+    comments = [item.as_string() for _, item in table.value.body if isinstance(item, Comment)]
+    last_pair = max(index for index, line in enumerate(lines) if line.strip() and line.lstrip()[0] != "#")
+    pairs = "".join(lines[: last_pair + 1]).rstrip("\r\n")
+    kept = "".join(newline_of(text) + line.rstrip("\r\n") for line in lines[:last_pair] if line in comments)
+
+    for start in _positions(text, pairs):
+        header = text.rfind("\n", 0, start - 1) + 1
+        head, tail = text[:header], kept + text[start + len(pairs) :]
+        if head:
+            yield _without_last_break(_without_last_break(head)) + tail
+        else:
+            yield tail.lstrip("\r\n")
+
+
+def _without_inline(text: str, table: InlineTable) -> Iterator[str]:
+    for separator in (", ", ",", " ,", ""):
+        yield from _each_replacement(text, table.as_string() + separator, "")
+
+
+def _without_last_break(text: str) -> str:
+    return text.removesuffix("\n").removesuffix("\r")
+
+
+def _each_replacement(text: str, old: str, new: str) -> Iterator[str]:
+    for start in _positions(text, old):
+        yield text[:start] + new + text[start + len(old) :]
+
+
+def _positions(text: str, part: str) -> Iterator[int]:
+    start = text.find(part)
+    while start >= 0:
+        yield start
+        start = text.find(part, start + 1)
+
+
+def _checked(edits: Iterable[str], meaning: dict[str, Any], failure: str) -> str:
+    """Return the first edit that parses to this meaning."""
+    for edited in edits:
+        with contextlib.suppress(Unreadable):
+            if parse(edited) == meaning:
+                return edited
+    raise Unreadable(failure)

@@ -13,7 +13,9 @@ from support.box import SkippingClock, load, save, tree
 from omx import api
 from omx.hook import entry
 from omx.hook.deadline import HurriedClock
+from omx.hook.guard import Invocation
 from omx.hook.respond import respond
+from omx.system import crash_log
 
 SKILL = "oh-my-claudecode:cancel"
 CLIENTS = {"claude-code": "claude", "kimi-code": "kimi", "kimi-cli": "kimi"}
@@ -77,12 +79,12 @@ def is_active(record):
     return record.exists() and load(record)["active"]
 
 
-@pytest.mark.parametrize("word", ["stopomc", "  CancelOMC\n"])
+@pytest.mark.parametrize("word", ["stopomx", "  /CancelOMC Ralph.\n"])
 def test_the_stop_word_cancels(box, client, word):
     record = box.live(client.host, "ralph")
     report = client.report(client.prompt(word))
     assert not is_active(record)
-    for line in ("✓ Ralph cancelled.", "omx-cli undo", "does not end a turn that is already running"):
+    for line in ("✓ Ralph cancelled.", "omx-cli undo"):
         assert line in report
     assert box.omx("undo").code == 0
     assert is_active(record)
@@ -101,7 +103,7 @@ def test_it_releases_the_real_kimi(box, kimi):
     kimi.open_session()
     kimi.start("ralph", current_phase="executing")
     assert kimi.steers_ralph()
-    Client(box, "kimi-code").prompt("stopomc")
+    Client(box, "kimi-code").prompt("stopomc", env={"OMK_SESSION_ID": "A"})
     assert not kimi.steers_ralph()
 
 
@@ -121,12 +123,11 @@ def test_kimi_does_not_guess_between_sessions(box):
 def test_everything_else_passes_in_silence(box, client):
     box.live(client.host, "ralph")
     before = tree(box.folder)
-    for text in ("hello", "", "what does stopomc do?", "stopomc!", "stopomc --all", "停止", SKILL):
+    for text in ("hello", "", "what does stopomc do?", "stopomc is a word", "stopomc --all", "停止", SKILL):
         assert client.prompt(text) == SILENCE, text
     image = [{"type": "text", "text": "stopomc"}, {"type": "image_url"}]
     garbage = ["", "stopomc", '"stopomc"', '{"prompt": "stopomc"', "[" * 100_000 + "stopomc", "\0stopomc"]
     garbage += [client.payload(prompt=prompt) for prompt in (image, {"text": "stopomc"}, ["stopomc"])]
-    garbage += [client.payload(prompt="stopomc", cwd=cwd) for cwd in (None, "", ".", 7, "/no/such/folder")]
     for stdin in garbage:
         assert client.feed(stdin) == SILENCE, stdin[:80]
     assert tree(box.folder) == before
@@ -135,18 +136,47 @@ def test_everything_else_passes_in_silence(box, client):
 def test_a_malformed_session_id_never_widens_the_scope(box, takeover):
     records = [box.live("claude", "ralph"), box.live("claude", "pipeline", None)]
     for session in (None, "", " ", "../A", "${CLAUDE_SESSION_ID}", 7, ["A"]):
-        assert takeover.prompt("stopomc", session_id=session) == SILENCE
+        answer = takeover.report(takeover.prompt("stopomc", session_id=session))
+        assert "as the session's id" in answer
+        assert f"omx-cli cancel -C {box.repo}" in answer
         call = {"session_id": session, "tool_input": {"skill": SKILL, "args": "--force"}}
         assert takeover.feed(takeover.payload(**call), "PreToolUse") == SILENCE
     assert all(map(is_active, records))
 
 
-def test_a_broken_configuration_lets_the_prompt_pass(box, client):
-    record = box.live(client.host, "ralph")
-    assert client.prompt("stopomc", env={"OMXCLI_GRACE": "soon"}) == SILENCE
-    save(box.config / "config.toml", "grace = [")
-    assert client.prompt("stopomc") == SILENCE
+def test_a_bad_working_directory_is_answered_and_logged(box, takeover):
+    record = box.live("claude", "ralph")
+    for cwd in (None, ".", 7, "/no/such/folder"):
+        answer = takeover.report(takeover.prompt("stopomc ralph", cwd=cwd))
+        assert "in the project's folder: omx-cli cancel ralph\n" in answer
     assert is_active(record)
+    failures = crash_log.recent(box.journal.parent)
+    assert (failures[0].source, "/no/such/folder" in failures[0].message) == ("hook claude-code", True)
+
+
+def test_broken_settings_and_adapters_do_not_keep_it_from_cancelling(box, client):
+    record = box.live(client.host, "ralph")
+    for name in ("config.toml", f"adapters/{client.host}.toml", f"adapters/clients/{client.name}.toml"):
+        save(box.config / name, "grace = [")
+    report = client.report(client.prompt("stopomc", env={"OMXCLI_GRACE": "soon"}))
+    assert (is_active(record), f"{client.name}.toml" in report) == (False, True)
+
+
+def test_a_broken_import_is_answered_with_its_cause(box, client):
+    breaker = "import sys; sys.modules['pydantic'] = None\n"
+    script = save(
+        box.folder / "entry.py",
+        breaker + f"import runpy; runpy.run_path({entry.__file__!r}, run_name='__main__')",
+    )
+
+    def broken(command):
+        return command.replace(entry.__file__, str(script))
+
+    answer = client.report(client.prompt("stopomc", edit=broken))
+    assert "pydantic" in answer
+    assert f"omx-cli cancel -C {box.repo}" in answer
+    assert "pydantic" in crash_log.recent(box.journal.parent)[0].message
+    assert client.prompt("why is stopomc broken", edit=broken) == SILENCE
 
 
 @pytest.mark.parametrize("gone", [sys.executable, entry.__file__], ids=["interpreter", "script"])
@@ -185,7 +215,8 @@ def test_the_waits_are_shortened_and_never_lengthened(box, monkeypatch):
     save(box.config / "config.toml", "grace = 600\nlock_wait = 600\nterminate_wait = 0.5\n")
     cancel = mock.Mock(wraps=api.cancel)
     monkeypatch.setattr(api, "cancel", cancel)
-    assert respond("kimi", "kimi-cli", "UserPromptSubmit", {"prompt": "stopomc", "cwd": str(box.repo)})
+    invocation = Invocation("--answer=stderr", "kimi-cli", "UserPromptSubmit", ["stopomc"])
+    assert respond(invocation, {"prompt": "stopomc", "cwd": str(box.repo)})
     options = cancel.call_args.kwargs["options"]
     short = options.settings
     assert short.terminate_wait == 0.5
@@ -243,15 +274,32 @@ def test_a_native_team_is_left_to_its_lead_unless_the_user_says_the_word(box, ta
     assert not any(map(is_active, records))
 
 
-def test_the_answer_names_its_own_undo_and_another_plugin_that_carries_on(box):
-    box.live("claude", "ralph")
-    box.live("ralph-loop", "ralph-loop")
+def test_it_ends_every_plugin_of_the_client_and_names_its_own_undo(box):
+    records = [box.live("claude", "ralph"), box.live("ralph-loop", "ralph-loop"), box.live("kimi", "ralph")]
     reason = json.loads(Client(box, "claude-code").prompt("stopomc")[1])["stopReason"]
-    assert "Still active in session A: ralph-loop. To end it: omx-cli cancel --host ralph-loop" in reason
-    assert f"omx-cli undo -C {box.repo} {api.log()[0].id}\n" in reason
+    assert [record.exists() for record in records] == [False, False, True]
+    assert is_active(records[2])
+    assert f"omx-cli undo -C {box.repo} {api.log()[0].id}" in reason
+
+
+def test_only_the_user_halts_the_turn(box, monkeypatch):
+    cancel = mock.Mock(wraps=api.cancel)
+    monkeypatch.setattr(api, "cancel", cancel)
+    payload = {"session_id": "A", "cwd": str(box.repo), "prompt": "stopomc", "command_name": SKILL}
+    from_user = []
+    for option, event, word in [
+        ("--answer=halt", "UserPromptSubmit", "stopomc"),
+        ("--takeover", "UserPromptExpansion", SKILL),
+        ("--takeover", "PreToolUse", SKILL),
+    ]:
+        assert respond(
+            Invocation(option, "claude-code", event, [word]), payload | {"tool_input": {"skill": SKILL}}
+        )
+        from_user.append(cancel.call_args.kwargs["from_user"])
+    assert from_user == [True, True, False]
 
 
 def test_installing_says_when_the_client_runs_no_hooks(box):
     save(box.home / ".claude/settings.json", {"disableAllHooks": True})
     result = box.omx("hook", "install", "--host", "claude")
-    assert (result.code, "disableAllHooks" in result.out, "no model call" in result.out) == (1, True, False)
+    assert (result.code, "disableAllHooks" in result.out, "type stopomx" in result.out) == (1, True, False)

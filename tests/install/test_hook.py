@@ -3,6 +3,7 @@
 import json
 import shlex
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 import tomlkit
@@ -10,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.box import load, save, tree, without_root_powers
 
+from omx.clients.protocol import HookEntry
+from omx.commands.hook import install_hook
+from omx.commands.options import make_runtime
 from omx.install import json_groups, toml_tables
-from omx.install.hook_command import Entry, label
 
 FILES = {"claude": ".claude/settings.json", "kimi": ".kimi-code/config.toml"}
 THEIRS = {"hooks": [{"type": "command", "command": "echo theirs"}]}
@@ -37,6 +40,7 @@ TOML = [
     'model = "m"\nhooks = []\n\n[loop]\nsteps = 1\n',
     'hooks = [  # mine\n  { event = "Stop", command = "echo }" },\n]',
     f"{TABLE}\n# about the loop\n[loop]\nhooks = []\n",
+    f"{TABLE}\n[loop]\nsteps = 1\n\n{TABLE}\n[last]\n",
     'prompt = """\nhooks = [\n[[hooks]]\n"""\n',
 ]
 
@@ -181,7 +185,7 @@ def test_a_read_only_file_is_left_alone(box, hook):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("install nope", "claude, codex, kimi"),
+        ("install nope", "The hosts are: claude, "),
         ("install kimi --replace-cancel", "--replace-cancel"),
         ("install kimi --client nope", "kimi-code, kimi-cli"),
     ],
@@ -199,7 +203,7 @@ values = st.recursive(
     max_leaves=6,
 )
 events = st.dictionaries(st.sampled_from(["Stop", "Prompt"]), st.lists(values, max_size=2))
-commands = st.text(st.characters(codec="utf-8")).map(lambda text: label("acme") + text)
+commands = st.text(st.characters(codec="utf-8")).map(lambda text: f": omx-cli {text}")
 
 
 @given(
@@ -210,14 +214,34 @@ commands = st.text(st.characters(codec="utf-8")).map(lambda text: label("acme") 
 )
 def test_any_json_comes_back(data, indent, newline, command):
     text, made = json.dumps(data, indent=indent).replace("\n", newline), set()
-    added = json_groups.add(text, Entry("Prompt", None, command, 30), made)
+    entry = HookEntry("Prompt", None, command, 30)
+    added = json_groups.add(text, entry, made)
     assert json.loads(added)["hooks"]["Prompt"][-1]["hooks"][0]["command"] == command
-    assert json_groups.remove(added, label("acme"), made) == text
+    assert json_groups.tidy(json_groups.remove(added, entry), made) == text
 
 
 @given(st.sampled_from(TOML), commands)
 def test_any_command_comes_out_of_toml_again(text, command):
     text = text.removeprefix("\ufeff")
-    added = toml_tables.add(text, Entry("Prompt", "[a]", command, 30), set())
-    assert toml_tables.installed(added, label("acme")) == [command]
-    assert toml_tables.remove(added, label("acme"), set()) == text
+    first, second = HookEntry("Prompt", "[a]", command, 30), HookEntry("Tool", None, command, 600)
+    added = toml_tables.add(toml_tables.add(text, first, set()), second, set())
+    assert {first, second} <= set(toml_tables.entries(added))
+    assert toml_tables.remove(toml_tables.remove(added, first), second) == text
+    assert toml_tables.remove(toml_tables.remove(added, second), first) == text
+
+
+def test_a_hook_that_the_client_would_run_with_cmd_exe_is_refused(box, monkeypatch):
+    runtime = make_runtime(box.options())
+    before = tree(box.folder)
+    monkeypatch.setattr("omx.install.settings_file.sys", SimpleNamespace(platform="win32"))
+    result = install_hook(runtime, "kimi", None, take_over=False)
+    assert (result.exit_code, "cmd.exe" in result.errors[0], result.notes) == (1, True, [])
+    assert tree(box.folder) == before
+    assert install_hook(runtime, "claude", None, take_over=False).exit_code == 0
+
+
+def test_one_hook_serves_both_plugins_and_keeps_the_other_ones_takeover(box, hook):
+    hook("install", "claude", "--replace-cancel")
+    before = tree(box.folder)
+    assert hook("install", "ralph-loop").code == 0
+    assert tree(box.folder) == before

@@ -35,7 +35,9 @@ class Text(SingleFileSnapshotExtension):
 
 
 def texts(host, language="en"):
-    return {path: data.decode() for path, data in render(ADAPTERS.get(host), "omx-cancel", language).items()}
+    adapter = ADAPTERS.get(host)
+    contents = render(adapter, ADAPTERS.clients_of(adapter)[0], "omx-cancel", language)
+    return {path: content.decode() for path, content in contents.items()}
 
 
 def command_lines(text):
@@ -92,7 +94,8 @@ def test_every_command_line_parses(host, language):
     assert len(lines) > 15
     for line in lines:
         parameters = parse(line)
-        assert parameters.get("host", host) == host
+        assert parameters.get("host") in (None, host)
+        assert parameters.get("client") in (None, *ADAPTERS.get(host).client_names)
         assert set(parameters.get("modes") or ()) <= ADAPTERS.get(host).mode_named.keys()
         if "session" in parameters and not (parameters.get("team") or parameters.get("ownerless")):
             assert (parameters["session"] is not None) == (host == "claude"), line
@@ -180,7 +183,7 @@ def test_an_empty_skill_table_gives_a_working_skill(box, language):
     out = box.folder / "omx-cancel"
     assert box.omx("skill", "render", "--host", "acme", "--lang", language, "--out", out).code == 0
     assert box.run("agentskills", "validate", out).code == 0
-    assert sorted(path.name for path in out.rglob("*.*")) == [
+    assert sorted(path.name for path in out.rglob("[!.]*.*")) == [
         "SKILL.md",
         "modes.md",
         "recovery.md",
@@ -217,6 +220,23 @@ def test_another_name(box, name, line):
     assert box.run("agentskills", "validate", name).code == 0
 
 
+def test_an_unedited_out_folder_is_checked_and_updated(box):
+    def skill(verb, *arguments):
+        return box.omx("skill", verb, "--host", "kimi", "--out", "cancel", *arguments)
+
+    assert skill("check").code == 1
+    assert skill("render", "--name", "cancel", "--lang", "de", "--client", "kimi-cli").code == 0
+    assert skill("check").code == 0
+    save(box.config / "adapters/kimi.toml", box.omx("hosts", "show", "kimi").out.replace("stopomc", "halt"))
+    assert "SKILL.md is out of date" in skill("check").out
+    assert (skill("render").code, skill("check").code) == (0, 0)
+    page = box.repo / "cancel/SKILL.md"
+    assert all(text in page.read_text() for text in ("name: cancel", "halt", "Führe", "--client kimi-cli"))
+
+    save(page, "mine")
+    assert (skill("check").code, skill("render").code, page.read_text()) == (1, 1, "mine")
+
+
 def test_out_keeps_what_is_there(box):
     mine = save(box.repo / "out/SKILL.md", "mine")
     assert box.omx("skill", "render", "--host", "kimi", "--out", "out").code == 1
@@ -228,7 +248,7 @@ def test_out_keeps_what_is_there(box):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("skill render --host nope", "claude, codex, kimi"),
+        ("skill render --host nope", "The hosts are: claude, "),
         ("skill render --host kimi --lang fr", "en, de, ja, zh"),
         ("skill render --host kimi --lang ''", "en, de, ja, zh"),
         ("skill install --host kimi --lang ../de", "en, de, ja, zh"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 
 import pytest
 from support.box import load, save, tree
@@ -193,12 +194,33 @@ def test_a_link_that_came_with_the_clone_is_not_followed(box, skill):
     assert installed(box) == []
 
 
-def test_two_hosts_do_not_take_each_others_skill(box, skill, folder):
-    skill("install")
-    (box.home / ".kimi").symlink_to(box.home / ".claude")
+def test_two_plugins_of_one_client_each_get_a_name_and_keep_it(box, skill, folder):
     before = tree(box.folder)
-    assert (skill("install", host="kimi").code, skill("uninstall", host="kimi").code) == (1, 1)
+    assert (skill("install").code, skill("install", host="ralph-loop").code) == (0, 0)
+    assert sorted(os.listdir(folder.parent)) == ["omx-cancel", "omx-cancel-ralph-loop"]
+    for verb in ("install", "uninstall"):
+        assert skill(verb, "--name", "omx-cancel", host="ralph-loop").code == 1
+    assert skill("uninstall").code == 0
+    assert skill("check", host="ralph-loop").code == 0
+    assert skill("uninstall", host="ralph-loop").code == 0
     assert tree(box.folder) == before
+
+
+def test_the_users_skill_ends_both_plugins_with_no_omx_on_the_path(box, skill, folder):
+    records = [box.live("claude", "ralph"), box.live("ralph-loop", "ralph-loop")]
+    skill("install")
+    text = (folder / "SKILL.md").read_text()
+    (command,) = re.findall(r"```sh\n(.*)\n```", text)
+    (granted,) = re.findall(r"Bash\((.+):\*\)", text)
+    assert command.startswith(f"{granted} ")
+    command = command.replace("${CLAUDE_SESSION_ID}", "A")
+    assert box.run("/bin/sh", "-c", command, env={"PATH": "/usr/bin:/bin"}).code == 0
+    assert not any(record.exists() for record in records)
+
+
+def test_a_projects_skill_names_no_path_of_this_machine(box, skill):
+    skill("install", "--scope", "project")
+    assert "\nomx-cli cancel " in (box.repo / ".claude/skills/omx-cancel/SKILL.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from omx.install.skill_render import languages, render
 
 
 def page(host, path="SKILL.md", language="en"):
-    return render(ADAPTERS.get(host), "omx-cancel", language)[path].decode()
+    adapter = ADAPTERS.get(host)
+    return render(adapter, ADAPTERS.clients_of(adapter)[0], "omx-cancel", language)[path].decode()
 
 
 def command(host, language="en"):
@@ -144,7 +145,7 @@ def test_the_script_takes_one_mode_of_one_session_and_keeps_a_copy(box, fallback
     gone = [box.live("claude", mode) for mode in ("ralph", "skill-active")]
     gone.append(save(gone[0].with_name("ralph-stop-breaker.json"), "{}"))
     kept = [
-        box.live("claude", "pipeline"),
+        box.live("claude", "pipeline", active=False),
         box.live("claude", "ralph", "B"),
         box.live("claude", "ralph", None),
     ]
@@ -156,6 +157,13 @@ def test_the_script_takes_one_mode_of_one_session_and_keeps_a_copy(box, fallback
     signal = load(gone[0].with_name("cancel-signal-state.json"))
     start, end = (datetime.fromisoformat(signal[key]) for key in ("requested_at", "expires_at"))
     assert end - start == timedelta(seconds=30)
+
+
+def test_the_script_does_not_mute_the_sessions_other_mode(box, claude, fallback):
+    for mode in ("ralph", "pipeline"):
+        claude.start(mode)
+    assert fallback("ralph", "A").code == 0
+    assert claude.blocks()
 
 
 def test_with_no_session_the_script_takes_only_ownerless_files(box, fallback):

@@ -1,0 +1,32 @@
+from typing import Annotated
+
+import typer
+
+from omx import api
+from omx.cli.common import DryRun, Json, api_options, examples, new_app
+from omx.cli.output import finish
+from omx.report.install_text import install_lines
+
+app = new_app()
+
+
+@app.command(
+    epilog=examples("omx setup", "omx setup --client claude-code --dry-run", "omx setup --remove"),
+    short_help="Let omx stop your agents: run this once.",
+)
+def setup(
+    clients: Annotated[
+        list[str] | None,
+        typer.Option("--client", metavar="CLIENT", help="Only this client. By default all that you have."),
+    ] = None,
+    dry_run: DryRun = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Take back all that setup installed.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Give each of your clients the skill, the stop word and a way to halt a running turn.
+
+    It is safe to repeat. Run it again after you upgrade or move omx.
+    """
+    with api_options(as_json=as_json) as options:
+        result = api.setup(clients or (), dry_run=dry_run, remove=remove, options=options)
+    finish(result, install_lines(result), as_json=as_json)

@@ -1,0 +1,51 @@
+"""Installs and uninstalls the stop word's hook by itself."""
+
+import functools
+
+from omx.adapter.client import Client
+from omx.errors import UsageError
+from omx.install.prompt_hook import PromptHook
+from omx.install.targets import clients_named, installed_or_first
+from omx.install.writer import open_writer
+from omx.report.install_results import InstallResult, Part
+from omx.runtime import Runtime
+
+
+def install_hook(runtime: Runtime, host: str, client: str | None, *, take_over: bool) -> InstallResult:
+    """Install the hook of the host's clients. It serves their other hosts too."""
+    adapter = runtime.adapters.get(host)
+    hooks = _hooks(runtime, installed_or_first(clients_named(runtime.adapters, adapter, client), runtime.env))
+    cancel_skill = adapter.skill.replaces if adapter.skill else None
+    if take_over and not (cancel_skill and all(hook.config.takeovers for hook in hooks)):
+        raise UsageError(f"--replace-cancel: {adapter.title} has no cancel command that a hook can answer.")
+
+    def install(hook: PromptHook, part: Part) -> None:
+        answered = hook.taken_over() - {cancel_skill}
+        if take_over and cancel_skill:
+            answered.add(cancel_skill)
+        hook.install(writer, part, answered)
+
+    result = InstallResult()
+    with open_writer(runtime.state_folder) as writer:
+        for hook in hooks:
+            if not result.attempt("stop-word", hook.client, functools.partial(install, hook)).errors:
+                result.notes += [note for note in hook.notes() if note not in result.notes]
+    if cancel_skill and not result.errors:
+        answered = "answered by omx too" if take_over else "left to the plugin (see --replace-cancel)"
+        result.notes.append(f"{cancel_skill} is {answered}.")
+    return result
+
+
+def uninstall_hook(runtime: Runtime, host: str, client: str | None) -> InstallResult:
+    result = InstallResult()
+    hooks = _hooks(runtime, clients_named(runtime.adapters, runtime.adapters.get(host), client))
+    with open_writer(runtime.state_folder) as writer:
+        for hook in hooks:
+            result.attempt("stop-word", hook.client, functools.partial(hook.remove, writer))
+    return result
+
+
+def _hooks(runtime: Runtime, clients: list[Client]) -> list[PromptHook]:
+    if hooks := [PromptHook(runtime, client, client.hook) for client in clients if client.hook]:
+        return hooks
+    raise UsageError(f"The adapter of {clients[0].title} describes no hook.")

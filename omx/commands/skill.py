@@ -1,0 +1,136 @@
+"""Renders, installs, checks and uninstalls a host's skill."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from omx.adapter.client import Client
+from omx.errors import OmxError, UsageError
+from omx.install import skill, skill_render
+from omx.install.skill import SkillFolder
+from omx.install.skill_folder import DEFAULT_NAME, check_name, default_names, installed_skills, skills_folder
+from omx.install.skill_manifest import FILE, read_manifest
+from omx.install.targets import clients_named, installed_or_first, skill_of
+from omx.install.writer import Writer, open_writer
+from omx.report.install_results import InstallResult, Part
+from omx.runtime import Runtime
+from omx.system import files
+
+
+class SkillRequest(NamedTuple):
+    host: str
+    client: str | None = None
+    name: str | None = None
+    language: str | None = None
+    project: Path | None = None  # None for the user's own skills
+    force: bool = False
+
+
+def skill_text(runtime: Runtime, request: SkillRequest) -> str:
+    """Return SKILL.md."""
+    _check(runtime, request)
+    adapter, client = runtime.adapters.get(request.host), _one_client(runtime, request.host, request.client)
+    language = request.language or skill_render.SOURCE_LANGUAGE
+    return skill_render.render(adapter, client, request.name or DEFAULT_NAME, language)["SKILL.md"].decode()
+
+
+def export_skill(runtime: Runtime, request: SkillRequest, out: str) -> InstallResult:
+    """Write the skill into a folder of the user's choice, for a plugin to ship."""
+    folder, result = _exported(runtime, request, out), InstallResult()
+    write = functools.partial(folder.install, Writer({}), language=request.language, force=request.force)
+    part = result.attempt("skill", None, write)
+    if not part.errors and folder.path.name != folder.name:
+        part.warnings.append(f"A client expects this skill in a folder named {folder.name}.")
+    return result
+
+
+def check_exported_skill(runtime: Runtime, request: SkillRequest, out: str) -> InstallResult:
+    folder, result = _exported(runtime, request, out), InstallResult()
+    result.attempt("skill", None, functools.partial(folder.check, language=request.language))
+    return result
+
+
+def install_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
+    def install(client: Client, part: Part) -> None:
+        _folder_in(runtime, request, client).install(writer, part, request.language, force=request.force)
+
+    result = InstallResult()
+    with open_writer(runtime.state_folder) as writer:
+        for client in installed_or_first(_clients(runtime, request), runtime.env):
+            result.attempt("skill", client, functools.partial(install, client))
+    return result
+
+
+def check_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
+    def check(client: Client, part: Part) -> None:
+        _folder_in(runtime, request, client).check(part, request.language)
+
+    result = InstallResult()
+    for client in _clients_with_skill(runtime, request):
+        result.attempt("skill", client, functools.partial(check, client))
+    return result
+
+
+def uninstall_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
+    def uninstall(client: Client, part: Part) -> None:
+        skill.uninstall(writer, part, _folder_in(runtime, request, client).path, request.host)
+
+    result = InstallResult()
+    with open_writer(runtime.state_folder) as writer:
+        for client in _clients_with_skill(runtime, request):
+            result.attempt("skill", client, functools.partial(uninstall, client))
+    return result
+
+
+def _check(runtime: Runtime, request: SkillRequest) -> None:
+    skill_of(runtime.adapters.get(request.host))
+    check_name(request.name)
+    skill_render.check_language(request.language)
+
+
+def _clients(runtime: Runtime, request: SkillRequest) -> list[Client]:
+    _check(runtime, request)
+    return clients_named(runtime.adapters, runtime.adapters.get(request.host), request.client)
+
+
+def _clients_with_skill(runtime: Runtime, request: SkillRequest) -> list[Client]:
+    """List the clients that have the skill, or else those that `install` would give it to."""
+    clients, found = _clients(runtime, request), []
+    for client in clients:
+        with contextlib.suppress(OmxError):
+            if os.path.lexists(_folder_in(runtime, request, client).path / FILE):
+                found.append(client)
+    return found or installed_or_first(clients, runtime.env)
+
+
+def _one_client(runtime: Runtime, host: str, name: str | None) -> Client | None:
+    adapter = runtime.adapters.get(host)
+    if name is not None:
+        return clients_named(runtime.adapters, adapter, name)[0]
+    return next(iter(runtime.adapters.clients_of(adapter)), None)
+
+
+def _folder_in(runtime: Runtime, request: SkillRequest, client: Client) -> SkillFolder:
+    parent = skills_folder(client, request.project, runtime.env)
+    name = request.name or default_names([request.host], installed_skills(parent))[request.host]
+    # A project's skill is shared with other machines, so it cannot name a path on this one.
+    program = skill_render.PROGRAM if request.project else skill.own_program()
+    return SkillFolder(parent / name, runtime.adapters.get(request.host), client, name, program)
+
+
+def _exported(runtime: Runtime, request: SkillRequest, out: str) -> SkillFolder:
+    """Describe the skill in `out`. What the request leaves open stays as it was last rendered there."""
+    _check(runtime, request)
+    if not out:
+        raise UsageError("--out is empty.")
+    given = Path(out).expanduser()
+    path = files.real(given) if given.name in ("", "..") else files.real(given.parent) / given.name
+    name, client_name = request.name, request.client
+    with contextlib.suppress(OmxError):  # writing or checking the folder reports a bad manifest
+        if (manifest := read_manifest(path)) and manifest.host == request.host:
+            name, client_name = name or manifest.name, client_name or manifest.client
+    check_name(name)
+    client = _one_client(runtime, request.host, client_name)
+    return SkillFolder(path, runtime.adapters.get(request.host), client, name or DEFAULT_NAME, is_export=True)

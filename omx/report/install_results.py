@@ -1,0 +1,68 @@
+"""Defines what `setup`, `skill` and `hook` report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from omx.adapter.client import Client
+from omx.errors import OmxError, explain
+from omx.report.results import Document
+
+Kind = Literal["skill", "stop-word", "halt-route"]
+Status = Literal["written", "removed", "current", "absent", "failed"]
+
+
+@dataclass
+class Part:
+    """Says what became of one thing that omx puts into a client."""
+
+    kind: Kind
+    client: str | None  # None for a skill in a folder of the user's choice
+    title: str | None
+    host: str | None = None  # only a skill belongs to one host
+    path: str | None = None
+    status: Status = "current"
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def fail(self, error: str) -> None:
+        self.status = "failed"
+        self.errors.append(error)
+
+
+@dataclass
+class InstallResult(Document):
+    parts: list[Part] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # those of the parts too
+    notes: list[str] = field(default_factory=list)
+    dry_run: bool = False
+    exit_code: int = 0
+    format: int = 1
+
+    def attempt(self, kind: Kind, client: Client | None, action: Callable[[Part], None]) -> Part:
+        """Let `action` fill in a new part. If it fails, the other parts still go ahead."""
+        part = Part(kind, client.name if client else None, client.title if client else None)
+        try:
+            action(part)
+        except (OmxError, OSError) as error:
+            part.fail(explain(error))
+        self.parts.append(part)
+        for message in part.errors:
+            self.fail(message)
+        return part
+
+    def fail(self, error: str) -> None:
+        self.errors.append(error)
+        self.exit_code = 1
+
+
+def settle(part: Part, path: Path, *, is_changed: bool, is_removal: bool) -> None:
+    """Give a part that has not failed its place and its status."""
+    part.path = str(path)
+    if part.errors:
+        return
+    if is_removal:
+        part.status = "removed" if is_changed else "absent"
+    else:
+        part.status = "written" if is_changed else "current"
