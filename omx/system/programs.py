@@ -1,9 +1,11 @@
 """Works out which program a process runs, also when an interpreter runs it as a script."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
-from pathlib import PurePath
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from omx.system.processes import SHELLS, Process
 
@@ -13,30 +15,105 @@ _OPTIONS_WITH_A_VALUE = {"-W", "-X", "-r", "--require", "--import", "--loader", 
 _INLINE_CODE = {"-c", "-e", "--eval", "-p", "--print"}
 
 
+class ShellSource(NamedTuple):
+    """Says where a shell reads its commands. With neither field set, that is its standard input."""
+
+    file: str | None = None
+    text: str | None = None
+
+
 def arguments_of(process: Process, programs: Sequence[str]) -> tuple[str, ...] | None:
     """Return the arguments of a process that runs one of these programs, and None for any other.
 
     A program is a file name, or a glob for the end of a path. It is compared with the process's script,
     its argv[0] and its name, but never with an argument: `less claude` runs less.
     """
-    if not programs or not process.argv:
+    if not process.argv:
         return None
-    script = script_index(process)
-    if script is not None and _is_among(process.argv[script], programs):
+    script = _script_index(process.argv)
+    if script is not None and is_among(process.argv[script], programs):
         return process.argv[script + 1 :]
-    if _is_among(process.argv[0], programs) or _is_among(process.name, programs):
+    if is_among(process.argv[0], programs) or is_among(process.name, programs):
         return process.argv[1:]
     return None
 
 
-def script_index(process: Process) -> int | None:
+def is_among(path: str, programs: Sequence[str]) -> bool:
+    names = _names_of(path)
+    for program in programs:
+        if program in names or ("/" in program and fnmatchcase(f"/{path}", f"*/{program}")):
+            return True
+    return False
+
+
+def name_of(process: Process) -> str:
+    """Return the file name of a process's script, or else of its program."""
+    script = _script_index(process.argv)
+    if script is None:
+        return process.program.partition(" ")[0]  # some programs put their whole title into argv[0]
+    return os.path.basename(process.argv[script])
+
+
+def shell_source(process: Process) -> ShellSource:
+    index = _script_index(process.argv)
+    if index is not None:
+        return ShellSource(file=process.argv[index])
+    for index, word in enumerate(process.argv[1:], 1):
+        if re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", word):
+            rest = [later for later in process.argv[index + 1 :] if not later.startswith("-")]
+            return ShellSource(text=rest[0] if rest else "")
+    return ShellSource()
+
+
+def option_value(arguments: Sequence[str], option: str) -> str | None:
+    """Return the value of `option VALUE` or `option=VALUE`."""
+    for index, word in enumerate(arguments):
+        if word == option and index + 1 < len(arguments):
+            return arguments[index + 1]
+        if word.startswith(f"{option}="):
+            return word.removeprefix(f"{option}=")
+    return None
+
+
+def has_option(arguments: Sequence[str], options: Sequence[str]) -> bool:
+    """Whether one of these words is an argument, alone, with `=VALUE`, or among joined short options."""
+    for word in arguments:
+        if word.partition("=")[0] in options:
+            return True
+        if re.fullmatch(r"-[a-z]{2,3}", word) and any(f"-{letter}" in options for letter in word[1:]):
+            return True
+    return False
+
+
+def has_command(arguments: Sequence[str], command: str) -> bool:
+    """Whether the arguments give this subcommand, after any options. "" stands for giving none."""
+    words = command.split()
+    may_be_value = False
+    for index, word in enumerate(arguments):
+        if words and list(arguments[index : index + len(words)]) == words:
+            return True
+        if not word.startswith("-") and not may_be_value:
+            return False
+        may_be_value = word.startswith("-") and "=" not in word
+    return not words
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_of(path: str) -> tuple[str, ...]:
+    name = os.path.basename(path)
+    stem, suffix = os.path.splitext(name)
+    return (name, stem) if suffix in _SUFFIXES else (name,)
+
+
+@functools.lru_cache(maxsize=4096)
+def _script_index(argv: tuple[str, ...]) -> int | None:
     """Return where in its argv an interpreter or a shell has the script that it runs."""
-    program = process.program.removesuffix(".exe")
+    program = os.path.basename(argv[0]).lstrip("-").removesuffix(".exe") if argv else ""
     is_shell = program in SHELLS
     if not (is_shell or _INTERPRETER.fullmatch(program)):
         return None
     is_value = False
-    for index, word in enumerate(process.argv[1:], 1):
+    for index, word in enumerate(argv[1:], 1):
         if is_value:
             is_value = False
         elif is_shell and re.fullmatch(r"-[A-Za-z]*[cs][A-Za-z]*", word):
@@ -50,21 +127,3 @@ def script_index(process: Process) -> int | None:
         elif word != "run" or program not in ("bun", "deno"):
             return index
     return None
-
-
-def option_value(arguments: Sequence[str], option: str) -> str | None:
-    """Return the value of `option VALUE` or `option=VALUE`."""
-    for index, word in enumerate(arguments):
-        if word == option and index + 1 < len(arguments):
-            return arguments[index + 1]
-        if word.startswith(f"{option}="):
-            return word.removeprefix(f"{option}=")
-    return None
-
-
-def _is_among(path: str, programs: Sequence[str]) -> bool:
-    name = os.path.basename(path)
-    stem, suffix = os.path.splitext(name)
-    if name in programs or (suffix in _SUFFIXES and stem in programs):
-        return True
-    return any("/" in program and PurePath(path).match(program) for program in programs)

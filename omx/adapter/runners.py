@@ -1,0 +1,41 @@
+"""Describes the programs that start an agent again and again, and how an agent runs headless."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from omx.adapter.base import Fields, Inside, Name, Table
+
+
+class RunnerRule(Table):
+    """Says how to recognise one kind of runner among the processes."""
+
+    title: str | None = None  # by default, the host's
+    programs: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()  # one of these has to start its arguments; "" stands for no command
+    unless: tuple[str, ...] = ()  # with any of these arguments it does something else
+    variable: str | None = None
+    folder_option: str | None = None  # it names the folder to work in
+    record: Inside | None = None  # below the folder that it works in
+    pid: Fields = ()
+    stop_file: Inside | None = None
+    mode: Name | None = None
+    end_with: str | None = None  # it serves other projects too, so omx only gives this command
+
+    @model_validator(mode="after")
+    def _can_be_recognised(self) -> Self:
+        if self.pid and not self.record:
+            raise ValueError("pid needs a record, the file that holds it")
+        if not (self.programs or self.pid):
+            raise ValueError("needs programs, or a record and its pid")
+        return self
+
+
+class Headless(Table):
+    """Says which command lines run a client for one task, with no user at its prompt."""
+
+    programs: tuple[str, ...] = ()  # besides the client's own
+    options: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
+    servers: tuple[str, ...] = ()  # commands that serve other sessions too, and so outlive a runner

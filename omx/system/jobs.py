@@ -1,0 +1,71 @@
+"""Tells a user's interactive shell from a script's, and a terminal's foreground job from the others."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from omx.system import programs
+from omx.system.processes import SHELLS, Process, Table
+
+
+def is_interactive_shell(process: Process, table: Table) -> bool:
+    """Whether this shell takes its commands from a user. A copy that it forked for a job does not."""
+    if process.program not in SHELLS or is_fork(process, table):
+        return False
+    if programs.shell_source(process) != programs.ShellSource():
+        return False
+    if "-i" in process.argv:
+        return True
+    # A shell that reads a script from a pipe has a terminal too, but leads no process group.
+    return _has_terminal(process) and group_of(process) == process.pid
+
+
+def is_fork(process: Process, table: Table) -> bool:
+    """Whether this is a copy of its parent, as a subshell is. A new shell has other variables."""
+    parent = table.by_pid.get(process.parent)
+    if parent is None or parent.argv != process.argv:
+        return False
+    return list(parent.env.items()) == list(process.env.items())
+
+
+def is_in_foreground(process: Process) -> bool:
+    """Whether a process belongs to the job that has its terminal. Where that is unknown, it may."""
+    foreground = _foreground_group(process)
+    return foreground is None or foreground < 0 or foreground == group_of(process)
+
+
+def group_of(process: Process) -> int | None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            return os.getpgid(process.pid)
+    return None
+
+
+def terminal_session_of(process: Process) -> int | None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            return os.getsid(process.pid)
+    return None
+
+
+def _has_terminal(process: Process) -> bool:
+    import psutil
+
+    if sys.platform == "win32":
+        return True
+    if sys.platform == "linux":  # psutil misses a terminal that was opened after its first look
+        return (_foreground_group(process) or -1) > 0
+    try:
+        return process.handle.terminal() is not None
+    except psutil.Error:
+        return False
+
+
+def _foreground_group(process: Process) -> int | None:
+    """Return the process group that has this process's terminal, or -1 without one. Only Linux tells."""
+    try:
+        status = Path(f"/proc/{process.pid}/stat").read_bytes()
+    except OSError:
+        return None
+    return int(status.rpartition(b")")[2].split()[5])

@@ -1,0 +1,117 @@
+"""Reads which commands the loops of a shell script run. Nothing is executed or expanded.
+
+This is no full parser. It knows quotes, comments, here-documents, substitutions and functions, so that
+text which only mentions a command is not taken for it.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+Command = list[str]
+
+_HERE_DOCUMENT = re.compile(
+    r"""(?<!<)<<-?[ \t]*\\?['"]?(\w+)['"]?([^\n]*)\n.*?^\t*\1$""", re.DOTALL | re.MULTILINE
+)
+_FUNCTION_HEAD = re.compile(r"^[ \t]*(?:function[ \t]+)?([\w:.-]+)[ \t]*\([ \t]*\)", re.MULTILINE)
+_PLAIN_TOKEN = re.compile(r"""'[^']*'|\\.|\$\(|[<>]&|&>|[^\s'"\\$();&|`<>#]+|.""", re.DOTALL)
+_QUOTED_TOKEN = re.compile(r"""\\.|\$\(|[^"\\$`]+|.""", re.DOTALL)
+_LOOP_WORDS = ("while", "until", "for", "select")
+_OTHER_KEYWORDS = ("do", "if", "then", "elif", "else", "!", "time")
+_ASSIGNMENT = re.compile(r"\w+\+?=")
+
+
+def loops_in(script: str) -> list[list[Command]]:
+    """Return, for each loop, the commands that it runs, with those of the functions that it calls."""
+    loops: list[list[Command]] = []
+    functions: dict[str, list[Command]] = {}
+    open_loops: list[list[Command]] = []
+    open_groups: list[list[Command]] = []
+    next_group: list[Command] = []  # the body of the function that was just named, if one was
+    for words in _commands(script):
+        while words and words[0] in (*_LOOP_WORDS, *_OTHER_KEYWORDS, "function", "done", "{", "}"):
+            keyword = words.pop(0)
+            if keyword in _LOOP_WORDS:
+                loops.append([])
+                open_loops.append(loops[-1])
+            elif keyword == "function" and words:
+                next_group = functions[words.pop(0)] = []
+            elif keyword == "{":
+                open_groups.append(next_group)
+                next_group = []
+            elif keyword == "done":
+                del open_loops[-1:]
+            elif keyword == "}":
+                del open_groups[-1:]
+        if command := _without_assignments(words):
+            for block in (*open_loops, *open_groups):
+                block.append(command)
+    return [_with_called_functions(loop, functions) for loop in loops]
+
+
+def _without_assignments(words: Command) -> Command:
+    while words and _ASSIGNMENT.match(words[0]):
+        words = words[1:]
+    return words
+
+
+def _with_called_functions(loop: list[Command], functions: dict[str, list[Command]]) -> list[Command]:
+    commands, waiting = list(loop), dict(functions)
+    for command in commands:
+        commands += waiting.pop(command[0], [])
+    return commands
+
+
+@dataclass
+class _Level:
+    """Holds the command that is being read, in the script itself or inside one substitution."""
+
+    closer: str | None
+    words: Command = field(default_factory=list)
+    word: str | None = None
+    is_quoted: bool = False
+
+    def add(self, text: str) -> None:
+        self.word = (self.word or "") + text
+
+    def end_word(self) -> None:
+        if self.word is not None:
+            self.words.append(self.word)
+        self.word = None
+
+    def end_command(self) -> Command:
+        self.end_word()
+        words, self.words = self.words, []
+        return words
+
+    def read_text(self, token: str) -> None:
+        if token == '"':
+            self.is_quoted = not self.is_quoted
+            self.add("")
+        elif self.is_quoted:
+            self.add(token)
+        elif token.isspace() or token in ("<", ">"):
+            self.end_word()
+        else:
+            self.add(token.strip("'"))
+
+
+def _commands(script: str) -> Iterator[Command]:
+    """Yield the words of each simple command, with the keywords that stand before it."""
+    text = _HERE_DOCUMENT.sub(r"\2", script.replace("\r\n", "\n")).replace("\\\n", "")
+    text = _FUNCTION_HEAD.sub(r"function \1 ", text) + "\n"
+    levels = [_Level(None)]
+    position = 0
+    while found := (_QUOTED_TOKEN if levels[-1].is_quoted else _PLAIN_TOKEN).match(text, position):
+        level, token, position = levels[-1], found[0], found.end()
+        is_plain = not level.is_quoted
+        if is_plain and token == level.closer:
+            yield levels.pop().end_command()
+        elif token in ("$(", "`") or (is_plain and token == "("):
+            levels.append(_Level("`" if token == "`" else ")"))
+        elif is_plain and token == "#" and level.word is None:
+            position = text.index("\n", found.start())
+        elif is_plain and token in ("\n", ";", "&", "|", ")"):
+            yield level.end_command()
+        else:
+            level.read_text(token)
