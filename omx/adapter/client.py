@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from omx.adapter.base import Inside, Name, Table, placeholders
+from omx.adapter.runners import Headless
 
 UserPath = Annotated[str, Field(pattern=r"^(~|/|\$\{|[A-Za-z]:)")]
 _INTERPRETERS = ("bash", "bun", "dash", "node", "python", "sh", "zsh")
@@ -70,6 +71,7 @@ class Client(Table):
     skill_session: str | None = None
     skill_grant: Grant | None = None
     hook: Hook | None = None
+    headless: Headless = Field(default_factory=Headless.model_construct)
 
     def is_run_by(self, arguments: Sequence[str]) -> bool:
         """Say whether a command line starts this client, by itself or as an interpreter's script."""

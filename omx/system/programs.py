@@ -78,6 +78,8 @@ def option_value(arguments: Sequence[str], option: str) -> str | None:
 def has_option(arguments: Sequence[str], options: Sequence[str]) -> bool:
     """Whether one of these words is an argument, alone, with `=VALUE`, or among joined short options."""
     for word in arguments:
+        if word == "--":
+            break
         if word.partition("=")[0] in options:
             return True
         if re.fullmatch(r"-[a-z]{2,3}", word) and any(f"-{letter}" in options for letter in word[1:]):
