@@ -1,16 +1,16 @@
-"""The building blocks of the adapter schema."""
+"""Defines the types that the tables of an adapter are built from."""
 
 import re
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from omx.text import PLACEHOLDER
 
 
 class Table(BaseModel):
-    """A TOML table. A key that omx does not know is an error, since it is usually a typo."""
+    """Is the base of every TOML table. An unknown key is an error, since it is usually a typo."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, regex_engine="python-re")
 
@@ -31,21 +31,53 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
+def _is_mode_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        raise ValueError("must be made of lower-case letters, digits, '-' and '_'")
+    return name
+
+
+def _with_dotted_keys(table: object) -> object:
+    """Turn nested tables into dotted keys, so that `a.b = 1` means the same as `"a.b" = 1`."""
+    if not isinstance(table, dict):
+        return table
+    flat = {}
+    for key, value in table.items():
+        inner = _with_dotted_keys(value)
+        if isinstance(inner, dict):
+            for inner_key, inner_value in inner.items():
+                flat[f"{key}.{inner_key}"] = inner_value
+        else:
+            flat[key] = value
+    return flat
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 def placeholders(*known: str) -> AfterValidator:
-    """For text in which only these `{names}` are filled in."""
+    """Return a check that a text uses no other `{names}` than these."""
 
     def check(text: str) -> str:
-        if unknown := [name for name in PLACEHOLDER.findall(text) if name not in known]:
-            raise ValueError(
-                f"has {{{unknown[0]}}}, but can only use {', '.join(f'{{{name}}}' for name in known)}"
-            )
+        for name in PLACEHOLDER.findall(text):
+            if name not in known:
+                allowed = ", ".join("{" + word + "}" for word in known)
+                raise ValueError(f"has {{{name}}}, but can only use {allowed}")
         return text
 
     return AfterValidator(check)
 
 
+ONE_OR_MORE = BeforeValidator(_as_list)  # lets one string stand for a list of it
+
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
+ModeName = Annotated[str, AfterValidator(_is_mode_name)]
 Inside = Annotated[str, AfterValidator(_stays_inside)]
 Regex = Annotated[str, AfterValidator(_compiles)]
-Fields = tuple[str, ...]  # alternatives, of which the first with a value counts; `a.b` reaches into an object
-Values = dict[str, str | bool | int]
+# Alternatives, of which the first with a value counts. `a.b` reaches into an object.
+Fields = Annotated[tuple[str, ...], ONE_OR_MORE]
+Value = str | bool | int
+Values = Annotated[dict[str, Value], BeforeValidator(_with_dotted_keys)]
+# The value that each field has to have, or a list of which it has to have one.
+Conditions = Annotated[dict[str, Value | tuple[Value, ...]], BeforeValidator(_with_dotted_keys)]

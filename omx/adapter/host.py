@@ -1,4 +1,4 @@
-"""An adapter: everything that sets one host apart from the others."""
+"""Defines a host's adapter, which holds everything that sets that host apart from the others."""
 
 import re
 from collections.abc import Iterable
@@ -6,33 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from omx.adapter.base import Fields, Inside, Name, Regex, Table, placeholders
-from omx.adapter.modes import Link, Mode
+from omx.adapter.base import Inside, Name, Table, placeholders
+from omx.adapter.modes import Link, Mode, RecordFormat
+from omx.adapter.records import Lock as Lock
+from omx.adapter.records import Records, Sessions
+from omx.adapter.records import WriteBack as WriteBack
+from omx.adapter.records import is_plain_name as is_plain_name
 from omx.adapter.roots import Roots
 from omx.adapter.skill import Skill
 from omx.adapter.teams import Teams
 from omx.text import fill
-
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,256}")
-
-
-def is_plain_name(name: object) -> bool:
-    """Whether a name from a file is safe as one part of a path."""
-    return isinstance(name, str) and _PLAIN_NAME.fullmatch(name) is not None
-
-
-def _has_mode(name: str) -> str:
-    if name.count("{mode}") != 1 or "/" in name:
-        raise ValueError("must be a file name with {mode} in it once")
-    return name
-
-
-def _is_placed(path: str) -> str:
-    if not path.startswith(("{path}", "{state}", "{project}")):
-        raise ValueError("must start with {path}, {state} or {project}")
-    return path
 
 
 class Messages(Table):
@@ -40,71 +25,29 @@ class Messages(Table):
     reset: str = "All {title} modes cleared. You are free to start fresh."
 
 
-class Pointer(Table):
-    """A file that names the current session, to which the host applies ownerless records."""
-
-    file: Inside
-    field: str
-    aliases: Fields = ()
-    pid: Fields = ("pid",)
-    pid_start: Fields = ("pid_start_ticks",)
-
-
-class Sessions(Table):
-    folder: Inside | None = None
-    variables: tuple[str, ...] = ()
-    pattern: Regex = _PLAIN_NAME.pattern
-    pointer: Pointer | None = None
-
-    def folder_of(self, state: Path, session: str | None) -> Path:
-        """Where a session's files are. Without a session, or such folders, that is the state folder."""
-        return state / self.folder / session if self.folder and session else state
-
-    def is_valid(self, name: object) -> bool:
-        return is_plain_name(name) and re.fullmatch(self.pattern, str(name)) is not None
-
-
-class WriteBack(Table):
-    """Hooks that rewrite a record without the lock, and so can bring it back."""
-
-    seconds: float
-    temporary: tuple[str, ...] = ()
-    scripts: tuple[str, ...] = ()
-    timeout: float = 10
-
-
-class Records(Table):
-    file: Annotated[Inside, AfterValidator(_has_mode)] = "{mode}-state.json"
-    format: Literal["json", "front-matter"] = "json"
-    active: Literal["field", "exists"] = "field"
-    beside_state: bool = False
-    report_unknown: bool = True
-    nested: str | None = None
-    owner: Fields = ("session_id",)
-    project: Fields = ("project_path",)
-    run: Fields = ("started_at",)
-    phase: Fields = ("current_phase", "phase")
-    task: Fields = ("task",)
-    timestamps: Fields = ("started_at", "updated_at")
-    stale_hours: float = 2
-    side_files: tuple[Inside, ...] = ()
-    bookkeeping: tuple[str, ...] = ()
-    replayed_from: tuple[str, ...] = ()
-    write_back: WriteBack | None = None
-
-
-class Lock(Table):
-    protocol: Literal["hard-link", "directory", "flock"]
-    files: tuple[str, ...]
-    path: Annotated[str, placeholders("path", "state", "project", "name_hash"), AfterValidator(_is_placed)]
-    owner: dict[str, str | int] = {}  # noqa: RUF012 (pydantic copies defaults)
-
-
 class Signal(Table):
-    """A short-lived file that tells the host's hooks that a session was just cancelled."""
+    """Describes a short-lived file that makes the host's hooks ignore a session's modes."""
 
     file: Inside
     seconds: int
+
+
+class Setting(Table):
+    """Describes a switch in one of the host's JSON settings files."""
+
+    file: str
+    field: str
+    default: bool = False
+
+
+class Nudge(Table):
+    """Describes a standing way in which the host prolongs a session. It is no run, so no cancel ends it."""
+
+    name: str
+    what: str
+    off: Annotated[str, placeholders("file")]
+    setting: Setting | None = None
+    in_use_if: Inside | None = None
 
 
 class Reset(Table):
@@ -116,11 +59,13 @@ class Adapter(Table):
     format: Literal[1]
     name: Name
     title: str
+    verified: str | None = None
     clients: tuple[Name, ...] = ()
     roots: Roots
     modes: Annotated[tuple[Mode, ...], Field(min_length=1)]
     links: tuple[Link, ...] = ()
     locks: tuple[Lock, ...] = ()
+    nudges: tuple[Nudge, ...] = ()
     messages: Messages = Field(default_factory=Messages.model_construct)
     sessions: Sessions = Field(default_factory=Sessions.model_construct)
     records: Records = Field(default_factory=Records.model_construct)
@@ -131,8 +76,22 @@ class Adapter(Table):
 
     @cached_property
     def mode_named(self) -> dict[str, Mode]:
-        """Each mode, by its name and by its aliases."""
-        return {name: mode for mode in self.modes for name in (mode.name, *mode.aliases)}
+        """Map each name and alias to its mode."""
+        modes = {}
+        for mode in self.modes:
+            for name in (mode.name, *mode.aliases):
+                modes[name] = mode
+        return modes
+
+    @cached_property
+    def field_names(self) -> frozenset[str]:
+        """Return every word of the adapter, among which is each key that it can make omx look up."""
+        return frozenset(re.findall(r"[\w-]+", self.model_dump_json())) | {"active"}
+
+    @property
+    def names_records_by_mode(self) -> bool:
+        """Tell whether any mode's record has the name that `records.file` gives."""
+        return any(not mode.file for mode in self.modes)
 
     def modes_called(self, names: Iterable[str]) -> list[Mode]:
         """Return the modes that have one of these names or aliases, in the adapter's order."""
@@ -158,58 +117,82 @@ class Adapter(Table):
             return True
         return not set(self.sessions.variables).isdisjoint(other.sessions.variables)
 
-    def file_of(self, mode: str) -> str:
-        return self.records.file.replace("{mode}", mode)
+    def format_of(self, mode: Mode | None) -> RecordFormat:
+        return mode.format if mode and mode.format else self.records.format
+
+    def goes_by_existence(self, mode: Mode | None) -> bool:
+        """Tell whether a mode runs for as long as its file exists, whatever is in it."""
+        if mode and mode.has_conditions:
+            return False
+        return self.records.active == "exists" or self.format_of(mode) == "text"
+
+    def file_of(self, name: str) -> str:
+        """Return the name of a mode's record, or the first pattern for it if the mode has a `file`."""
+        mode = self.mode_named.get(name)
+        if mode and mode.file:
+            return mode.file[0]
+        return self.records.file.replace("{mode}", name)
+
+    def path_of(self, mode: Mode, root: Path, state: Path, session: str | None) -> Path | None:
+        """Return where a new record belongs, or None if that depends on a session and there is none."""
+        if not mode.file:
+            return self.sessions.folder_of(state, session) / self.file_of(mode.name)
+        for pattern in mode.file:
+            if session or "{session}" not in pattern:
+                return root / fill(pattern, {"session": session}).replace("*", mode.name)
+        return None
 
     def side_files_of(self, mode: Mode) -> list[str]:
         return [name.replace("{mode}", mode.name) for name in (*self.records.side_files, *mode.side_files)]
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        seen: set[str] = set()
+        taken: set[str] = set()
         for index, mode in enumerate(self.modes):
-            names = {mode.name, *mode.aliases}
-            edits = mode.treatment != "remove"
-            faults = {
-                "name: is used twice": names & seen,
-                f"team: needs a [teams.{mode.team}] table": mode.team and not getattr(self.teams, mode.team),
-                "treatment: must be 'remove' unless records are JSON with an active field": edits
-                and (self.records.format != "json" or self.records.active != "field"),
-                "set: must hold active = false, as 'mark' changes nothing else": mode.treatment == "mark"
-                and mode.set.get("active") is not False,
-                "treatment: must be 'remove' for even_inactive": mode.even_inactive and edits,
-                "treatment: must be 'remove' for entries": mode.entries and edits,
-                "treatment: must be 'pause' for resume": mode.resume is not None
-                and mode.treatment != "pause",
-                "treatment: cannot be 'remove' for audit": mode.audit and not edits,
-            }
-            if fault := next((fault for fault, found in faults.items() if found), None):
-                raise ValueError(f"modes.{index}.{fault}")
-            seen |= names
-        known = {None, *(mode.name for mode in self.modes)}
+            try:
+                self._check_mode(mode, taken)
+            except ValueError as error:
+                raise ValueError(f"modes.{index}.{error}") from None
+            taken.update((mode.name, *mode.aliases))
+        self._check_mode_names()
+        self._check_locks()
+        self._check_needed_tables()
+        return self
+
+    def _check_mode(self, mode: Mode, taken_names: set[str]) -> None:
+        if not taken_names.isdisjoint([mode.name, *mode.aliases]):
+            raise ValueError("name: is used twice")
+        if mode.team and not getattr(self.teams, mode.team):
+            raise ValueError(f"team: needs a [teams.{mode.team}] table")
+        if mode.treatment != "remove" and (self.format_of(mode) != "json" or self.goes_by_existence(mode)):
+            raise ValueError("treatment: must be 'remove' unless records are JSON with an active field")
+        mode.check()
+
+    def _check_mode_names(self) -> None:
+        """Check that every mode which another table names exists."""
+        mentions: list[tuple[str, str | None]] = []
         for index, link in enumerate(self.links):
-            for field in ("parent", "child", "through"):
-                if getattr(link, field) not in known:
-                    raise ValueError(f"links.{index}.{field}: there is no mode {getattr(link, field)!r}")
+            for key in ("parent", "child", "through"):
+                mentions.append((f"links.{index}.{key}", getattr(link, key)))
+        if self.skill:
+            mentions += [("skill.shell_denied_by", name) for name in self.skill.shell_denied_by]
+        if self.skill and self.skill.tools:
+            for key in ("modes", "overwritten", "marked_by_clear"):
+                mentions += [(f"skill.tools.{key}", name) for name in getattr(self.skill.tools, key) or ()]
+        names = {mode.name for mode in self.modes}
+        for place, name in mentions:
+            if name is not None and name not in names:
+                raise ValueError(f"{place}: there is no mode {name!r}")
+
+    def _check_locks(self) -> None:
         for index, lock in enumerate(self.locks):
             if lock.protocol == "hard-link" and not {"{pid}", "{nonce}"} <= set(lock.owner.values()):
                 raise ValueError(f"locks.{index}.owner: needs a '{{pid}}' and a '{{nonce}}' value")
-        tools = self.skill and self.skill.tools
-        mentions = {"shell_denied_by": self.skill.shell_denied_by} if self.skill else {}
-        mentions |= {
-            f"tools.{key}": getattr(tools, key)
-            for key in ("modes", "overwritten", "marked_by_clear")
-            if tools
-        }
-        for field, mentioned in mentions.items():
-            if unknown := set(mentioned or ()) - known:
-                raise ValueError(f"skill.{field}: there is no mode {min(unknown)!r}")
+
+    def _check_needed_tables(self) -> None:
         if self.teams.tmux and not any(mode.team == "tmux" for mode in self.modes):
             raise ValueError("teams.tmux: needs a mode with team = 'tmux'")
-        for field, is_used in (
-            ("signal", self.signal),
-            ("skill.fallback", self.skill and self.skill.fallback),
-        ):
-            if is_used and not self.sessions.folder:
-                raise ValueError(f"{field}: needs sessions.folder")
-        return self
+        if self.signal and not self.sessions.folder:
+            raise ValueError("signal: needs sessions.folder")
+        if self.skill and self.skill.fallback and not self.sessions.folder:
+            raise ValueError("skill.fallback: needs sessions.folder")

@@ -1,12 +1,16 @@
-"""A host's modes: how each one ends, and which others it takes along."""
+"""Defines what an adapter says about a mode: where its record is, how it ends, and what ends with it."""
 
 from typing import Annotated, Literal
 
-from omx.adapter.base import Fields, Inside, Name, Table, Values, placeholders
+from pydantic import Field
+
+from omx.adapter.base import ONE_OR_MORE, Conditions, Fields, Inside, ModeName, Table, Values, placeholders
+
+RecordFormat = Literal["json", "front-matter", "text"]
 
 
 class Claims(Table):
-    """A mode that holds every session while a marker exists, and hands out tasks from SQLite."""
+    """Describes a mode that holds every session while a marker exists, and hands out tasks from SQLite."""
 
     marker: Inside
     summary: Inside
@@ -20,7 +24,7 @@ class Claims(Table):
 
 
 class Workbench(Table):
-    """A mode whose runs each have a folder of their own in the root, and git worktrees."""
+    """Describes a mode whose runs each have a folder of their own in the root, and git worktrees."""
 
     folders: tuple[Inside, ...]
     topic: Fields
@@ -32,7 +36,7 @@ class Workbench(Table):
 
 
 class Entries(Table):
-    """A file that lists what runs in each session, and is removed once its last entry has ended."""
+    """Describes a file that lists what runs in each session, and is removed once its last entry has ended."""
 
     field: str
     name: str
@@ -40,60 +44,165 @@ class Entries(Table):
 
 
 class Stages(Table):
-    """A list of stages, of which the report names the unfinished."""
+    """Describes a list of stages, of which the report names the unfinished."""
 
     field: str
     finished: tuple[str, ...]
     position: str
 
 
+class Works(Table):
+    """Describes a file that maps ids to works, each of which lists the sessions that it keeps going."""
+
+    field: str
+    sessions: str
+    prefixes: Fields = ()
+    origins: str | None = None
+    subagent_origins: Fields = ()
+
+
+class CancelCommand(Table):
+    """Describes the host's own command for ending the mode."""
+
+    command: Annotated[tuple[Annotated[str, placeholders("session")], ...], Field(min_length=1)]
+    timeout: Annotated[float, Field(gt=0)] = 10
+
+
 class Exemption(Table):
-    """Runs that only the host can close."""
+    """Describes the runs that only the host can close."""
 
     match: Values
     message: str
 
 
 class Mode(Table):
-    name: Name
+    name: ModeName
+    title: str | None = None
+    aliases: tuple[ModeName, ...] = ()
+    # Where its record is, and when it is active.
+    file: Annotated[tuple[Annotated[Inside, placeholders("session")], ...], ONE_OR_MORE] = ()
+    format: RecordFormat | None = None
+    active_when: Conditions = {}  # noqa: RUF012 (pydantic copies defaults)
+    inactive_when: Conditions = {}  # noqa: RUF012
+    ignore_inactive: bool = False
+    binds_everyone: bool = False
+    # How it ends.
     treatment: Literal["pause", "terminalize", "mark", "remove"]
-    aliases: tuple[Name, ...] = ()
     order: Literal["first", "listed", "last"] = "listed"
-    message: Annotated[str, placeholders("mode", "phase")] = "{mode} cancelled."
-    details: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    preserved: tuple[str, ...] = ()
-    set: Values = {}  # noqa: RUF012 (pydantic copies defaults)
+    set: Values = {}  # noqa: RUF012
     drop: tuple[str, ...] = ()
     side_files: tuple[Inside, ...] = ()
     even_inactive: bool = False
     audit: bool = False
-    binds_everyone: bool = False
+    exemption: Exemption | None = None
     resume: Values | None = None
     team: Literal["native", "tmux"] | None = None
+    # What the report and the manual say.
+    message: Annotated[str, placeholders("mode", "phase")] = "{mode} cancelled."
+    message_without_phase: Annotated[str, placeholders("mode")] | None = None
+    details: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    preserved: tuple[str, ...] = ()
+    # Each of these selects a module of omx.strategies.
     integrity: Literal["staged-workflow"] | None = None
-    exemption: Exemption | None = None
     stages: Stages | None = None
     claims: Claims | None = None
     workbench: Workbench | None = None
     entries: Entries | None = None
+    works: Works | None = None
+    own_cancel: CancelCommand | None = None
+    strategies: tuple[Literal["open-question", "completion-audit", "prompt-queue", "goal-plan"], ...] = ()
+
+    @property
+    def label(self) -> str:
+        """Return what messages call the mode."""
+        return self.title or self.name
 
     @property
     def rank(self) -> int:
         return ("first", "listed", "last").index(self.order)
 
+    @property
+    def has_conditions(self) -> bool:
+        """Tell whether other values than `active` decide if the mode is running."""
+        return bool(self.active_when or self.inactive_when)
+
+    @property
+    def activity_keys(self) -> tuple[str, ...]:
+        """Return the fields that say whether the mode is running."""
+        return (*self.active_when, *self.inactive_when) or ("active",)
+
+    @property
+    def values_to_end(self) -> Values:
+        """Return the keys that a cancel writes into a record which it does not remove."""
+        values: Values = {}
+        if self.treatment != "mark" and not self.has_conditions:
+            values["active"] = False
+        if self.treatment == "terminalize":
+            values |= {"current_phase": "cancelled", "completed_at": "{now}"}
+        return values | self.set
+
+    @property
+    def values_to_resume(self) -> Values:
+        """Return the keys that `omx resume` writes into a paused record."""
+        values: Values = {} if self.has_conditions else {"active": True}
+        return values | (self.resume or {})
+
+    def is_active_after(self, values: Values) -> bool:
+        """Tell whether an active record may still be active once these values are written into it."""
+        if not self.has_conditions:
+            return values.get("active") is not False
+        for name, wanted in self.active_when.items():
+            if name in values and values[name] not in alternatives(wanted):
+                return False
+        for name, wanted in self.inactive_when.items():
+            if values.get(name) not in alternatives(wanted):
+                return True
+        return not self.inactive_when
+
+    def check(self) -> None:
+        """Raise ValueError, with the key at fault first, if the mode's keys contradict each other."""
+        if self.treatment == "remove":
+            self._check_removal()
+        else:
+            self._check_edit()
+        if self.resume is not None and self.treatment != "pause":
+            raise ValueError("treatment: must be 'pause' for resume")
+
+    def _check_removal(self) -> None:
+        if self.audit:
+            raise ValueError("treatment: cannot be 'remove' for audit")
+        if self.works:
+            raise ValueError("treatment: cannot be 'remove' for works, whose file other sessions share")
+
+    def _check_edit(self) -> None:
+        if self.even_inactive:
+            raise ValueError("treatment: must be 'remove' for even_inactive")
+        if self.entries:
+            raise ValueError("treatment: must be 'remove' for entries")
+        if not self.is_active_after(self.values_to_end):
+            return
+        if self.has_conditions:
+            raise ValueError("set: must hold the values that make the record inactive")
+        raise ValueError("set: must hold active = false, as 'mark' changes nothing else")
+
 
 class Link(Table):
-    """Ending `parent` ends `child` after it, if either states the link and neither denies it."""
+    """Says that ending `parent` ends `child` after it, if either states the link and neither denies it."""
 
-    parent: Name
-    child: Name
+    parent: ModeName
+    child: ModeName
     parent_flag: str | None = None
     child_flag: str | None = None
     parent_names: str | None = None
     implied: bool = False
     implied_by: Fields = ()
-    through: Name | None = None
+    through: ModeName | None = None
     mutual: bool = False
     refuse_alone: str | None = None
     set: Values = {}  # noqa: RUF012
+
+
+def alternatives(wanted: object) -> tuple[object, ...]:
+    """Return the values that a condition accepts, whether it gives one or a list."""
+    return wanted if isinstance(wanted, tuple) else (wanted,)

@@ -10,6 +10,7 @@ from omx.observe.roots import Root
 from omx.plan import steps
 from omx.plan.steps import Step, Task
 from omx.runtime import Progress
+from omx.strategies.protocol import StrategyStep
 from omx.system import files
 
 
@@ -32,12 +33,10 @@ def paths_of(step: Step) -> list[tuple[Root, Path]]:
     match step:
         case steps.EndRecord():
             return [(step.record.root, path) for path in (*step.side_files, step.record.path)]
-        case steps.EndEntries():
-            return [(step.record.root, step.record.path)]
         case steps.Patch() | steps.Write() | steps.Preserve() | steps.Remove() | steps.StripOverlay():
             return [(step.root, step.path)]
-        case steps.ReleaseClaims():
-            return [(step.root, step.root.state / step.claims.database)]
+        case StrategyStep():
+            return [(step.root, path) for path in step.paths]
         case _:
             return []
 

@@ -11,6 +11,7 @@ from omx.apply.stop_workers import Stopped
 from omx.errors import OmxError, explain
 from omx.plan import steps
 from omx.plan.steps import Key, Step, Task
+from omx.strategies.protocol import StrategyStep
 from omx.system import files
 
 ROUNDS = 5  # of applying a plan and observing again
@@ -85,10 +86,10 @@ class PlanWalker:
             if isinstance(step, steps.StopWorkers):
                 names = tuple(worker.name for worker in step.workers.living)
                 outcome.stopped = Stopped(signaled=names, session_destroyed=step.workers.session is not None)
-            elif isinstance(step, steps.RemoveWorktree):
-                outcome.details.append(f"removed worktree {step.path}")
-            else:
-                outcome.add_paths(self._foresee_paths(step))
+                continue
+            if isinstance(step, StrategyStep):
+                outcome.details += step.foresee().details
+            outcome.add_paths(self._foresee_paths(step))
 
     def _foresee_paths(self, step: Step) -> list[Path]:
         """List the paths that a step will change, given what the steps before it will have removed."""
@@ -102,8 +103,8 @@ class PlanWalker:
         paths = [path for path in paths if path not in self._removed and os.path.lexists(path)]
         if isinstance(step, steps.EndRecord) and step.edit:
             self._removed.update(step.side_files)
-        elif isinstance(step, steps.Remove | steps.EndRecord) or (
-            isinstance(step, steps.EndEntries) and step.record.path.parent != step.record.root.state
-        ):
+        elif isinstance(step, steps.Remove | steps.EndRecord):
             self._removed.update(paths)
+        elif isinstance(step, StrategyStep):
+            self._removed.update(step.removed_paths)
         return paths

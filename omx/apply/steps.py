@@ -1,4 +1,4 @@
-"""Performing each kind of step."""
+"""Performs each kind of step."""
 
 import contextlib
 import hashlib
@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import assert_never
 
 from omx.apply import records
-from omx.apply.claims import release_claims
 from omx.apply.planned_paths import origin_of, paths_of
 from omx.apply.root_lock import RootLock
 from omx.apply.run import Outcome, PlanWalker
@@ -17,17 +16,20 @@ from omx.apply.store import Store, Verdict
 from omx.errors import OmxError, Unreadable
 from omx.journal.versions import fingerprint
 from omx.observe.teams import overlay
-from omx.observe.workbench import inspect_worktree
 from omx.plan import steps
 from omx.plan.steps import Step, Task
-from omx.system import files, git
+from omx.strategies.protocol import StrategyStep
+from omx.system import files
 
 
 class Executor(PlanWalker):
+    """Walks through plans and makes their changes."""
+
     def __init__(self, store: Store, root_lock: RootLock) -> None:
         super().__init__()
         self.store, self.runtime, self.root_lock = store, store.runtime, root_lock
-        self._stopped: dict[int, Stopped] = {}
+        self._stopped: dict[int, Stopped] = {}  # by the id of the step, as all workers stop together
+        self._reported: list[StrategyStep] = []
 
     def perform(self, outcome: Outcome, task: Task, plan: Sequence[Task], index: int) -> None:
         if index % 100 == 99:
@@ -51,9 +53,8 @@ class Executor(PlanWalker):
                 try:
                     records.end_record(store, adapter, origin_of(task, step.record.root, step), step)
                 except records.Superseded:
-                    outcome.status = outcome.status if outcome.paths else "superseded"
-            case steps.EndEntries():
-                records.end_entries(store, adapter, origin_of(task, step.record.root), step)
+                    if not outcome.paths:
+                        outcome.status = "superseded"
             case steps.Patch():
                 records.patch(store, origin_of(task, step.root), step)
             case steps.Write():
@@ -65,25 +66,22 @@ class Executor(PlanWalker):
             case steps.Remove():
                 remove = store.remove_if_empty if step.only_if_empty else store.remove
                 remove(step.path, origin_of(task, step.root))
-            case steps.ReleaseClaims():
-                released = release_claims(store, origin_of(task, step.root), step)
-                outcome.details = outcome.details or list(released.details)
-                outcome.manual += released.manual
             case steps.StripOverlay():
                 self._strip(task, step)
-            case steps.RemoveWorktree():
-                self._remove_worktree(outcome, step)
+            case StrategyStep():
+                self._run_strategy_step(outcome, task, step)
             case steps.StopWorkers():
                 raise AssertionError("workers stop together")
             case _:
                 assert_never(step)
 
     def _stop(self, outcome: Outcome, task: Task, step: steps.StopWorkers, rest: Sequence[Task]) -> None:
+        """Report on one task's workers. The first such step stops those of all the `rest` too."""
         if id(step) not in self._stopped:
-            ready = (each for each in rest if not any(map(self.is_lost, each.needs)))
-            batch = [
-                (each, one) for each in ready for one in each.steps if isinstance(one, steps.StopWorkers)
-            ]
+            batch = []
+            for later in rest:
+                if not any(map(self.is_lost, later.needs)):
+                    batch += [(later, stop) for stop in later.steps if isinstance(stop, steps.StopWorkers)]
             self._stop_together(batch)
         stopped = self._stopped.pop(id(step))
         outcome.stopped = outcome.stopped or stopped
@@ -127,17 +125,13 @@ class Executor(PlanWalker):
         with self.store.locked(step.name, origin):  # the host locks it by the name that it knows
             self.store.change(step.path, origin, decide)
 
-    def _remove_worktree(self, outcome: Outcome, step: steps.RemoveWorktree) -> None:
-        worktree = inspect_worktree(step.path)
-        if worktree.unsaved == () and git.remove_worktree(step.checkout, step.path):
-            outcome.details.append(f"removed worktree {step.path}")
-            self.store.lasting(
-                str(step.path), f"Worktree {step.path} stays removed. Its commits are on a branch."
-            )
-        elif os.path.lexists(step.path):
-            outcome.manual.append(
-                f"Kept {step.path}: {worktree.verdict if worktree.unsaved else 'git would not remove it'}"
-            )
+    def _run_strategy_step(self, outcome: Outcome, task: Task, step: StrategyStep) -> None:
+        result = step.perform(self.store, origin_of(task, step.root))
+        outcome.manual += result.manual
+        # A step runs again if its record comes back. What it did the first time is what the user needs.
+        if result.details and step not in self._reported:
+            self._reported.append(step)
+            outcome.details += result.details
 
 
 def _read(path: Path) -> bytes:

@@ -6,11 +6,21 @@ import typer
 
 from omx.cli.common import Directory, Json, examples, new_app
 from omx.cli.output import finish
-from omx.commands import hosts
-from omx.report.results import HostList
+from omx.commands import hosts, hosts_check
+from omx.report.results import CheckResult, HostList
 from omx.report.text import Line
 
-app = new_app("List the hosts and their adapters, print one, or check one.")
+app = new_app("List the hosts and their adapters, print one, or check and add one.")
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The adapter.")]
+SampleFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--sample",
+        metavar="DIR",
+        help="Also try it on a copy of the state in this project, where a loop runs.",
+    ),
+]
 
 
 @app.callback(
@@ -30,22 +40,38 @@ def show(host: Annotated[str, typer.Argument(metavar="HOST", help="The host.")])
     typer.echo(hosts.adapter_text(host), nl=False)
 
 
-@app.command(epilog=examples("omx hosts check acme.toml"))
-def check(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The adapter.")], as_json: Json = False
-) -> None:
-    """Validate an adapter, and try each of its modes in a temporary workspace."""
-    result = hosts.check_adapter(file)
-    lines: list[Line] = [("good", f"✓ {mode}: found, ended and restored") for mode in result.passed]
-    lines += [("bad", f"✗ {error}") for error in result.errors]
-    finish(result, [*lines, ("plain", result.summary)], as_json=as_json)
+@app.command(epilog=examples("omx hosts check acme.toml", "omx hosts check acme.toml --sample ."))
+def check(file: File, sample: SampleFolder = None, as_json: Json = False) -> None:
+    """Validate an adapter, and try each of its modes in a temporary project."""
+    result = hosts_check.check_adapter(file, sample)
+    finish(result, _check_lines(result), as_json=as_json)
+
+
+@app.command(epilog=examples("omx hosts add acme.toml"))
+def add(file: File, sample: SampleFolder = None, as_json: Json = False) -> None:
+    """Check an adapter, and if it works install it for every project."""
+    result = hosts_check.add_adapter(file, sample)
+    finish(result, _check_lines(result), as_json=as_json)
+
+
+def _check_lines(result: CheckResult) -> Iterator[Line]:
+    for mode in result.passed:
+        yield "good", f"✓ {mode}: found, ended and restored"
+    for mode in result.sample:
+        yield "good", f"✓ in the sample, {mode}: found, ended and restored"
+    for error in result.errors:
+        yield "bad", f"✗ {error}"
+    for note in result.notes:
+        yield "faint", f"· {note}"
+    yield "verbatim", result.summary
 
 
 def _lines(found: HostList) -> Iterator[Line]:
-    rows = [
-        (each.name, each.title, each.source, "has state here" if each.has_state else "")
-        for each in found.hosts
-    ]
+    rows = []
+    for host in found.hosts:
+        rows.append((host.name, host.title, host.source, "has state here" if host.has_state else ""))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield from (("plain", "  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)
-    yield from (("bad", f"✗ {problem}") for problem in found.problems)
+    for row in rows:
+        yield "plain", "  ".join(map(str.ljust, row, widths)).rstrip()
+    for problem in found.problems:
+        yield "bad", f"✗ {problem}"

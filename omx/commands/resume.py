@@ -149,7 +149,8 @@ def _turn_on_newest(runtime: Runtime, journal: Journal, paused: Sequence[PausedR
 def _turn_on(store: Store, host: Snapshot, record: Record) -> None:
     adapter, path = host.adapter, record.path
     origin = Origin(adapter.name, str(record.root.state))
-    edit = Edit({"active": True, **((record.mode and record.mode.resume) or {})})
+    assert record.mode is not None  # only a known mode can be paused
+    edit = Edit(record.mode.values_to_resume, activity_keys=record.mode.activity_keys)
 
     def decide() -> bytes | Verdict:
         data = records.load(store, path) or dict(record.data)

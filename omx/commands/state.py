@@ -101,7 +101,7 @@ def write(
     project = observe_for_session(runtime, host, session, cwd)
     snapshot, scope, found = _locate(project, mode, "write", options)
     adapter = snapshot.adapter
-    if adapter.records.format != "json":
+    if adapter.format_of(adapter.mode_named[mode]) != "json":
         raise UsageError(f"The state of {adapter.title} is not JSON, so omx does not edit it.")
     if not values:
         raise UsageError("There is nothing to write. Pass --set KEY=VALUE or --data JSON.")
@@ -181,7 +181,7 @@ def _locate(project: ProjectSnapshot, mode: str, verb: str, options: Options | N
     for host, scope in zip(hosts, scopes, strict=True):
         copies = []
         for record in records_in(host, scope, ()):
-            if record.mode is host.adapter.mode_named[mode] and not record.is_marker:
+            if record.mode is host.adapter.mode_named[mode] and not record.is_auxiliary:
                 copies.append(record)
         if copies:
             best = min(copies, key=lambda record: (not record.live, record.is_root_level))
@@ -191,7 +191,17 @@ def _locate(project: ProjectSnapshot, mode: str, verb: str, options: Options | N
     located = found[0] if found else _Located(hosts[0], scopes[0], None)
     if located.record and located.record.read_error:
         raise OmxError(f"{located.record.path}: {located.record.read_error}")
+    if located.record and located.record.is_abridged:
+        return located._replace(record=_read_whole(located.host, located.record))
     return located
+
+
+def _read_whole(snapshot: Snapshot, record: Record) -> Record:
+    try:
+        data = documents.read_document(record.path, snapshot.adapter.format_of(record.mode))
+    except Unreadable as cause:
+        raise OmxError(f"{record.path}: {cause}") from None
+    return record._replace(data=data, is_abridged=False)
 
 
 def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
@@ -200,12 +210,14 @@ def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
     mode = adapter.mode_named[name]
     used = (record.root for record in snapshot.records if scope.session and record.owner == scope.session)
     root = next(used, host_roots.preferred)
-    folder = adapter.sessions.folder_of(root.state, scope.session)
+    path = adapter.path_of(mode, root.path, root.state, scope.session)
+    if path is None:
+        raise UsageError(f"Each session has its own {mode.name} state. Name one with --session.")
     data: dict[str, Any] = {"started_at": timestamp(snapshot.now)}
     data |= {name: scope.session for name in adapter.records.owner[:1] if scope.session}
     if root.shared_with != "none":
         data |= dict.fromkeys(adapter.records.project[:1], str(host_roots.project.cwd))
-    return Record(root, folder / adapter.file_of(mode.name), mode.name, mode, scope.session, data)
+    return Record(root, path, mode.name, mode, scope.session, data)
 
 
 def _digest(record: Record) -> str:

@@ -12,6 +12,7 @@ from omx.observe.roots import find_project
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
 from omx.plan.links import SessionMode, links_between
+from omx.plan.messages import record_details
 from omx.report import hints
 from omx.report.results import (
     HostStatus,
@@ -40,6 +41,7 @@ def status(*, host: str | None = None, cwd: Directory = None, options: Options |
         result.notes += [session.remark for session in host_snapshot.leftovers.sessions]
     for host_snapshot in snapshot.hosts:
         result.elsewhere += active_elsewhere(snapshot, host_snapshot)
+        result.notes += [notice.message for notice in host_snapshot.notices]
     if warning := unseen_processes(snapshot, "status"):
         result.notes.append(warning)
         result.complete = False
@@ -72,7 +74,7 @@ def host_status(commands: Commands, snapshot: Snapshot) -> HostStatus:
 
 def _modes(commands: Commands, snapshot: Snapshot, records: list[Record]) -> list[ModeStatus]:
     """Describe one session's records, in the adapter's order."""
-    adapter = snapshot.adapter
+    adapter, names = snapshot.adapter, snapshot.adapter.records
     session_modes: dict[str, SessionMode] = defaultdict(SessionMode)
     for record in records:
         session_modes[record.name].records.append(record)
@@ -88,7 +90,7 @@ def _modes(commands: Commands, snapshot: Snapshot, records: list[Record]) -> lis
             mode=record.name,
             state="active" if record.active else "paused",
             phase=record.phase,
-            iteration=fields.whole_number(fields.first(record.data, ["iteration"], adapter.records.nested)),
+            iteration=fields.whole_number(fields.first(record.data, names.iteration, names.nested)),
             age_seconds=snapshot.age_of(record),
             stale=snapshot.is_stale(record),
             links=linked[record.name],
@@ -96,6 +98,7 @@ def _modes(commands: Commands, snapshot: Snapshot, records: list[Record]) -> lis
             warning=_warning(record),
             file=str(record.path),
             command=hints.end_record(commands, snapshot, record),
+            details=record_details(adapter, record),
         )
         modes.append(mode)
     return modes

@@ -131,14 +131,24 @@ def _existing(runtime: Runtime, candidates: Sequence[Root]) -> tuple[list[Root],
             continue
         path = files.real(root.path)
         state = path / root.state.relative_to(root.path)
-        # A link that came with a clone could point anywhere. One in the home folder is the user's.
-        if root.path.is_symlink() and root.path.parent != runtime.home and git.may_track(root.path):
-            errors.append(f"{root.path} is a symbolic link that git may track, so omx does not follow it.")
+        if link := _tracked_link(runtime, root):
+            errors.append(f"{link} is a symbolic link that git may track, so omx does not follow it.")
         elif files.real(state) != state:
             errors.append(f"{state} is a symbolic link, so omx does not follow it.")
         else:
             roots.setdefault(state, root._replace(path=path, state=state))
     return list(roots.values()), errors
+
+
+def _tracked_link(runtime: Runtime, root: Root) -> Path | None:
+    """Find a link that came with a clone, and so could point anywhere, in the root's name or its parts."""
+    for path in (root.path, *root.path.parents):
+        if path != root.path and (path == root.base or not path.is_relative_to(root.base)):
+            break
+        # One in the home folder is the user's own.
+        if path.is_symlink() and path.parent != runtime.home and git.may_track(path):
+            return path
+    return None
 
 
 def _preferred(project: Project, candidates: Sequence[Root]) -> Root | None:

@@ -1,4 +1,4 @@
-"""One look at one host's state in the workspace."""
+"""Reads one host's state in a project, as it is at one moment."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,18 +6,19 @@ from pathlib import Path
 
 from omx.adapter.host import Adapter
 from omx.observe import fields
+from omx.observe.notices import Notice, find_notices
 from omx.observe.owners import Owner, living_owners
-from omx.observe.records import Record, RecordReader, read_pointer
+from omx.observe.record_reader import RecordReader
+from omx.observe.records import Record, read_pointer
 from omx.observe.roots import HostRoots, Root
 from omx.observe.shared_roots import SharedRoot, sessions_of
-from omx.observe.teams.config import Team, TeamKey, read_teams
-from omx.observe.teams.native import NativeTeam, read_native_team
+from omx.observe.teams.config import Team, read_teams
 from omx.observe.teams.orphans import Leftovers
 from omx.observe.teams.survey import TeamRun as TeamRun
 from omx.observe.teams.survey import TeamSurvey, survey_teams
-from omx.observe.teams.workers import Workers
-from omx.observe.workbench import Bench, read_bench
+from omx.observe.tracked import tracked_strangers
 from omx.runtime import Runtime
+from omx.strategies.protocol import host_strategies, strategies_of
 from omx.system import processes
 from omx.text import shorten
 
@@ -34,8 +35,9 @@ class Snapshot:
     records: list[Record] = field(default_factory=list)
     foreign: list[Record] = field(default_factory=list)  # other projects', in a root that we share
     listing: dict[Root, dict[Path, list[str]]] = field(default_factory=dict)
-    natives: dict[Path, NativeTeam] = field(default_factory=dict)
-    benches: dict[Path, Bench] = field(default_factory=dict)
+    findings: dict[tuple[type, Path | None], object] = field(default_factory=dict)  # by strategy and record
+    notices: list[Notice] = field(default_factory=list)
+    tracked: set[Path] = field(default_factory=set)  # the user's own files among the state, if `thorough`
     teams: list[Team] = field(default_factory=list)
     foreign_teams: list[Team] = field(default_factory=list)
     survey: TeamSurvey = field(default_factory=TeamSurvey)
@@ -45,14 +47,6 @@ class Snapshot:
     @property
     def adapter(self) -> Adapter:
         return self.host_roots.adapter
-
-    @property
-    def crews(self) -> dict[TeamKey, Workers]:
-        return self.survey.workers
-
-    @property
-    def remnants(self) -> dict[TeamKey, list[Path]]:
-        return self.survey.remnants
 
     def is_stale(self, item: Record | Team) -> bool:
         if isinstance(item, Team) and self.survey.workers[item.key].may_be_running:
@@ -92,7 +86,7 @@ def observe_host(
 
     for root in host_roots.roots:
         reader = RecordReader(runtime, adapter, root, snapshot.aliases)
-        records = list(reader.read())
+        records = reader.read()
         teams = list(read_teams(runtime, adapter, layout, root, records, snapshot.aliases)) if layout else []
         snapshot.listing[root] = reader.listing
         shared_root = SharedRoot(host_roots, root, [*records, *teams], known)
@@ -103,15 +97,10 @@ def observe_host(
             if team.name == runtime.worker_of(adapter):
                 snapshot.leader_sessions |= {*team.owners, *filter(None, [reader.current])}
 
-    for record in snapshot.records:
-        if record.team_kind == "native" and adapter.teams.native:
-            snapshot.natives[record.path] = read_native_team(
-                runtime, host_roots, adapter.teams.native, record
-            )
-        if record.mode and record.mode.workbench and record.active:
-            snapshot.benches[record.path] = read_bench(
-                host_roots, record.mode.workbench, record, snapshot.records
-            )
+    if thorough:
+        _set_tracked_files_aside(snapshot)
+    _run_strategies(runtime, snapshot)
+    snapshot.notices = find_notices(runtime, host_roots)
     has_team_mode = any(record.live and record.team_kind == "tmux" for record in snapshot.records)
     if layout and (thorough or noted or snapshot.teams or has_team_mode):
         snapshot.survey, snapshot.leftovers = survey_teams(
@@ -124,6 +113,24 @@ def observe_host(
             noted,
         )
     return snapshot
+
+
+def _set_tracked_files_aside(snapshot: Snapshot) -> None:
+    """Note the user's own files. One that is named like a record counts as one only if it is active."""
+    for root, listing in snapshot.listing.items():
+        snapshot.tracked |= tracked_strangers(snapshot.adapter, root.state, listing.get(root.state, []))
+    snapshot.records = [
+        record for record in snapshot.records if record.active or record.path not in snapshot.tracked
+    ]
+
+
+def _run_strategies(runtime: Runtime, snapshot: Snapshot) -> None:
+    for record in snapshot.records:
+        for strategy in strategies_of(snapshot.adapter, record.mode):
+            snapshot.findings[type(strategy), record.path] = strategy.inspect(runtime, snapshot, record)
+    if snapshot.listing:
+        for strategy in host_strategies(snapshot.adapter):
+            snapshot.findings[type(strategy), None] = strategy.inspect_roots(snapshot)
 
 
 def share_out_leftovers(snapshots: Sequence[Snapshot]) -> None:

@@ -1,4 +1,4 @@
-"""What every part of the planner works from."""
+"""Gathers what every part of the planner works from, for one host."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +9,11 @@ from omx.command_lines import Commands
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.orphans import Leftovers
+from omx.observe.teams.workers import Worker
 from omx.plan.request import Request
-from omx.plan.steps import EndEntries, EndRecord, Key, StopWorkers, Task
+from omx.plan.steps import EndRecord, Key, Step, StopWorkers, Task
 from omx.plan.targets import Run, Selection, Target, is_due
+from omx.strategies.protocol import StrategyStep
 
 
 @dataclass(frozen=True)
@@ -37,32 +39,33 @@ class Context:
         return replace(self, snapshot=snapshot, is_first_round=False)
 
     def without(self, done: Sequence[Task]) -> "Context":
-        """The next round as it would be after these tasks, for a dry run."""
-        old, steps = self.snapshot, [step for task in done for step in task.steps]
-        whole = (step for step in steps if not (isinstance(step, EndEntries) and step.names))
-        ended = {Run.of(step.record) for step in whole if isinstance(step, EndRecord | EndEntries)}
-        stopped = [worker for step in steps if isinstance(step, StopWorkers) for worker in step.workers.found]
-        cleared = {
-            task.team.key
-            for task in done
-            if task.team and not any(isinstance(step, StopWorkers) for step in task.steps)
-        }
-        orphans, sessions = old.leftovers
-        leftovers = Leftovers(
-            tuple(orphan for orphan in orphans if orphan.worker not in stopped),
-            tuple(found for found in sessions if not (found.workers and found.workers.found[0] in stopped)),
-        )
-        records = [record for record in old.records if Run.of(record) not in ended]
-        teams = [team for team in old.teams if team.key not in cleared]
+        """Return the next round as it would be after these tasks, for a dry run."""
+        ended_runs, cleared_teams = set(), set()
+        stopped_workers: list[Worker] = []
+        for task in done:
+            for step in task.steps:
+                if record := _record_ended_by(step):
+                    ended_runs.add(Run.of(record))
+                if isinstance(step, StopWorkers):
+                    stopped_workers += step.workers.found
+            if task.team and not any(isinstance(step, StopWorkers) for step in task.steps):
+                cleared_teams.add(task.team.key)
+        old = self.snapshot
+        records = [record for record in old.records if Run.of(record) not in ended_runs]
+        teams = [team for team in old.teams if team.key not in cleared_teams]
+        leftovers = _without_workers(old.leftovers, stopped_workers)
         return self.next_round(replace(old, records=records, teams=teams, leftovers=leftovers))
 
     def records_of(self, target: Target) -> list[Record]:
-        """The target's runs that are there now, and not yet ended."""
-        found = (self._by_place.get((run.path, run.owner)) for run in target.runs)
-        same = {
-            Run.of(each): each for each in found if each and (each.read_error or Run.of(each) in target.runs)
-        }
-        return [record for record in same.values() if is_due(record, self.request)]
+        """Return the target's runs that are still there and have not ended."""
+        records = {}
+        for run in target.runs:
+            record = self._by_place.get((run.path, run.owner))
+            if record is None or not is_due(record, self.request):
+                continue
+            if record.read_error or Run.of(record) in target.runs:
+                records[Run.of(record)] = record
+        return list(records.values())
 
     @cached_property
     def targets(self) -> dict[tuple[str | None, str], Target]:
@@ -70,10 +73,33 @@ class Context:
 
     @cached_property
     def spared(self) -> set[str | None]:
-        """The sessions that keep a live mode which this cancel is not after."""
-        covered = {Run.of(record) for target in self.selection.targets for record in self.records_of(target)}
-        return {each.owner for each in self.snapshot.records if each.live and Run.of(each) not in covered}
+        """Return the sessions that keep a live mode which this cancel is not after."""
+        targeted: set[Run] = set()
+        for target in self.selection.targets:
+            targeted.update(map(Run.of, self.records_of(target)))
+        sessions = set()
+        for record in self.snapshot.records:
+            if record.live and Run.of(record) not in targeted:
+                sessions.add(record.owner)
+        return sessions
 
     @cached_property
     def _by_place(self) -> dict[object, Record]:
         return {(record.path, record.owner): record for record in self.snapshot.records}
+
+
+def _record_ended_by(step: Step) -> Record | None:
+    if isinstance(step, EndRecord):
+        return step.record
+    if isinstance(step, StrategyStep):
+        return step.ended_record
+    return None
+
+
+def _without_workers(leftovers: Leftovers, stopped: Sequence[Worker]) -> Leftovers:
+    orphans = [orphan for orphan in leftovers.orphans if orphan.worker not in stopped]
+    sessions = []
+    for session in leftovers.sessions:
+        if not (session.workers and session.workers.found[0] in stopped):
+            sessions.append(session)
+    return Leftovers(tuple(orphans), tuple(sessions))

@@ -1,4 +1,4 @@
-"""Which modes of one session are linked, and the order in which they end."""
+"""Works out which modes of one session are linked, and the order in which they end."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from omx.observe.teams.config import Team
 
 @dataclass
 class SessionMode:
-    """All that one session has of one mode. It can have a copy in every root."""
+    """Holds all that one session has of one mode. There can be a copy of the record in every root."""
 
     records: list[Record] = field(default_factory=list)
     teams: list[Team] = field(default_factory=list)
@@ -27,57 +27,87 @@ class SessionMode:
 
 
 def links_between(adapter: Adapter, session_modes: Mapping[str, SessionMode]) -> list[Link]:
-    """The links that count. Only a live record can state or deny one."""
-    nested = adapter.records.nested
-
-    def flags(session_mode: SessionMode, name: str | None) -> list[bool | None]:
-        return (
-            [fields.flag(fields.first(each.data, [name], nested)) for each in session_mode.live]
-            if name
-            else []
-        )
-
-    found: list[Link] = []
+    """Return the links that count. Only a live record can state or deny one."""
+    links: list[Link] = []
     for link in adapter.links:
         if link.parent not in session_modes or link.child not in session_modes:
             continue
+        if link.through and not _takes_along(links, link.parent, link.through, session_modes):
+            continue
         parent, child = session_modes[link.parent], session_modes[link.child]
-        said = flags(parent, link.parent_flag) + flags(child, link.child_flag)
-        named = (fields.first(each.data, [link.parent_names or ""], nested) for each in parent.live)
-        marked = any(mark in each.data for each in parent.live for mark in link.implied_by)
-        is_stated = True in said or link.child in named or marked or (link.implied and parent.is_live)
-        carriers = (each for each in found if (each.parent, each.child) == (link.parent, link.through))
-        is_carried = link.through is None or any(session_modes[each.child].is_live for each in carriers)
-        if is_stated and False not in said and is_carried:
-            found.append(link)
-    return found
+        flags = _flags(adapter, parent, link.parent_flag) + _flags(adapter, child, link.child_flag)
+        if False not in flags and (True in flags or _is_implied(adapter, link, parent)):
+            links.append(link)
+    return links
+
+
+def _takes_along(
+    links: Sequence[Link], parent: str, child: str, session_modes: Mapping[str, SessionMode]
+) -> bool:
+    for link in links:
+        if (link.parent, link.child) == (parent, child):
+            return session_modes[child].is_live
+    return False
+
+
+def _flags(adapter: Adapter, session_mode: SessionMode, name: str | None) -> list[bool | None]:
+    """Return what each live record says in the field of this name."""
+    if name is None:
+        return []
+    nested = adapter.records.nested
+    return [fields.flag(fields.first(record.data, [name], nested)) for record in session_mode.live]
+
+
+def _is_implied(adapter: Adapter, link: Link, parent: SessionMode) -> bool:
+    """Tell whether the parent states the link in another way than by a flag."""
+    if link.implied and parent.is_live:
+        return True
+    for record in parent.live:
+        if any(key in record.data for key in link.implied_by):
+            return True
+        if link.parent_names is None:
+            continue
+        if fields.first(record.data, [link.parent_names], adapter.records.nested) == link.child:
+            return True
+    return False
 
 
 def with_linked(named: Collection[str], links: Sequence[Link]) -> set[str]:
-    """These modes and all that they take along."""
+    """Return these modes and all that they take along."""
     wanted = set(named)
-    edges = [(link.parent, link.child) for link in links]
-    edges += [(link.child, link.parent) for link in links if link.mutual]
-    while more := {to for start, to in edges if start in wanted} - wanted:
-        wanted |= more
+    queue = list(named)
+    for name in queue:
+        for link in links:
+            if link.parent == name:
+                other = link.child
+            elif link.child == name and link.mutual:
+                other = link.parent
+            else:
+                continue
+            if other not in wanted:
+                wanted.add(other)
+                queue.append(other)
     return wanted
 
 
 def in_order(adapter: Adapter, wanted: Collection[str], links: Sequence[Link]) -> list[str]:
-    """The adapter's order, except that a mode follows right behind those that it is linked from."""
-    places = {mode.name: mode.rank for mode in adapter.modes}
+    """Sort modes as the adapter lists them, except that each comes right after the modes that it follows."""
+    ranks = {mode.name: mode.rank for mode in adapter.modes}
     ordered: list[str] = []
     seen: set[str] = set()
 
     def visit(name: str) -> None:
-        if name in wanted and name not in seen:
-            seen.add(name)
-            for link in (link for link in links if link.child == name):
+        if name not in wanted or name in seen:
+            return
+        seen.add(name)
+        for link in links:
+            if link.child == name:
                 visit(link.parent)
-            ordered.append(name)
-            for link in (link for link in links if link.parent == name):
+        ordered.append(name)
+        for link in links:
+            if link.parent == name:
                 visit(link.child)
 
-    for name in (*places, *sorted(wanted)):  # modes that the adapter does not know come after its own
+    for name in (*ranks, *sorted(wanted)):  # modes that the adapter does not know come after its own
         visit(name)
-    return sorted(ordered, key=lambda name: places.get(name, 1))
+    return sorted(ordered, key=lambda name: ranks.get(name, 1))

@@ -1,73 +1,91 @@
-"""What the report says about a mode that has ended."""
+"""Words what the report says about a mode that has ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from omx.adapter.modes import Stages
+from omx.adapter.host import Adapter
 from omx.observe import fields
 from omx.observe.records import Record
 from omx.observe.teams.config import team_name
 from omx.plan.context import Context
+from omx.plan.native import has_unconfirmed_members
 from omx.plan.targets import Target
 from omx.text import PLACEHOLDER, fill, shorten
 
 
 def message(context: Context, target: Target, records: Sequence[Record]) -> str:
     mode = context.adapter.mode_named.get(target.name)
-    is_kept = mode is not None and mode.audit and not any(record.read_error for record in records)
-    if mode is None or (context.request.resets and not (is_kept or mode.team)):
+    if mode is None:
         return f"Removed {target.name} state."
-    if (
-        mode.entries
-        and (context.request.modes or context.request.team)
-        and mode.name not in context.request.modes
-    ):
-        return f"Its entries in {mode.name} ended."
-    phase = next((record.phase for record in records if record.phase), "unknown")
-    return fill(mode.message, {"mode": mode.name, "phase": phase})
+    if has_unconfirmed_members(context, target, records):
+        return "Team state cleared."
+    if context.request.resets and not mode.team and not _outlive_a_reset(records):
+        return f"Removed {mode.label} state."
+    phases = [record.phase for record in records if record.phase]
+    if phases:
+        return fill(mode.message, {"mode": mode.label, "phase": phases[0]})
+    return fill(mode.message_without_phase or mode.message, {"mode": mode.label, "phase": "unknown"})
 
 
-def details(context: Context, target: Target, records: Sequence[Record]) -> tuple[str, ...]:
-    """Each of the mode's `details` whose fields the record has, and the team that went before it."""
+def _outlive_a_reset(records: Sequence[Record]) -> bool:
+    """Tell whether a reset edits all these records instead of removing them."""
+    for record in records:
+        if record.mode is None or record.read_error:
+            return False
+        is_edited_in_part = record.is_shared and record.mode.treatment != "remove"
+        if not (record.mode.audit or is_edited_in_part):
+            return False
+    return bool(records)
+
+
+def details(context: Context, target: Target, records: Sequence[Record]) -> list[str]:
+    """Return the facts that follow the message: from the record, and about the mode's teams."""
+    found = record_details(context.adapter, records[0]) if records else []
+    for team in target.teams:
+        workers = context.snapshot.survey.workers.get(team.key)
+        if workers and workers.unproven:
+            found.append("except what could not be proven to be the team's")
+            break
+    for name in _linked_teams(context, target):
+        found.append(f"linked team {name} cancelled first")
+    return found
+
+
+def record_details(adapter: Adapter, record: Record) -> list[str]:
+    """Fill in each of the mode's `details` for which the record has every field."""
+    if record.mode is None:
+        return []
     found = []
-    for record in records[:1]:
-        for template in record.mode.details if record.mode else ():
-            names = PLACEHOLDER.findall(template)
-            values = {
-                name: fields.first(record.data, [name], context.adapter.records.nested) for name in names
-            }
-            if all(value not in (None, []) for value in values.values()):
-                found.append(fill(template, {name: shorten(value, 200) for name, value in values.items()}))
-        if record.mode and record.mode.stages and (stages := list(_unfinished(record, record.mode.stages))):
-            found.append(f"cancelled stages: {shorten(stages, 400)}")
-    crews = (context.snapshot.crews.get(team.key) for team in target.teams)
-    if any(crew and crew.unproven for crew in crews):
-        found.append("except what could not be proven to be the team's")
-    if target.after:
-        found += [f"linked team {name} cancelled first" for name in _linked_teams(context, target)]
-    return tuple(found)
+    for template in record.mode.details:
+        values = {}
+        for name in PLACEHOLDER.findall(template):
+            value = fields.first(record.data, [name], adapter.records.nested)
+            if value in (None, []):
+                break
+            values[name] = shorten(value, 200)
+        else:
+            found.append(fill(template, values))
+    return found
 
 
 def notes(context: Context, target: Target) -> tuple[str, ...]:
     mode = context.adapter.mode_named.get(target.name)
-    return (" ".join(mode.notes),) if mode and mode.notes and not context.request.resets else ()
-
-
-def _unfinished(record: Record, stages: Stages) -> Iterator[str]:
-    position = fields.whole_number(record.data.get(stages.position)) or 0
-    for index, stage in enumerate(fields.objects(record.data.get(stages.field))):
-        is_finished = stage["status"] in stages.finished if "status" in stage else index < position
-        if not is_finished:
-            yield shorten(fields.first(stage, ["name", "agent", "id"]) or f"stage {index + 1}")
+    if mode is None or not mode.notes or context.request.resets:
+        return ()
+    return (" ".join(mode.notes),)
 
 
 def _linked_teams(context: Context, target: Target) -> list[str]:
+    """Return the names of the teams that ended before this mode because it is linked to them."""
     adapter = context.adapter
-    linked = {
-        link.parent for link in adapter.links if link.child == target.name and link.parent in target.after
-    }
-    parents = [context.targets[target.owner, name] for name in linked if adapter.mode_named[name].team]
-    names = [team.name for parent in parents for team in parent.teams]
-    names += filter(
-        None, (team_name(adapter, each) for parent in parents for each in context.records_of(parent))
-    )
+    names = []
+    for link in adapter.links:
+        if link.child != target.name or link.parent not in target.after:
+            continue
+        if not adapter.mode_named[link.parent].team:
+            continue
+        parent = context.targets[target.owner, link.parent]
+        names += [team.name for team in parent.teams]
+        for record in context.records_of(parent):
+            if name := team_name(adapter, record):
+                names.append(name)
     return [shorten(name) for name in dict.fromkeys(names)]

@@ -11,6 +11,7 @@ from omx.plan.reset import reset_tasks
 from omx.plan.steps import Task
 from omx.plan.targets import Selection
 from omx.plan.teams import TeamPlanner
+from omx.strategies.protocol import host_strategies
 
 
 class Plan(NamedTuple):
@@ -66,8 +67,11 @@ def host_tasks(context: Context) -> list[Task]:
         if task := mode_task(context, target, clean_ups):
             tasks.append(task)
     tasks += stops
+    if context.snapshot.listing:
+        for strategy in host_strategies(context.adapter):
+            tasks += strategy.plan_tasks(context)
     if context.request.resets and context.is_first_round:  # a running host keeps writing its own files
-        tasks += list(reset_tasks(context, tasks))
+        tasks += reset_tasks(context, tasks)
     return tasks
 
 

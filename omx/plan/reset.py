@@ -1,6 +1,6 @@
-"""What a reset removes besides the modes' records."""
+"""Plans what a reset removes besides the modes' records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -10,76 +10,111 @@ from omx.plan.steps import Key, Remove, Task
 from omx.plan.targets import named_modes
 
 
-def reset_tasks(context: Context, earlier: Sequence[Task]) -> Iterator[Task]:
-    """`earlier` has the tasks for modes and teams. A session whose tasks fail keeps these files too."""
-    adapter, snapshot, request, scope = (
-        context.adapter,
-        context.snapshot,
-        context.request,
-        context.selection.scope,
-    )
-    if scope.kind == "team" or request.clear:
-        return
-    by_owner: dict[str | None, list[Key]] = {}
-    for task in earlier:
-        by_owner.setdefault(task.key[1], []).append(task.key)
-    shared = (*by_owner.get(None, ()), *(task.key for task in earlier if task.of_team))
-    everyone = (*snapshot.records, *snapshot.foreign)
-    spoken_for = {path for record in everyone for path in (record.path, *record.side_files)}
-    crowded = {record.path.parent for record in snapshot.foreign}
-    crowded |= {each.root.state for each in snapshot.foreign} | {
-        each.root.state for each in snapshot.foreign_teams
-    }
+def reset_tasks(context: Context, earlier: Sequence[Task]) -> list[Task]:
+    """Plan the removals. `earlier` has the other tasks: a session whose tasks fail keeps these files too."""
+    if context.selection.scope.kind == "team" or context.request.clear:
+        return []
+    planner = _ResetPlanner(context, earlier)
+    tasks = []
+    for root in context.snapshot.listing:
+        folders = folders_in_scope(context, root)
+        for folder in folders:
+            tasks += planner.side_file_tasks(root, folder)
+        if context.resets_project:
+            tasks += planner.legacy_tasks(root)
+            tasks += [planner.empty_folder_task(root, folder) for folder in folders]
+    planned = {task.key for task in earlier}
+    return [task for task in tasks if task.key not in planned]
+
+
+def folders_in_scope(context: Context, root: Root) -> list[Path]:
+    """Return the session folders of a root that are in the scope and hold nothing of another project."""
+    snapshot, scope = context.snapshot, context.selection.scope
     ours = {record.path.parent for record in snapshot.records}
-    modes = [
-        mode for mode in adapter.modes if not request.modes or mode.name in named_modes(adapter, request)
-    ]
-    loose = {name for mode in modes for name in adapter.side_files_of(mode)}
-
-    def remove(
-        root: Root, path: Path, reason: str, needs: Sequence[Key], *, only_if_empty: bool = False
-    ) -> Task:
-        return Task(
-            context.key(None, str(path)),
-            reason,
-            (Remove(root, path, only_if_empty),),
-            tuple(needs),
-            is_bookkeeping=any(fnmatchcase(path.name, pattern) for pattern in adapter.records.bookkeeping),
-        )
-
-    for root, listing in snapshot.listing.items():
-        folders = []
-        for folder, names in listing.items():
-            is_others = folder in crowded or (root.shared_with == "anyone" and folder not in ours)
-            session = snapshot.aliases.get(folder.name, folder.name)
-            if folder in (root.state, root.path) or is_others:
-                continue
-            if scope.kind == "workspace" or session == scope.session:
-                folders.append(folder)
-                for path in (folder / name for name in names):
-                    is_signal = adapter.signal and path.name == adapter.signal.file
-                    if is_signal or (path.name in loose and path not in spoken_for):
-                        yield remove(root, path, "a side file", by_owner.get(session, ()))
-        if not context.resets_project:
+    others = {record.path.parent for record in snapshot.foreign}
+    folders = []
+    for folder in snapshot.listing[root]:
+        if folder in (root.state, root.path) or folder in others:
             continue
-        if root.shared_with != "anyone" and root.state not in crowded:
-            yield from (
-                remove(root, path, "legacy", shared)
-                for path in _legacy(context, root, loose)
-                if path not in spoken_for
-            )
-        yield from (
-            remove(root, folder, "an empty session folder", (), only_if_empty=True) for folder in folders
+        if root.shared_with == "anyone" and folder not in ours:
+            continue
+        if scope.kind == "workspace" or _session_of(context, folder) == scope.session:
+            folders.append(folder)
+    return folders
+
+
+def _session_of(context: Context, folder: Path) -> str:
+    return context.snapshot.aliases.get(folder.name, folder.name)
+
+
+class _ResetPlanner:
+    def __init__(self, context: Context, earlier: Sequence[Task]) -> None:
+        self.context, self.adapter, self.snapshot = context, context.adapter, context.snapshot
+        self.tasks_of_session: dict[str | None, list[Key]] = {}
+        self.team_tasks: list[Key] = []
+        for task in earlier:
+            self.tasks_of_session.setdefault(task.key[1], []).append(task.key)
+            if task.of_team:
+                self.team_tasks.append(task.key)
+        # These go with their record, or stay with it.
+        self.paths_of_records: set[Path] = set()
+        for record in (*self.snapshot.records, *self.snapshot.foreign):
+            self.paths_of_records.update((record.path, *record.side_files))
+        named = named_modes(self.adapter, context.request)
+        self.side_file_names: set[str] = set()
+        for mode in self.adapter.modes:
+            if not context.request.modes or mode.name in named:
+                self.side_file_names.update(self.adapter.side_files_of(mode))
+
+    def side_file_tasks(self, root: Root, folder: Path) -> list[Task]:
+        """Remove the side files in a session's folder whose record is gone."""
+        needs = self.tasks_of_session.get(_session_of(self.context, folder), [])
+        tasks = []
+        for name in self.snapshot.listing[root][folder]:
+            if name in self.side_file_names and folder / name not in self.paths_of_records:
+                tasks.append(self._task(Remove(root, folder / name), "a side file", needs))
+        return tasks
+
+    def legacy_tasks(self, root: Root) -> list[Task]:
+        """Remove the root-level files that the adapter lists, and what teams without a record have left."""
+        if self._is_used_by_others(root):
+            return []
+        paths = []
+        for name in self.snapshot.listing[root].get(root.state, ()):
+            if self._is_legacy(name) and root.state / name not in self.snapshot.tracked:
+                paths.append(root.state / name)
+        recorded = {team.key for team in self.snapshot.teams}
+        for (state, team_name), remnants in self.snapshot.survey.remnants.items():
+            if state == root.state and (state, team_name) not in recorded:
+                paths += remnants
+        needs = [*self.tasks_of_session.get(None, []), *self.team_tasks]
+        loose = [path for path in paths if path not in self.paths_of_records]
+        return [self._task(Remove(root, path), "legacy", needs) for path in loose]
+
+    def empty_folder_task(self, root: Root, folder: Path) -> Task:
+        return self._task(Remove(root, folder, only_if_empty=True), "an empty session folder", [])
+
+    def _is_used_by_others(self, root: Root) -> bool:
+        if root.shared_with == "anyone":
+            return True
+        if any(record.root.state == root.state for record in self.snapshot.foreign):
+            return True
+        return any(team.root.state == root.state for team in self.snapshot.foreign_teams)
+
+    def _is_legacy(self, name: str) -> bool:
+        if _fits_any(name, self.adapter.reset.keep):
+            return False
+        return name in self.side_file_names or _fits_any(name, self.adapter.reset.legacy)
+
+    def _task(self, step: Remove, reason: str, needs: Sequence[Key]) -> Task:
+        return Task(
+            key=self.context.key(None, str(step.path)),
+            reason=reason,
+            steps=(step,),
+            needs=tuple(needs),
+            is_bookkeeping=_fits_any(step.path.name, self.adapter.records.bookkeeping),
         )
 
 
-def _legacy(context: Context, root: Root, side_files: set[str]) -> Iterator[Path]:
-    adapter, snapshot = context.adapter, context.snapshot
-    for name in snapshot.listing[root].get(root.state, ()):
-        is_listed = name in side_files or any(fnmatchcase(name, pattern) for pattern in adapter.reset.legacy)
-        if is_listed and not any(fnmatchcase(name, pattern) for pattern in adapter.reset.keep):
-            yield root.state / name
-    recorded = {team.key for team in snapshot.teams}
-    for key, paths in snapshot.remnants.items():
-        if key[0] == root.state and key not in recorded:
-            yield from paths
+def _fits_any(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,25 +1,26 @@
-"""A plan is a list of tasks, and a task is a few steps from this closed set."""
+"""Defines the tasks that a plan consists of, and the steps that a task consists of."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter.base import Values
-from omx.adapter.modes import Claims, Entries
 from omx.observe.records import Record
 from omx.observe.roots import Root
 from omx.observe.teams.config import Team
 from omx.observe.teams.workers import Workers
+from omx.strategies.protocol import StrategyStep
 
 
 class Edit(NamedTuple):
-    """Keys to set and to drop. `{now}` in a value stands for the time of the write."""
+    """Names the keys to set and to drop. `{now}` in a value stands for the time of the write."""
 
     set: Values
     drop: tuple[str, ...] = ()
+    activity_keys: tuple[str, ...] = ()  # set in the nested object if that is where the record has them
 
 
 class EndRecord(NamedTuple):
-    """Edit a record, or remove it, if it is still the run that was planned for. Its side files go first."""
+    """Edits a record, or removes it, if it is still the planned run. Its side files go first."""
 
     record: Record
     edit: Edit | None
@@ -27,16 +28,9 @@ class EndRecord(NamedTuple):
     strict: bool = False  # a changed run is a failure, and not just somebody else's business
 
 
-class EndEntries(NamedTuple):
-    """End one session's entries in a record that several share: those of `names`, or else all."""
-
-    record: Record
-    entries: Entries
-    names: frozenset[str] | None
-    ids: frozenset[str | None]  # every id that an entry of this session may carry
-
-
 class Patch(NamedTuple):
+    """Edits a JSON file that is no record, if it is there."""
+
     root: Root
     path: Path
     edit: Edit
@@ -49,7 +43,7 @@ class Write(NamedTuple):
 
 
 class Preserve(NamedTuple):
-    """Copy a file to where it outlives the journal."""
+    """Copies a file to where it outlives the journal."""
 
     root: Root
     path: Path
@@ -71,11 +65,6 @@ class StopWorkers(NamedTuple):
     withdrawn: tuple[Remove, ...] = ()  # requests that would stop the next worker of the same name
 
 
-class ReleaseClaims(NamedTuple):
-    root: Root
-    claims: Claims
-
-
 class StripOverlay(NamedTuple):
     root: Root
     name: Path
@@ -83,33 +72,18 @@ class StripOverlay(NamedTuple):
     markers: tuple[tuple[str, str], ...]
 
 
-class RemoveWorktree(NamedTuple):
-    checkout: Path
-    path: Path
-
-
 class Refuse(NamedTuple):
+    """Fails its task, and so leaves everything that needs the task as it is."""
+
     why: str
 
 
-Step = (
-    EndRecord
-    | EndEntries
-    | Patch
-    | Write
-    | Preserve
-    | Remove
-    | StopWorkers
-    | ReleaseClaims
-    | StripOverlay
-    | RemoveWorktree
-    | Refuse
-)
+Step = EndRecord | Patch | Write | Preserve | Remove | StopWorkers | StripOverlay | StrategyStep | Refuse
 Key = tuple[str, str | None, str]  # host, session, subject
 
 
 class NativeOutcome(NamedTuple):
-    """What is known about a native team's members. omx itself sends them nothing."""
+    """Holds what is known about a native team's members. omx itself sends them nothing."""
 
     name: str
     members: tuple[str, ...]
@@ -120,7 +94,7 @@ class NativeOutcome(NamedTuple):
 
 
 class Task(NamedTuple):
-    """Steps that run in order, and only once the tasks in `needs` have succeeded."""
+    """Holds steps that run in order, and only once the tasks in `needs` have succeeded."""
 
     key: Key
     reason: str

@@ -44,6 +44,7 @@ def cancel_report(first: Plan, last: Plan, walker: PlanWalker) -> Report:
             report, context, [outcome for outcome in outcomes if outcome.task.host == context.adapter.name]
         )
         report.manual_steps += left_over.manual_steps(context)
+        report.notes += left_over.notes(context)
     report.closing = closing_lines(report, first, scope, shown)
     return _sum_up(report)
 

@@ -35,6 +35,9 @@ def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[
     reset_hosts = {adapter.name for adapter in plan.snapshot.project.adapters}
     if any(active.host in reset_hosts for active in report.still_active) or not plan.snapshot.is_complete:
         return [] if report.actions else ["omx found nothing to reset here."]
+    for host in plan.snapshot.hosts:
+        if any(notice.blocks_start for notice in host.notices):
+            return []
     if not shown:
         return ["All modes cleared. You are free to start fresh."]
     return [host.adapter.reset_message for host in shown]

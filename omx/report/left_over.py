@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from omx.plan.context import Context
-from omx.plan.modes import obstacle
+from omx.plan.modes import needs_force
 from omx.plan.targets import named_modes
-from omx.text import fill
+from omx.text import fill, some_of
 
 
 def unreadable_errors(context: Context) -> list[str]:
@@ -27,7 +27,7 @@ def unreadable_errors(context: Context) -> list[str]:
         is_folder = record.path.name == record.name
         may_be_named = not request.modes or record.name in named or is_folder
         if may_be_in_scope and may_be_named:
-            errors.append(str(obstacle(context, record, record.owner)))
+            errors.append(str(needs_force(context, record, record.owner)))
     return [*errors, *_unreadable_teams(context)]
 
 
@@ -42,6 +42,22 @@ def manual_steps(context: Context) -> Iterator[str]:
             if session.workers is None:
                 yield session.remark
     yield from _replay_files(context)
+    if context.resets_project:
+        yield from (notice.message for notice in snapshot.notices if notice.blocks_start)
+
+
+def notes(context: Context) -> list[str]:
+    """List what is worth knowing about the host, though it calls for no step now."""
+    snapshot = context.snapshot
+    if not context.resets_project:
+        return [notice.message for notice in snapshot.notices]
+    lines = [notice.message for notice in snapshot.notices if not notice.blocks_start]
+    kept = snapshot.tracked - {record.path for record in snapshot.records}
+    if kept:
+        lines.append(
+            f"Kept, as git may track them and omx does not know them: {some_of(sorted(map(str, kept)))}"
+        )
+    return lines
 
 
 def _unreadable_teams(context: Context) -> Iterator[str]:

@@ -115,6 +115,7 @@ class ModeStatus:
     warning: str | None
     file: str
     command: str
+    details: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -254,3 +255,6 @@ class CheckResult(Document):
     errors: list[str] = field(default_factory=list)
     exit_code: int = 0
     format: int = 1
+    sample: list[str] = field(default_factory=list)  # what was active in it, and ended
+    notes: list[str] = field(default_factory=list)
+    installed: str | None = None  # where `hosts add` put it

@@ -65,6 +65,7 @@ def _mode_lines(mode: ModeStatus) -> Iterator[Line]:
         facts.append(f"phase {mode.phase}")
     if mode.iteration is not None:
         facts.append(f"iteration {mode.iteration}")
+    facts += [detail for detail in mode.details if detail not in facts]
     facts.append(f"{duration(mode.age_seconds)} ago")
     if mode.stale:
         facts.append("stale")

@@ -1,8 +1,10 @@
-"""The formats that state, adapters and settings are written in."""
+"""Reads and writes the formats of state, adapters and settings."""
 
 import json
+import re
 import sys
 import tomllib
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,16 @@ from omx.system import files
 
 Data = Mapping[str, Any]
 
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+
 
 def parse_json(raw: bytes) -> dict[str, Any]:
+    """Parse a JSON object. A byte that is not UTF-8 is read as U+FFFD, as JavaScript hosts read it."""
     if not raw.strip():
         raise Unreadable("it is empty")
     try:
-        data = json.loads(raw, parse_float=_finite, parse_constant=lambda _: None)
+        text = raw.decode(json.detect_encoding(raw), errors="replace")
+        data = json.loads(text, parse_float=_finite, parse_constant=lambda _: None)
     except RecursionError:
         raise Unreadable("it is nested too deeply") from None
     except MemoryError:
@@ -30,12 +36,12 @@ def parse_json(raw: bytes) -> dict[str, Any]:
 
 
 def _finite(literal: str) -> float:
-    """`1e999` is JSON, but the `Infinity` that Python would write back is not."""
+    """Parse a number. `1e999` is JSON, but the `Infinity` that Python would write back is not."""
     return max(-sys.float_info.max, min(float(literal), sys.float_info.max))
 
 
 def dump_json(data: Data, indent: int | None = 2) -> bytes:
-    """JSON as JavaScript's `JSON.stringify` lays it out."""
+    """Lay out JSON as JavaScript's `JSON.stringify` does."""
     try:
         text = json.dumps(data, indent=indent, ensure_ascii=False, separators=(",", ": " if indent else ":"))
     except RecursionError:
@@ -43,33 +49,69 @@ def dump_json(data: Data, indent: int | None = 2) -> bytes:
     return text.encode(errors="backslashreplace")  # half an emoji, from a cut prompt, stays an escape
 
 
-def parse_front_matter(raw: bytes) -> dict[str, Any]:
-    """The `key: value` lines of the first block, and the text after it as `body`.
+def restore_odd_bytes(content: bytes, original: bytes) -> bytes:
+    """Put back into edited JSON each string of the original that has a byte which is not UTF-8."""
+    if _is_utf8(original) or not json.detect_encoding(original).startswith("utf-8"):
+        return content
+    originals: dict[bytes, deque[bytes]] = defaultdict(deque)
+    for match in _JSON_STRING.finditer(original):
+        if not _is_utf8(match[0]):
+            as_read = json.loads(match[0].decode(errors="replace"))
+            as_written = json.dumps(as_read, ensure_ascii=False).encode(errors="backslashreplace")
+            originals[as_written].append(match[0])
 
-    The values are not escaped, so this is not YAML.
+    def original_of(match: re.Match[bytes]) -> bytes:
+        waiting = originals.get(match[0])
+        return waiting.popleft() if waiting else match[0]
+
+    return _JSON_STRING.sub(original_of, content)
+
+
+def _is_utf8(raw: bytes) -> bool:
+    try:
+        raw.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def parse_front_matter(raw: bytes) -> dict[str, Any]:
+    """Parse the `key: value` lines of the first block, and return the text after it as `body`.
+
+    The hosts do not escape the values, so this is not YAML.
     """
-    data: dict[str, Any] = {}
     lines = iter(raw.decode("utf-8-sig", errors="replace").splitlines())
-    if "---" in map(str.strip, lines):
-        for line in lines:
-            if line.strip() == "---":
-                break
-            key, _, value = (part.strip() for part in line.partition(":"))
-            if value not in ("", "null"):
-                data[key] = {"true": True, "false": False}.get(
-                    value, value.removeprefix('"').removesuffix('"')
-                )
-    return data | {"body": "\n".join(lines).strip()}
+    for line in lines:
+        if line.strip() == "---":
+            break
+    data: dict[str, Any] = {}
+    for line in lines:
+        if line.strip() == "---":
+            break
+        key, _, value = line.partition(":")
+        key, value = key.strip(), value.strip()
+        if value in ("true", "false"):
+            data[key] = value == "true"
+        elif value not in ("", "null"):
+            data[key] = value.removeprefix('"').removesuffix('"')
+    data["body"] = "\n".join(lines).strip()
+    return data
+
+
+def parse_text(raw: bytes) -> dict[str, Any]:
+    """Return a file that has no fields, and may be empty, as its `body`."""
+    return {"body": raw.decode("utf-8-sig", errors="replace").strip()}
 
 
 FORMATS: dict[str, Callable[[bytes], dict[str, Any]]] = {
     "json": parse_json,
     "front-matter": parse_front_matter,
+    "text": parse_text,
 }
 
 
 def read_document(path: Path, format: str = "json") -> dict[str, Any]:
-    """Raises FileNotFoundError for a missing file, and Unreadable for every other failure."""
+    """Read and parse a file. Raises FileNotFoundError if it is missing, and else Unreadable."""
     try:
         return FORMATS[format](files.read(path))
     except FileNotFoundError:
@@ -79,7 +121,7 @@ def read_document(path: Path, format: str = "json") -> dict[str, Any]:
 
 
 def peek(path: Path) -> dict[str, Any]:
-    """A JSON file that only adds detail: empty if it is missing or broken."""
+    """Read a JSON file that only adds detail. One that is missing or broken counts as empty."""
     try:
         return read_document(path)
     except (FileNotFoundError, Unreadable):

@@ -59,6 +59,17 @@ def may_track(path: Path) -> bool:
     return checkout_of(path.parent) is not None and _run(path.parent, "ls-files", "--", path.name) != ""
 
 
+def may_track_in(folder: Path, names: list[str]) -> list[str]:
+    """Return those entries of a folder that git tracks, or all of them if it is not there to deny it."""
+    if not names or checkout_of(folder) is None:
+        return []
+    listed = _run(folder, "ls-files", "-z")
+    if listed is None:
+        return names
+    tracked = {path.partition("/")[0] for path in listed.split("\0")}
+    return [name for name in names if name in tracked]
+
+
 def worktrees(checkout: Path) -> list[Path]:
     lines = (_run(checkout, "worktree", "list", "--porcelain") or "").splitlines()
     return [files.real(line.removeprefix("worktree ")) for line in lines if line.startswith("worktree ")]

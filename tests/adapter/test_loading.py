@@ -84,7 +84,7 @@ def test_a_users_adapter_replaces_the_bundled_one(box):
         ),
         ('".tiny"', '"~/.tiny"', "roots.folder: must be a relative path"),
         ('"pause"', '"pause"\nmessage = "at {step}"', "modes.0.message: has {step}, but can only use {mode}"),
-        ('"pause"', '"pause"\n[records]\nowner = "sid"', "records.owner: must be a list"),
+        ('"pause"', '"pause"\n[records]\nowner = 5', "records.owner: must be a list"),
         ('"pause"', '"pause"\n[records]\nfile = "state.json"', "records.file: must be a file name with"),
         ('"pause"', '"pause"\n[skill]\nfallback = true', "skill.fallback: needs sessions.folder"),
         ('"pause"', f'"pause"\n{LOCK}', "locks.0.path: must start with"),
@@ -102,8 +102,9 @@ def test_a_fault_names_the_file_and_the_field(box, old, new, fault):
 def test_check_fails_on_an_invalid_adapter_and_on_one_that_does_not_work(box):
     invalid = box.omx("hosts", "check", save(box.folder / "a.toml", SMALLEST + "typo = 1"))
     assert (invalid.code, "modes.0.typo" in invalid.err) == (1, True)
-    useless = box.omx("hosts", "check", save(box.folder / "b.toml", SMALLEST + "set = { active = true }"))
-    assert (useless.code, "modes.0 (loop): it is still active" in useless.out) == (1, True)
+    twin = 'file = "run.json"\n[[modes]]\nname = "b"\nfile = "run.json"\ntreatment = "remove"'
+    useless = box.omx("hosts", "check", save(box.folder / "b.toml", SMALLEST + twin))
+    assert (useless.code, "modes.1 (b): an active record of it is not found" in useless.out) == (1, True)
 
 
 def test_with_a_bare_file_pattern_a_reset_takes_only_what_has_an_active_key(box):

@@ -1,15 +1,37 @@
 """What holds for every mode of every bundled adapter."""
 
+import json
+
 import pytest
-from support.box import ADAPTERS, load, tree
+from support.box import ADAPTERS, iso, load, save, tree
 
 from omx import api
+from omx.commands.samples import active_record, as_text
 
-every_mode = pytest.mark.parametrize(
-    ("host", "mode"), [(adapter.name, mode.name) for adapter in ADAPTERS.all for mode in adapter.modes]
+HOSTS = [adapter.name for adapter in ADAPTERS.all if adapter.modes]
+MODES = [(host, mode) for host in HOSTS for mode in ADAPTERS.get(host).modes]
+# The rest are always left to the host, and end only by force.
+PLAIN = [(host, mode.name) for host, mode in MODES if not mode.exemption or mode.exemption.match]
+
+every_host = pytest.mark.parametrize("host", HOSTS)
+every_mode = pytest.mark.parametrize(("host", "mode"), PLAIN)
+every_mode_both_ways = pytest.mark.parametrize(
+    ("host", "mode", "force"),
+    [*((host, mode, False) for host, mode in PLAIN), *((host, mode.name, True) for host, mode in MODES)],
 )
-every_host = pytest.mark.parametrize("host", ADAPTERS.files)
-both_ways = pytest.mark.parametrize("force", [False, True], ids=["plain", "force"])
+
+
+def path_of(box, host, mode, session, project):
+    adapter = ADAPTERS.get(host)
+    root = project / adapter.roots.folder
+    return adapter.path_of(adapter.mode_named[mode], root, box.state(host, project), session)
+
+
+def start(box, host, mode, session="A", project=None, **facts):
+    adapter = ADAPTERS.get(host)
+    declared = adapter.mode_named[mode]
+    content = as_text(active_record(adapter, declared, session, iso(), facts), adapter.format_of(declared))
+    return save(path_of(box, host, mode, session, project or box.repo), content)
 
 
 def active(box, host):
@@ -24,24 +46,23 @@ def active(box, host):
 
 @pytest.fixture
 def other(box, host):
-    """Another session's copy of every mode. A host with one file for all has room for it in a second root."""
-    places = {box.state(host, box.repo / "other")}
-    if ADAPTERS.get(host).sessions.folder:
-        places.add(box.state(host))
-    paths = [
-        box.live(host, mode.name, "B", state=state) for state in places for mode in ADAPTERS.get(host).modes
-    ]
+    """Another session's copy of every mode: in a second root, and in this one where it has its own file."""
+    paths = []
+    for mode in ADAPTERS.get(host).modes:
+        paths.append(start(box, host, mode.name, "B", box.repo / "other"))
+        if path_of(box, host, mode.name, "A", box.repo) != path_of(box, host, mode.name, "B", box.repo):
+            paths.append(start(box, host, mode.name, "B"))
     return lambda: [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths]
 
 
-def test_all_four_adapters_load():
-    assert [adapter.name for adapter in ADAPTERS.all] == ["claude", "codex", "kimi", "ralph-loop"]
+def test_every_bundled_adapter_loads():
+    assert [adapter.name for adapter in ADAPTERS.all] == list(ADAPTERS.files)
+    assert ADAPTERS.problems == {}
 
 
-@every_mode
-@both_ways
+@every_mode_both_ways
 def test_the_mode_ends_and_undo_restores_it(box, host, mode, other, force):
-    path = box.live(host, mode, note="ünïcödé")
+    path = start(box, host, mode, note="ünïcödé")
     path.chmod(0o640)
     before, others, was_active = tree(box.repo), other(), active(box, host)
     assert ("A", mode) in was_active
@@ -58,7 +79,7 @@ def test_the_mode_ends_and_undo_restores_it(box, host, mode, other, force):
 @every_mode
 def test_the_treatment_is_the_adapters(box, host, mode):
     declared = ADAPTERS.get(host).mode_named[mode]
-    path = box.live(host, mode, zebra=1, apple=[2])
+    path = start(box, host, mode, zebra=1, apple=[2])
     path.chmod(0o640)
     before = None if declared.treatment == "remove" else load(path)
     assert box.cancel(mode, host=host).exit_code == 0
@@ -66,8 +87,13 @@ def test_the_treatment_is_the_adapters(box, host, mode):
         assert not path.exists()
         return
     after = load(path)
-    assert list(after.items())[: len(before)] == list((before | {"active": False}).items())
     assert path.stat().st_mode & 0o777 == 0o640
+    if declared.has_conditions:
+        assert json.dumps(after) == json.dumps(before).replace('"active"', '"paused"').replace(
+            '"sample"', '"paused"'
+        )
+        return
+    assert list(after.items())[: len(before)] == list((before | {"active": False}).items())
     if declared.treatment == "pause":
         assert len(after) == len(before)
     if declared.treatment == "terminalize":
@@ -75,10 +101,9 @@ def test_the_treatment_is_the_adapters(box, host, mode):
         assert after["completed_at"].endswith("Z")
 
 
-@every_mode
-@both_ways
+@every_mode_both_ways
 def test_a_dry_run_foresees_the_report_and_a_second_run_changes_nothing(box, host, mode, force):
-    box.live(host, mode)
+    start(box, host, mode)
     before = tree(box.folder, times=True)
     foreseen = box.cancel(host=host, session="A", force=force, dry_run=True)
     assert tree(box.folder, times=True) == before
@@ -96,7 +121,7 @@ def test_a_dry_run_foresees_the_report_and_a_second_run_changes_nothing(box, hos
 @every_host
 def test_a_reset_ends_everything_and_undo_restores_it(box, host, other):
     for mode in ADAPTERS.get(host).modes:
-        box.live(host, mode.name)
+        start(box, host, mode.name)
     before = tree(box.repo)
     report = box.cancel(host=host, all=True)
     assert report.closing == [ADAPTERS.get(host).reset_message]

@@ -2,8 +2,10 @@
 
 from typer.main import get_command
 
+from omx.adapter.modes import alternatives
 from omx.cli.app import app
 from omx.settings import PREFIX, Settings
+from omx.strategies.protocol import strategies_of
 
 
 def code(values, joint=", "):
@@ -65,9 +67,7 @@ def host(adapter):
         f"{each.rule} ({code([named])})" if (named := _subject(each)) else each.rule for each in roots.also
     )
     facts = {
-        "Records": code(
-            [f"{state}/{f'[{sessions.folder}/<id>/]' if sessions.folder else ''}{adapter.file_of('<mode>')}"]
-        ),
+        "Records": code(_record_paths(adapter, state)),
         "[Further roots](../adapters.md#roots)": ", ".join(rules),
         "Session variables": code(sessions.variables),
         "Ownerless records": sessions.pointer
@@ -83,18 +83,84 @@ def host(adapter):
         "Clients": code(adapter.client_names),
     }
     modes = [
-        [code([mode.name, *mode.aliases]), _treatment(mode), code([mode.message])] for mode in adapter.modes
+        [
+            code([mode.name, *mode.aliases]),
+            _treatment(mode),
+            code([mode.message.replace("{mode}", mode.label)]),
+        ]
+        for mode in adapter.modes
     ]
     links = [[code([link.parent]), code([link.child]), _condition(link)] for link in adapter.links]
     return page(
         f"{adapter.title} (`--host {adapter.name}`)",
         f"adapters/{adapter.name}.toml",
+        adapter.verified,
         table(["What", "Where or how"], [[name, value] for name, value in facts.items() if value]),
         "## Modes, in order",
         table(["Mode", "[Treatment](../adapters.md#modes)", "Message"], modes),
+        "## What keeps a session going",
+        *_holds(adapter),
         links and "## Links",
         links and table(["Ending", "Also ends", "When"], links),
     )
+
+
+def _record_paths(adapter, state):
+    paths = []
+    if adapter.names_records_by_mode:
+        folder = f"[{adapter.sessions.folder}/<id>/]" if adapter.sessions.folder else ""
+        paths.append(f"{state}/{folder}{adapter.file_of('<mode>')}")
+    for mode in adapter.modes:
+        paths += [f"{adapter.roots.folder}/{pattern.replace('{session}', '<id>')}" for pattern in mode.file]
+    return paths
+
+
+def _holds(adapter):
+    """Return the parts of a page that list all that the host's hooks and watchers go by."""
+    rows = []
+    if any(not (mode.has_conditions or adapter.goes_by_existence(mode)) for mode in adapter.modes):
+        rows.append(["Any mode", "Its `active` field is true to JavaScript, as the text `false` is too."])
+    for mode in adapter.modes:
+        sentences = [_activity(adapter, mode), *(s.also_holds for s in strategies_of(adapter, mode))]
+        if mode.exemption and not mode.exemption.match:
+            sentences.append(f"{mode.exemption.message} omx exits 1, and `--force` removes the file.")
+        if mode.team == "tmux":
+            sentences.append("Its workers go on, whatever the record says. omx stops them.")
+        if any(sentences):
+            rows.append([code([mode.name]), " ".join(filter(None, sentences))])
+    parts = [table(["Mode", "What the host goes by"], rows)]
+    if adapter.nudges:
+        parts.append("These are no runs, so no change to the state ends them.")
+        parts.append(
+            table(["Nudge", "What it does", "To turn it off"], list(map(_nudge_row, adapter.nudges)))
+        )
+    if adapter.sessions.pointer and adapter.sessions.pointer.recovery:
+        pointer = adapter.sessions.pointer
+        parts.append(
+            f"The host does not start while `{pointer.file}` names a session whose process is gone. omx names"
+            f" that file and never changes it. {pointer.recovery}"
+        )
+    return parts
+
+
+def _activity(adapter, mode):
+    if adapter.goes_by_existence(mode):
+        return "Its file exists, whatever is in it."
+    clauses = []
+    for verb, conditions in (("is", mode.active_when), ("is not", mode.inactive_when)):
+        for name, wanted in conditions.items():
+            clauses.append(f"`{name}` {verb} {code(alternatives(wanted), ' or ')}")
+    return f"Its {' and '.join(clauses)}." if clauses else None
+
+
+def _nudge_row(nudge):
+    what, off = nudge.what[0].upper() + nudge.what[1:], nudge.off[0].upper() + nudge.off[1:]
+    if nudge.setting:
+        what += (
+            f". It is {'on' if nudge.setting.default else 'off'} by default, and omx names it while it is on"
+        )
+        off = off.replace("{file}", code([nudge.setting.file]))
+    return [nudge.name, what, off]
 
 
 def _subject(rule):
@@ -109,10 +175,16 @@ def _treatment(mode):
         mode.claims and f"Claims in `{mode.claims.database}` are released",
         mode.workbench and f"Its run's `{mode.workbench.status_file}` is marked as stopped",
         mode.entries and "Other sessions' entries stay",
+        mode.works and "Other sessions' works stay",
+        mode.has_conditions
+        and mode.set
+        and "Sets " + ", ".join(f"`{k}` to `{v}`" for k, v in mode.set.items()),
         mode.binds_everyone and "An ownerless one is in every scope",
         mode.audit and "A reset keeps it",
         mode.resume is not None and "`omx resume` turns it back on",
-        mode.exemption and f"Some runs, told by {code(mode.exemption.match)}, are left to the host",
+        mode.exemption
+        and mode.exemption.match
+        and f"Some runs, told by {code(mode.exemption.match)}, are left to the host",
         mode.side_files and f"Also removes {code(mode.side_files)}",
         mode.preserved and f"Keeps {code(mode.preserved)}",
     ]

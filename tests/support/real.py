@@ -14,7 +14,7 @@ from pathlib import Path
 from support.box import iso, load, save, wait_for
 
 HERE = Path(__file__).parent
-HOSTS = HERE.parent / "hosts/node_modules"
+HOSTS = (HERE.parent / "hosts/node_modules").resolve()  # a hook that is started through a link does nothing
 
 
 class Host:

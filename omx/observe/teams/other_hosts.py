@@ -4,7 +4,8 @@ import os
 from functools import cached_property
 
 from omx.adapter.host import Adapter, is_plain_name
-from omx.observe.records import Record, RecordReader
+from omx.observe.record_reader import RecordReader
+from omx.observe.records import Record
 from omx.observe.roots import HostRoots, Root, find_roots
 from omx.observe.teams.config import Team, read_teams, team_name
 from omx.runtime import Runtime
@@ -52,6 +53,6 @@ class OtherHosts:
         found = []
         for host_roots in find_roots(self.runtime, self.cwd, adapters):
             for root in host_roots.roots:
-                records = list(RecordReader(self.runtime, host_roots.adapter, root, {}).read())
+                records = RecordReader(self.runtime, host_roots.adapter, root, {}).read()
                 found.append((host_roots.adapter, root, records))
         return found

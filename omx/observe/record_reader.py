@@ -1,0 +1,216 @@
+"""Finds the records in one root, and works out whose each one is."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from omx.adapter.host import Adapter
+from omx.errors import Unreadable
+from omx.observe import fields
+from omx.observe.records import REREAD_AFTER, Record, interpret, named_owner, read_pointer
+from omx.observe.roots import Root
+from omx.runtime import Runtime
+from omx.strategies.protocol import strategies_of
+from omx.system import documents, files
+from omx.system.documents import Data
+
+_LARGE_FILE = 256 * 1024  # bytes; a parsed file can take 25 times its size, so omx keeps no large one whole
+
+
+class RecordReader:
+    """Reads one root. Afterwards `listing` has the names in its state folder and its session folders."""
+
+    def __init__(self, runtime: Runtime, adapter: Adapter, root: Root, aliases: Mapping[str, str]) -> None:
+        self.runtime, self.adapter, self.root, self.aliases = runtime, adapter, root, aliases
+        self.listing: dict[Path, list[str]] = {}
+        self.current = self._canonical(read_pointer(adapter, root)[0])  # the session that the pointer names
+        self._prefix, _, self._suffix = adapter.records.file.partition("{mode}")
+        # A bare `{mode}.json` also fits plans and settings, which a reset must not take for modes.
+        self._name_proves_mode = bool(self._prefix or Path(f"x{self._suffix}").stem != "x")
+        self._names: dict[Path, list[str]] = {}
+        self._unreadable_folders: list[Record] = []
+        self._has_waited = False
+
+    def read(self) -> list[Record]:
+        records = self._records_at_own_paths()
+        if self.adapter.names_records_by_mode:
+            taken = {record.path for record in records}
+            records += [record for record in self._records_named_by_mode() if record.path not in taken]
+        for mode in self.adapter.modes:
+            for strategy in strategies_of(self.adapter, mode):
+                records += strategy.find_records(self, mode, records)
+        return records + self._unreadable_folders
+
+    def session_named_by(self, data: Data) -> str | None:
+        """Return the session that a record or an entry names, under the id that its folder has."""
+        return self._canonical(named_owner(self.adapter, data))
+
+    def peek(self, path: Path, *, whole: bool = False) -> Data:
+        """Read a JSON file that only adds detail. Ask for it `whole` only if it is not going to be kept."""
+        data = documents.peek(path)
+        if whole or not _is_large(path):
+            return data
+        return self._abridged(data)
+
+    def _canonical(self, name: str | None) -> str | None:
+        if name and self.adapter.sessions.is_valid(name):
+            return self.aliases.get(name, name)
+        return None
+
+    def _list(self, folder: Path, session: str | None = None) -> list[str] | None:
+        """Return the names in a folder, or None. One that cannot be listed becomes an unreadable record."""
+        if folder in self._names:
+            return self._names[folder]
+        try:
+            if folder.is_symlink():
+                raise Unreadable("it is a symbolic link, which omx does not follow")
+            self._names[folder] = sorted(os.listdir(folder))
+            return self._names[folder]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            cause = error.strerror
+        except Unreadable as error:
+            cause = str(error)
+        if all(record.path != folder for record in self._unreadable_folders):
+            record = Record(self.root, folder, folder.name, None, session, {}, read_error=cause)
+            self._unreadable_folders.append(record)
+        return None
+
+    # Records whose file is named after their mode, as `records.file` says.
+
+    def _records_named_by_mode(self) -> list[Record]:
+        state = self.root.state
+        records = self._records_in(state, self.current)
+        if self.adapter.records.beside_state and self.root.path != state:
+            records += [record for record in self._records_in(self.root.path, self.current) if record.mode]
+        if not self.adapter.sessions.folder:
+            return records
+        sessions = state / self.adapter.sessions.folder
+        for index, name in enumerate(self._list(sessions) or [], 1):
+            if index % 500 == 0:
+                self.runtime.progress(f"Reading sessions: {index}")
+            session = self._canonical(name)
+            if self._list(sessions / name, session) is not None:
+                records += self._records_in(sessions / name, session)
+        return records
+
+    def _records_in(self, folder: Path, session: str | None) -> list[Record]:
+        names = self._list(folder)
+        if names is None:
+            return []
+        self.listing[folder] = names
+        records = []
+        for name in names:
+            if name.startswith(self._prefix) and name.endswith(self._suffix):
+                records += self._read_named_by_mode(folder / name, session)
+        side_files = {path for record in records if record.live for path in record.side_files}
+        return [record for record in records if record.mode or record.path not in side_files]
+
+    def _read_named_by_mode(self, path: Path, session: str | None) -> list[Record]:
+        name = path.name.removeprefix(self._prefix).removesuffix(self._suffix)
+        if mode := self.adapter.mode_named.get(name):
+            return self._read(Record(self.root, path, mode.name, mode, session, {}))
+        if not self.adapter.records.report_unknown:
+            return []
+        if any(fnmatchcase(path.name, pattern) for pattern in self.adapter.records.bookkeeping):
+            return []
+        records = self._read(Record(self.root, path, name, None, session, {}))
+        return [record for record in records if self._name_proves_mode or "active" in record.data]
+
+    # Records of the modes that have a `file` of their own.
+
+    def _records_at_own_paths(self) -> list[Record]:
+        records: dict[Path, list[Record]] = {}
+        for mode in self.adapter.modes:
+            for pattern in mode.file:
+                for path, session in self._paths_like(pattern):
+                    if path not in records:
+                        records[path] = self._read(Record(self.root, path, mode.name, mode, session, {}))
+        return [record for found in records.values() for record in found]
+
+    def _paths_like(self, pattern: str) -> list[tuple[Path, str | None]]:
+        """Return each path in the root that fits a pattern, with the session that it stands for."""
+        found: list[tuple[Path, str | None]] = [(self.root.path, None)]
+        for part in Path(pattern).parts:
+            expression = re.escape(part).replace(r"\*", ".*").replace(r"\{session\}", "(?P<session>.+)", 1)
+            deeper = []
+            for folder, session in found:
+                for name in self._list(folder, session) or []:
+                    if not (match := re.fullmatch(expression, name)):
+                        continue
+                    if "{session}" not in part:
+                        deeper.append((folder / name, session))
+                    elif named := self._canonical(match["session"]):
+                        deeper.append((folder / name, named))
+            found = deeper
+        return [(path, session or self.current) for path, session in found]
+
+    # Reading one file.
+
+    def _read(self, blank: Record) -> list[Record]:
+        """Fill in a record that has only its place. A file that several sessions share gives one for each."""
+        mode = blank.mode
+        try:
+            data = self._load(blank.path, self.adapter.format_of(mode))
+        except FileNotFoundError:
+            return []
+        except Unreadable as cause:
+            unreadable = blank._replace(read_error=str(cause), touched=files.modified(blank.path))
+            return [self._with_side_files(unreadable)]
+        owned = blank._replace(owner=self.session_named_by(data) or blank.owner)
+        records = [interpret(self.adapter, owned, data)]
+        for strategy in strategies_of(self.adapter, mode):
+            records = [part for record in records for part in strategy.split(self, record)]
+        if mode and mode.ignore_inactive:
+            records = [record for record in records if record.active]
+        if _is_large(blank.path):
+            records = [
+                record._replace(data=self._abridged(record.data), is_abridged=True) for record in records
+            ]
+        return [self._with_side_files(record) for record in records]
+
+    def _load(self, path: Path, format: str) -> Data:
+        """Read a file, and read it again if that fails, since the host may have been writing it."""
+        with contextlib.suppress(Unreadable):
+            return documents.read_document(path, format)
+        # omx waits once for each root, and after that only for a file that has just changed.
+        clock = self.runtime.clock
+        if not self._has_waited or abs(clock.now() - files.modified(path)) < REREAD_AFTER:
+            clock.sleep(REREAD_AFTER)
+            self._has_waited = True
+        return documents.read_document(path, format)
+
+    def _abridged(self, data: Data) -> Data:
+        small: Data = fields.abridged(data, self.adapter.field_names)
+        return small
+
+    def _with_side_files(self, record: Record) -> Record:
+        """Add the mode's side files that lie beside the record or at root level, and are this run's."""
+        if record.mode is None or record.is_shared:
+            return record
+        found = []
+        for folder in dict.fromkeys([record.path.parent, self.root.state]):
+            for name in self.adapter.side_files_of(record.mode):
+                if name in self._names.get(folder, ()) and self._belongs_to(record, folder / name):
+                    found.append(folder / name)
+        return record._replace(side_files=tuple(found))
+
+    def _belongs_to(self, record: Record, side_file: Path) -> bool:
+        data = documents.peek(side_file)
+        named_mode = self.adapter.mode_named.get(fields.first_text(data, ["mode"]) or "")
+        if named_mode is not None and named_mode is not record.mode:
+            return False
+        if owner := self.session_named_by(data):
+            return owner == record.owner
+        return side_file.parent == record.path.parent
+
+
+def _is_large(path: Path) -> bool:
+    try:
+        return os.path.getsize(path) > _LARGE_FILE
+    except OSError:
+        return False

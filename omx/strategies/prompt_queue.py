@@ -1,0 +1,30 @@
+"""Reads a session's queue of prompts, each of which the host's Stop hook turns into another turn."""
+
+from typing import Any
+
+from omx.observe import fields
+from omx.observe.records import Record
+from omx.plan.context import Context
+from omx.plan.targets import Target
+from omx.strategies.protocol import Ending, Strategy
+from omx.text import shorten
+
+
+class PromptQueue(Strategy[None]):
+    also_holds = (
+        "A prompt that has not been delivered starts another turn. omx moves the queue to the journal."
+    )
+
+    def interpret(self, record: Record) -> Record:
+        return record._replace(active=bool(_waiting(record)))
+
+    def plan_ending(self, context: Context, target: Target, record: Record, ending: Ending) -> None:
+        prompts = [shorten(entry.get("prompt"), 60) for entry in _waiting(record)]
+        ending.details.append(f"not delivered: {shorten(prompts, 200)}")
+
+    def sample(self, data: dict[str, Any], session: str) -> dict[str, Any]:
+        return data | {"records": [{"prompt": "and then the tests"}]}
+
+
+def _waiting(record: Record) -> list[dict[str, Any]]:
+    return [entry for entry in fields.tables(record.data.get("records")) if not entry.get("delivered_at")]
