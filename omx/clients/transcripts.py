@@ -7,6 +7,7 @@ A line that is broken, oversized or still being written is passed over. A missin
 import contextlib
 import json
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +28,7 @@ _LONGEST_LINE = 8 * 1024 * 1024
 _WORTH_SAVING = 256 * 1024  # reading fewer bytes than this again costs less than saving what they said
 _SEAM = 256  # the bytes before a saved offset, which show whether the file has been rewritten
 _KEPT_SECONDS = 30 * 24 * 3600
+_TIMESTAMP = re.compile(rb'"timestamp":"(\d{4}-[\d:.TZ-]+)"')
 
 
 class Reader(NamedTuple):
@@ -35,6 +37,7 @@ class Reader(NamedTuple):
     name: str  # names its cache files, so it has to change whenever the summary's meaning does
     needles: Sequence[bytes]
     fold: Callable[[Summary, Row], None]
+    since: str | None = None  # an ISO timestamp; the reader starts a little before the first row after it
 
 
 class _Position(NamedTuple):
@@ -42,6 +45,7 @@ class _Position(NamedTuple):
     seam: int
     summary: Summary
     saved_offset: int
+    since: str | None
 
 
 def rows_backwards(path: Path, needles: Sequence[bytes], limit: int | None = None) -> Iterator[Row]:
@@ -73,13 +77,21 @@ class Summaries:
         self._folder = platformdirs.user_cache_path("omx-cli", appauthor=False) / "transcripts"
         self._positions: dict[tuple[Path, str], _Position] = {}
 
-    def summarize(self, path: Path, reader: Reader) -> Summary:
-        """Return the reader's summary of the whole file. The caller must not change it."""
+    def summarize(self, path: Path, reader: Reader, limit: int | None = None) -> Summary:
+        """Return the reader's summary of the whole file. The caller must not change it.
+
+        If more than `limit` bytes are unread, only that many are read, from the end, and not remembered.
+        """
         key = (path, reader.name)
         with files.open_regular(path) as file:
             known = self._positions.pop(key, None) or self._load(path, reader)
-            if known is None or _seam(file, known.offset) != known.seam:
-                known = _Position(0, 0, {}, 0)
+            if known is None or known.since != reader.since or _seam(file, known.offset) != known.seam:
+                start = _offset_before(file, reader.since) if reader.since else 0
+                known = _Position(start, 0, {}, start, reader.since)
+            size = os.fstat(file.fileno()).st_size
+            if limit is not None and size - known.offset > limit:
+                _fold_from(file, size - limit, reader, known.summary)
+                return known.summary
             offset = _fold_from(file, known.offset, reader, known.summary)
             position = known._replace(offset=offset, seam=_seam(file, offset))
         if offset - position.saved_offset >= _WORTH_SAVING:
@@ -92,7 +104,8 @@ class Summaries:
         return self._folder / f"{zlib.crc32(os.fsencode(path)):08x}-{reader.name}.json"
 
     def _load(self, path: Path, reader: Reader) -> _Position | None:
-        match documents.peek(self._cache_file(path, reader)):
+        content = documents.peek(self._cache_file(path, reader))
+        match content:
             case {
                 "format": 1,
                 "path": name,
@@ -101,7 +114,7 @@ class Summaries:
                 "summary": dict(summary),
             }:
                 if name == str(path) and 0 <= offset <= os.stat(path).st_size:
-                    return _Position(offset, seam, summary, offset)
+                    return _Position(offset, seam, summary, offset, content.get("since"))
         return None
 
     def _save(self, path: Path, reader: Reader, position: _Position) -> None:
@@ -111,6 +124,7 @@ class Summaries:
             "path": str(path),
             "offset": position.offset,
             "seam": position.seam,
+            "since": position.since,
             "summary": position.summary,
         }
         with contextlib.suppress(OSError, Unreadable):
@@ -125,6 +139,18 @@ def _seam(file: BinaryIO, offset: int) -> int:
     start = max(0, offset - _SEAM)
     file.seek(start)
     return zlib.crc32(file.read(offset - start))
+
+
+def _offset_before(file: BinaryIO, moment: str) -> int:
+    """Return the start of the last block whose first timestamp is older than this one."""
+    start = os.fstat(file.fileno()).st_size
+    while start > 0:
+        start = max(0, start - _BLOCK)
+        file.seek(start)
+        stamp = _TIMESTAMP.search(file.read(_BLOCK))
+        if stamp and stamp[1].decode() < moment:
+            break
+    return start
 
 
 def _fold_from(file: BinaryIO, offset: int, reader: Reader, summary: Summary) -> int:

@@ -1,0 +1,56 @@
+"""Stops a session by making its client exit. The conversation is saved, and can be resumed."""
+
+import subprocess
+from collections.abc import Sequence
+
+from omx.clients import terminate
+from omx.clients.claude_code import outcome
+from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.run import Run
+from omx.clients.protocol import Halted, RouteFailed
+from omx.errors import explain
+from omx.system.processes import Process
+from omx.text import shorten
+
+_STOP_SECONDS = 10
+_EXIT_SECONDS = 3
+
+
+def stop_job(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
+    """Stop a `--bg` session with the client's own command. Its daemon would restart it after a signal."""
+    import psutil
+
+    if run.is_inside:
+        raise RouteFailed("omx runs inside this client, and would end with it")
+    try:
+        done = subprocess.run(
+            [process.handle.exe(), "stop", str(run.entry.job_id)],
+            env=run.runtime.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_STOP_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise RouteFailed(f"the client did not answer within {_STOP_SECONDS} s") from None
+    except (OSError, psutil.Error) as error:
+        raise RouteFailed(f"the client could not be started ({explain(error)})") from None
+    if not run.runtime.clock.wait(_EXIT_SECONDS, run.is_gone):
+        said = shorten((done.stderr or done.stdout).decode(errors="replace"))
+        raise RouteFailed(f"the session is still running ({said})")
+    return outcome.after_exit(run, listed)
+
+
+def end_headless(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
+    terminate.terminate(run.runtime, process, _is_daemon)
+    return outcome.after_exit(run, listed)
+
+
+def kill(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
+    terminate.kill(run.runtime, process, _is_daemon)
+    return outcome.after_exit(run, listed)
+
+
+def _is_daemon(process: Process) -> bool:
+    """The daemon of the `--bg` sessions is a child of whichever client first needed it."""
+    return process.argv[1:3] == ("daemon", "run")

@@ -1,0 +1,70 @@
+"""Halts a session through the gate, a shell hook that ends the turn at its next step.
+
+A session that is busy loads no new plugin, but it does run new hooks. So the gate stops a session that was
+at work during the set-up. The client then loads the plugin, which ends the loops that the gate only holds.
+"""
+
+import os
+from collections.abc import Sequence
+
+from omx.clients.claude_code import outcome, plugin_route
+from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.run import Run
+from omx.clients.protocol import Halted, RouteFailed
+from omx.system import documents
+
+_PLUGIN_LOAD_SECONDS = 3
+
+
+def is_installed(run: Run) -> bool:
+    return os.path.exists(run.places.gate)
+
+
+def why_hooks_are_off(run: Run) -> str | None:
+    """Name the setting or the option that keeps this session from running omx's hooks, if one is known."""
+    if run.process and "--bare" in run.process.argv:
+        return "it was started with --bare"
+    project = run.entry.folder / ".claude"
+    for path in (
+        project / "settings.local.json",
+        project / "settings.json",
+        run.places.home / "settings.json",
+    ):
+        value = documents.peek(path).get("disableAllHooks")
+        if isinstance(value, bool):
+            return f"{path} sets disableAllHooks" if value else None
+    return None
+
+
+def halt(run: Run, listed: Sequence[Found], seconds: float) -> Halted:
+    """Place the halt, and wait this long for the turn's next step. Raises RouteFailed."""
+    clock = run.runtime.clock
+    outcome.list_automatic_prompts(run, listed)
+    run.files.place(clock.now())
+    outcome.end_teammates(run)
+
+    def is_over() -> bool:
+        return run.has_plugin or run.is_gone() or not run.files.marker.read() or outcome.stays_idle(run)
+
+    if not clock.wait(seconds, is_over):
+        if run.has_gate:
+            raise RouteFailed(
+                f"its model call or tool has not ended in {seconds:g} s; it will stop after that"
+            )
+        raise RouteFailed(f"the client has not run omx's hook in {seconds:g} s")
+    if run.is_gone():
+        return outcome.after_exit(run, listed)
+    if not run.files.marker.read():
+        return outcome.LIFTED
+    return finish(run, listed)
+
+
+def finish(run: Run, listed: Sequence[Found]) -> Halted:
+    """Hand an idle session over to the plugin if it has loops left, and the client loads the plugin."""
+    halted = outcome.while_idle(run, listed)
+    has_loops = bool(halted.suspended or halted.running)
+    if run.has_plugin or (has_loops and run.runtime.clock.wait(_PLUGIN_LOAD_SECONDS, lambda: run.has_plugin)):
+        if run.files.marker.read() is None:
+            return outcome.LIFTED
+        return plugin_route.halt(run, listed)
+    return halted

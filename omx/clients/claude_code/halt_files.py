@@ -1,0 +1,98 @@
+"""Keeps the files through which omx and its hooks inside the client speak about one session.
+
+Beside the marker and its answer these are: `.plugin` and `.gate`, which each hook touches to show that the
+client runs it; `.automatic`, with the prompts that the gate holds; and `.ended`, with the loops that the
+plugin has ended, since its tool calls leave no trace in the transcript.
+"""
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from omx.clients.marker import FORMAT, Marker
+from omx.clients.protocol import RouteFailed
+from omx.errors import explain
+from omx.system import documents, files, ownership
+
+Order = Mapping[str, object]
+
+# The plugin lifts the halt for any other origin, so one that a later client adds cannot lock the user out.
+_AUTOMATIC_ORIGINS = (
+    "auto-continuation",
+    "channel",
+    "coordinator",
+    "observer",
+    "observer-activity",
+    "peer",
+    "peer-send-message",
+    "plugin",
+    "projects-relay",
+    "scheduled-trigger",
+    "task-notification",
+)
+# The gate is not told a prompt's origin, and goes by how its text begins.
+_AUTOMATIC_OPENINGS = (
+    "<task-notification>",
+    "<teammate-message ",
+    "<cross-session-message ",
+    "<channel ",
+    "<<autonomous-loop",
+    "# Autonomous loop",
+    "Another Claude session sent a message",
+)
+_LONGEST_PATTERN = 200
+
+
+class HaltFiles:
+    def __init__(self, folder: Path, session_id: str) -> None:
+        self.marker = Marker(folder, session_id)
+        self._automatic = folder / f"{session_id}.automatic"
+        self._ended = folder / f"{session_id}.ended"
+        self._plugin = folder / f"{session_id}.plugin"
+        self._gate = folder / f"{session_id}.gate"
+
+    def has_plugin(self, started_at: float) -> bool:
+        """Say whether the plugin has run in the client that started at this time."""
+        return files.modified(self._plugin) > max(0, started_at - 1)
+
+    def has_gate(self, started_at: float) -> bool:
+        return files.modified(self._gate) > max(0, started_at - 1)
+
+    def place(self, now: float, orders: Sequence[Order] = ()) -> str:
+        """Halt the session, or give the plugin further orders. Returns the id that its answer will have."""
+        content = {"placed_ms": int(now * 1000), "automatic_origins": _AUTOMATIC_ORIGINS, "orders": orders}
+        return self.marker.place(now, content)
+
+    def list_automatic(self, scheduled_prompts: Iterable[str]) -> None:
+        """Write what the gate looks for in a prompt's JSON payload, one pattern a line."""
+        patterns = [_as_json(opening)[:-1] for opening in _AUTOMATIC_OPENINGS]
+        for prompt in scheduled_prompts:
+            pattern = _as_json(prompt[:_LONGEST_PATTERN])
+            patterns.append(pattern[:-1] if len(prompt) > _LONGEST_PATTERN else pattern)
+        try:
+            ownership.make_folders(self._automatic.parent, 0o700)
+            files.replace(self._automatic, b"".join(b'"prompt":%s\n' % pattern for pattern in patterns))
+        except OSError as error:
+            raise RouteFailed(f"the halt could not be written ({explain(error)})") from None
+
+    def ended_ids(self) -> list[object]:
+        match documents.peek(self._ended):
+            case {"format": 1, "ids": list(ids)}:
+                return ids
+        return []
+
+    def note_ended(self, ids: Iterable[str], orders_on_resume: Iterable[Order]) -> None:
+        """Add to the record of ended loops. Without it they are only listed again, so a failure passes."""
+        earlier = documents.peek(self._ended).get("orders")
+        orders = [*(earlier if isinstance(earlier, list) else ()), *orders_on_resume]
+        content = {"format": FORMAT, "ids": [*self.ended_ids(), *ids], "orders": orders}
+        with contextlib.suppress(OSError):
+            files.replace(self._ended, documents.dump_json(content, indent=None))
+
+    def lift(self) -> None:
+        self.marker.lift()
+        files.discard(self._automatic)
+
+
+def _as_json(text: str) -> bytes:
+    return documents.dump_json({"": text}, indent=None).removeprefix(b'{"":').removesuffix(b"}")

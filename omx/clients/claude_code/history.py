@@ -1,0 +1,156 @@
+"""Finds in a session's transcript the loops that it has started and not ended.
+
+The summary has `goal` and `wakeup`, `schedules` and `tasks` by their ids, the last `prompt` that the user
+gave, and the tool `calls` whose results are still to come. Its times are in seconds.
+"""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from omx.clients.transcripts import Reader, Row, Summary
+
+_MOST_CALLS = 50
+_PROMPT_LENGTH = 500
+_TASK_ID = re.compile(r"<task-id>([^<]+)</task-id>")
+_COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)<")
+_WATCHED_TOOLS = ("CronCreate", "ScheduleWakeup", "Bash", "Monitor")
+
+
+def time_of(row: Row) -> float:
+    try:
+        return datetime.fromisoformat(row["timestamp"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return 0
+
+
+def _fold(summary: Summary, row: Row) -> None:
+    match row:
+        case {"type": "assistant", "message": {"content": list(blocks)}}:
+            for block in blocks:
+                _note_call(summary, block)
+        case {"toolUseResult": dict(result), "message": {"content": [{"tool_use_id": str(call_id)}, *_]}}:
+            arguments = summary.get("calls", {}).pop(call_id, {})
+            _note_schedule(summary, result, arguments, time_of(row))
+            _note_task(summary, result, arguments, time_of(row))
+        case {"attachment": dict(attachment)}:
+            _note_attachment(summary, attachment, time_of(row))
+        case {"subtype": "scheduled_task_fire", "taskId": str(schedule_id)}:
+            _note_fire(summary, schedule_id, time_of(row))
+        case {"type": "queue-operation", "operation": "enqueue", "content": str(text)}:
+            _note_notification(summary, text)
+        case {"type": "user", "turnOrigin": "human" | "sdk", "message": {"content": content}}:
+            _note_prompt(summary, content, time_of(row))
+
+
+def _note_call(summary: Summary, block: object) -> None:
+    match block:
+        case {"name": "CronDelete", "input": {"id": str(schedule_id)}}:
+            summary.get("schedules", {}).pop(schedule_id, None)
+        case {"name": name, "id": str(call_id), "input": dict(arguments)} if name in _WATCHED_TOOLS:
+            calls = summary.setdefault("calls", {})
+            calls[call_id] = arguments
+            if len(calls) > _MOST_CALLS:
+                del calls[next(iter(calls))]
+
+
+def _note_schedule(summary: Summary, result: Row, arguments: Row, moment: float) -> None:
+    match result:
+        case {"id": str(), "humanSchedule": _} if not result.get("durable"):
+            _add_schedule(summary, arguments | result, moment)
+        case {"scheduledFor": _, "stopped": True}:
+            summary["wakeup"] = None
+        case {"scheduledFor": int(due) | float(due)}:
+            summary["wakeup"] = {"prompt": str(arguments.get("prompt", "")), "at": moment, "due": due / 1000}
+
+
+def _add_schedule(summary: Summary, job: Row, created: float) -> None:
+    lifetime = job.get("maxAgeMs")
+    summary.setdefault("schedules", {})[job["id"]] = {
+        "cron": str(job.get("cron", "")),
+        "prompt": str(job.get("prompt", "")),
+        "recurring": job.get("recurring") is True,
+        "expires": created + lifetime / 1000 if isinstance(lifetime, int) and lifetime else None,
+    }
+
+
+def _note_task(summary: Summary, result: Row, arguments: Row, moment: float) -> None:
+    tasks = summary.setdefault("tasks", {})
+    match result:
+        case {"task_type": _, "task_id": str(task_id)}:
+            tasks.pop(task_id, None)
+        case {"status": "async_launched", "agentId": str(task_id)} | {
+            "status": "async_launched",
+            "taskId": str(task_id),
+        }:
+            name = result.get("description") or result.get("workflowName") or task_id
+            tasks[task_id] = {"kind": "agent", "name": str(name), "at": moment}
+        case {"backgroundTaskId": str(task_id)} | {"taskId": str(task_id), "timeoutMs": _}:
+            name = arguments.get("command") or arguments.get("description") or f"task {task_id}"
+            tasks[task_id] = {"kind": "shell", "name": str(name), "at": moment}
+
+
+def _note_attachment(summary: Summary, attachment: Row, moment: float) -> None:
+    match attachment:
+        case {"type": "goal_status", "met": False, "condition": str(condition)} if not attachment.get(
+            "failed"
+        ):
+            if attachment.get("sentinel") or not summary.get("goal"):
+                summary["goal"] = {"condition": condition, "at": moment}
+        case {"type": "goal_status"}:
+            summary["goal"] = None
+        case {"type": "session_cron_carry", "tasks": list(jobs)}:
+            summary["schedules"] = {}
+            for job in jobs:
+                match job:
+                    case {"id": str(), "createdAt": int(created)}:
+                        _add_schedule(summary, job, created / 1000)
+
+
+def _note_fire(summary: Summary, schedule_id: str, moment: float) -> None:
+    schedules, wakeup = summary.get("schedules", {}), summary.get("wakeup")
+    if schedule_id in schedules:
+        if not schedules[schedule_id]["recurring"]:
+            del schedules[schedule_id]
+    elif wakeup and moment >= wakeup["due"] - 1:
+        summary["wakeup"] = None
+
+
+def _note_notification(summary: Summary, text: str) -> None:
+    """Forget the tasks that have ended. A monitor's events have no status, as it goes on."""
+    head, has_status, _ = text.partition("<status>")
+    if text.startswith("<task-notification>") and has_status and "<event>" not in head:
+        for task_id in _TASK_ID.findall(head):
+            summary.get("tasks", {}).pop(task_id, None)
+
+
+def _note_prompt(summary: Summary, content: Any, moment: float) -> None:
+    match content:
+        case str(text) | [*_, {"text": str(text)}]:
+            text = " ".join(_COMMAND.findall(text)) or text.removeprefix("<local-command-stdout>")
+            text = text.removesuffix("</local-command-stdout>")
+            summary["prompt"] = {"text": text[:_PROMPT_LENGTH], "at": moment}
+
+
+# A quotation mark inside a JSON string is escaped, so the conversation's own text matches none of these.
+HISTORY = Reader(
+    "claude-code-history-1",
+    (
+        b'"type":"goal_status"',
+        b'"type":"session_cron_carry"',
+        b'"subtype":"scheduled_task_fire"',
+        b'"name":"Cron',
+        b'"name":"ScheduleWakeup"',
+        b'"name":"Monitor"',
+        b'"run_in_background":true',
+        b'"humanSchedule":',
+        b'"scheduledFor":',
+        b'"status":"async_launched"',
+        b'"backgroundTaskId":',
+        b'"timeoutMs":',
+        b'"task_type":',
+        b'"content":"<task-notification>',
+        b'"turnOrigin":"',
+    ),
+    _fold,
+)

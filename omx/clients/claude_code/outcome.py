@@ -1,0 +1,92 @@
+"""Holds what the routes share: preparing the gate, ending teammates, and saying what is left afterwards."""
+
+import contextlib
+from collections.abc import Sequence
+
+from omx.clients.claude_code import loops
+from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.run import Run
+from omx.clients.claude_code.teammates import Teammate
+from omx.clients.protocol import Halted, Loop, RouteFailed, State
+
+LIFTED = Halted("busy", notes=("Its user has typed a new prompt, which lifted the halt.",))
+_RESUMED_WITH_THE_CONVERSATION = ("goal", "schedule")
+_STEADY_SECONDS = 0.4  # a stopped agent's notification wakes an idle session within this time
+
+
+def list_automatic_prompts(run: Run, found: Sequence[Found]) -> None:
+    """Tell the gate which prompts to hold. The session fires other sessions' durable schedules too."""
+    prompts = [str(job.get("prompt")) for job in loops.durable_jobs(run.entry)]
+    for _, loop in found:
+        if loop.kind in ("schedule", "wakeup") and loop.text:
+            prompts.append(loop.text)
+    run.files.list_automatic(prompts)
+
+
+def end_teammates(run: Run) -> list[Teammate]:
+    """End the teammates that are processes of their own, and return those that live on."""
+    living = [member for member in run.teammates if member.process and member.process.alive()]
+    if not living:
+        return []
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(len(living)) as pool:
+        list(pool.map(lambda member: _end_teammate(run, member), living))
+    return [member for member in living if member.process and member.process.alive()]
+
+
+def _end_teammate(run: Run, member: Teammate) -> None:
+    from omx.clients import terminate
+
+    if member.process:
+        with contextlib.suppress(RouteFailed):
+            terminate.kill(run.runtime, member.process)
+
+
+def stays_idle(run: Run) -> bool:
+    """Say whether the client is idle now, and still is a moment later."""
+    if not run.is_idle():
+        return False
+    since = run.entry.status_at
+    has_woken = run.runtime.clock.wait(_STEADY_SECONDS, lambda: not run.is_idle())
+    return not has_woken and run.entry.status_at == since
+
+
+def after_exit(run: Run, listed: Sequence[Found]) -> Halted:
+    """Say what is left of a session whose client has exited."""
+    survivors = end_teammates(run)
+    running = tuple(loops.teammate(member.name) for member in survivors)
+    suspended = []
+    for _, loop in run.look_again():
+        if loop.kind in _RESUMED_WITH_THE_CONVERSATION:
+            suspended.append(loop)
+    return Halted("gone", _missing(listed, [*suspended, *running]), tuple(suspended), running)
+
+
+def while_idle(run: Run, listed: Sequence[Found]) -> Halted:
+    """Say what is left of a session that is idle, and that nothing but the gate holds, if even that."""
+    is_held = run.has_gate and run.files.marker.read() is not None
+    left = run.look_again()
+    if is_held:
+        list_automatic_prompts(run, left)
+    with_process = {member.id for member in run.teammates if member.process or run.process is None}
+    suspended, running = [], []
+    for found_id, loop in left:
+        if found_id in with_process:
+            running.append(loop)
+        elif loop.kind in ("goal", "teammate"):  # an idle one does nothing before the next turn
+            suspended.append(loop)
+        elif not is_held:
+            running.append(loop)
+        elif loop.kind != "shell":
+            suspended.append(loop)
+    state: State = "held" if is_held and suspended else "idle"
+    return Halted(state, _missing(listed, [*suspended, *running]), tuple(suspended), tuple(running))
+
+
+def _missing(listed: Sequence[Found], left: Sequence[Loop]) -> tuple[Loop, ...]:
+    ended = []
+    for _, loop in listed:
+        if loop not in left and loop.entry is None and loop.kind != "shell":
+            ended.append(loop)
+    return tuple(ended)

@@ -1,0 +1,172 @@
+"""Halts a session through omx's plugin, which carries out orders inside the client and says what it sees."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from omx.clients.claude_code import loops, outcome
+from omx.clients.claude_code.halt_files import Order
+from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.run import Run
+from omx.clients.protocol import Halted, Loop, RouteFailed
+
+_FIRST_ANSWER_SECONDS = 4
+_ALL_ORDERS_SECONDS = 8
+_LIVING = ("pending", "running", "waiting", "idle")
+_LIST_SCHEDULES: Order = {"tool": "CronList"}
+
+
+class _Ending(NamedTuple):
+    """Says how to end one thing. The command of an aborted turn is no loop of its own."""
+
+    order: Order
+    loop: Loop | None = None
+
+
+def halt(run: Run, listed: Sequence[Found]) -> Halted:
+    """Hold the session first, and then end its loops. Raises RouteFailed."""
+    return _Halt(run).carry_out(listed)
+
+
+class _Halt:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.clock = run.runtime.clock
+        self.endings: dict[str, _Ending] = {}  # by the id of what they end
+        self.ordered: set[str] = set()
+        self.ended: set[str] = set()
+
+    def carry_out(self, listed: Sequence[Found]) -> Halted:
+        run = self.run
+        outcome.list_automatic_prompts(run, listed)
+        self._plan(listed)
+        # Orders pass through the user's own hooks, which may be slow, so the first answer waits for none.
+        # A headless run exits with its turn, and gets no second chance.
+        first = self._pending(with_goal=True) if run.entry.is_headless else []
+        answer = self._ask(first, [], _FIRST_ANSWER_SECONDS)
+        if answer is None and not run.is_gone():
+            raise RouteFailed(f"the client did not answer within {_FIRST_ANSWER_SECONDS} s")
+
+        if answer is not None:
+            self._plan(run.look_again())
+            self._end_everything()
+        self._remember()
+        if run.is_gone():
+            return outcome.after_exit(run, listed)
+        if run.files.marker.read() is None:
+            return outcome.LIFTED
+        return self._conclude()
+
+    def _end_everything(self) -> None:
+        """Give orders until an answer shows nothing new. A host's guard may deny tools once the goal is gone."""
+        deadline = self.clock.elapsed() + _ALL_ORDERS_SECONDS
+        while self.run.files.marker.read() is not None:
+            answer = self._ask(self._pending(), [_LIST_SCHEDULES], deadline - self.clock.elapsed())
+            if answer is None:
+                return
+            if not self._pending() and not answer.get("is_working"):
+                break
+        if (last := self._pending(with_goal=True)) and self.run.files.marker.read() is not None:
+            self._ask(last, [], deadline - self.clock.elapsed())
+
+    def _pending(self, *, with_goal: bool = False) -> list[str]:
+        ids = []
+        for ending_id, ending in self.endings.items():
+            if ending_id not in self.ordered and (with_goal or "command" not in ending.order):
+                ids.append(ending_id)
+        return ids
+
+    def _ask(self, ids: list[str], queries: list[Order], seconds: float) -> dict[str, Any] | None:
+        """Order these endings, and learn from the answer. Returns None if none comes."""
+        marker = self.run.files.marker
+        halt_id = self.run.files.place(self.clock.now(), [self.endings[key].order for key in ids] + queries)
+        self.ordered.update(ids)
+        self.clock.wait(
+            seconds, lambda: marker.answer(halt_id) or not marker.read() or self.run.is_gone(), 0.01
+        )
+        answer = marker.answer(halt_id)
+        if answer is None:
+            return None
+        for ending_id, result in zip(ids, answer["results"], strict=False):
+            if not result.get("deny") and not result.get("isError"):
+                self.ended.add(ending_id)
+        self._learn(answer)
+        return answer
+
+    def _plan(self, found: Sequence[Found]) -> None:
+        for found_id, loop in found:
+            order: Order
+            if loop.entry is not None or loop.kind == "shell":
+                continue
+            if loop.kind == "goal":
+                order = {"command": "goal", "args": "clear"}
+            elif loop.kind == "wakeup":
+                order = {"tool": "ScheduleWakeup", "stop": True}
+            elif loop.kind == "schedule":
+                order = {"tool": "CronDelete", "id": found_id}
+            else:
+                order = {"tool": "TaskStop", "task_id": found_id}
+            self.endings.setdefault(found_id, _Ending(order, loop))
+
+    def _learn(self, answer: dict[str, Any]) -> None:
+        """Plan the end of whatever the client has that the transcript did not show."""
+        for task_id in answer["aborted_shells"]:
+            self.endings[task_id] = _Ending({"tool": "TaskStop", "task_id": task_id})
+        for agent in answer["agents"]:
+            agent_id = agent.get("teammateId") or agent["id"]
+            if agent["status"] not in _LIVING:
+                self.ended.add(agent_id)
+                self.ordered.add(agent_id)
+            elif agent.get("teammateId"):
+                self._plan([Found(agent_id, loops.teammate(agent.get("name") or agent_id))])
+            else:
+                self._plan([Found(agent_id, loops.agent(agent["description"]))])
+        match answer["results"]:
+            case [*_, {"result": {"jobs": list(jobs)}}]:
+                self._learn_schedules(jobs)
+
+    def _learn_schedules(self, jobs: list[dict[str, Any]]) -> None:
+        """The client lists a wakeup among its schedules, and marks a durable one by no key at all."""
+        listed_ids = {job["id"] for job in jobs}
+        wakeups = []
+        for ending_id, (_, loop) in self.endings.items():
+            if loop and loop.kind == "wakeup":
+                wakeups.append(loop.text)
+            elif loop and loop.kind == "schedule" and ending_id not in listed_ids:
+                self.ended.add(ending_id)
+        for job in jobs:
+            if job.get("durable") is False and job["prompt"] not in wakeups:
+                loop = loops.schedule(job["cron"], job["prompt"], recurring=job.get("recurring") is True)
+                self._plan([Found(job["id"], loop)])
+
+    def _remember(self) -> None:
+        ids, orders_on_resume = [], []
+        for ending_id, (order, loop) in self.endings.items():
+            if ending_id in self.ended:
+                ids.append(ending_id)
+                if loop and loop.kind == "schedule":
+                    orders_on_resume.append(order)
+        if ids:
+            self.run.files.note_ended(ids, orders_on_resume)
+
+    def _conclude(self) -> Halted:
+        """The plugin holds every model call, so what it could not end is silent all the same."""
+        run = self.run
+        survivors = outcome.end_teammates(run)
+        self.ended.update(member.id for member in run.teammates if member.process and member not in survivors)
+        ended, suspended, notes = [], [], []
+        for ending_id, (_, loop) in self.endings.items():
+            if loop is None:
+                if ending_id not in self.ended:
+                    notes.append("The command that it was running goes on. To end it, stop it under /tasks.")
+            elif ending_id in self.ended:
+                ended.append(loop)
+            else:
+                suspended.append(loop)
+        running = tuple(loops.teammate(member.name) for member in survivors)
+        return Halted(
+            "held" if suspended else "idle",
+            ended=tuple(loop for loop in ended if loop not in running),
+            suspended=tuple(loop for loop in suspended if loop not in running),
+            running=running,
+            notes=tuple(notes),
+        )

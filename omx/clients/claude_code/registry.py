@@ -1,0 +1,130 @@
+"""Reads the client's list of its running sessions, `sessions/<pid>.json`, and proves each entry's process."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from omx.adapter.client import Client
+from omx.clients.marker import is_session_id
+from omx.errors import Unreadable
+from omx.system import documents, files, visibility
+from omx.system.clock import Clock
+from omx.system.documents import Data
+from omx.system.processes import Process, Table
+
+_REWRITE_SECONDS = 0.03  # the client rewrites an entry in place
+
+
+class Entry(NamedTuple):
+    """Holds what the client says about one running session. Its times are in seconds."""
+
+    path: Path
+    pid: int
+    session_id: str
+    folder: Path
+    name: str | None
+    status: str | None
+    job_id: str | None  # only a session that was started with --bg has one
+    is_headless: bool
+    started_at: float
+    status_at: float
+    prompted_at: float
+    start_mark: str | None
+    pid_space: str | None
+
+    @property
+    def is_idle(self) -> bool:
+        """True if neither a turn nor a background agent runs. An unknown status proves nothing."""
+        return self.status in ("idle", "shell")
+
+
+def entry_paths(home: Path) -> list[Path]:
+    """Raises OSError if the list is there but cannot be read."""
+    folder = home / "sessions"
+    try:
+        names = sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [folder / name for name in names if name.endswith(".json") and name[:-5].isdecimal()]
+
+
+def read_entry(path: Path, clock: Clock) -> Entry | None:
+    """Return None if the client has exited meanwhile. Raises Unreadable."""
+    try:
+        try:
+            data = documents.read_document(path)
+        except Unreadable:
+            clock.sleep(_REWRITE_SECONDS)
+            data = documents.read_document(path)
+    except FileNotFoundError:
+        return None
+    folder = files.absolute(data.get("cwd"))
+    if folder is None or not is_session_id(data.get("sessionId")):
+        raise Unreadable("it names no session and folder")
+    status = _text(data, "status")
+    if status == "waiting" and data.get("waitingFor") == "dialog open":
+        status = "idle"  # the user has opened a menu, which is no turn
+    return Entry(
+        path=path,
+        pid=int(path.stem),
+        session_id=data["sessionId"],
+        folder=folder,
+        name=_text(data, "name"),
+        status=status,
+        job_id=(_text(data, "jobId") or data["sessionId"][:8]) if data.get("kind") == "bg" else None,
+        is_headless=str(data.get("entrypoint")).startswith("sdk"),
+        started_at=_seconds(data, "startedAt"),
+        status_at=_seconds(data, "statusUpdatedAt"),
+        prompted_at=_seconds(data, "promptedAt"),
+        start_mark=_text(data, "procStart"),
+        pid_space=_text(data, "pidDomain"),
+    )
+
+
+def find_process(entry: Entry, table: Table) -> Process | None:
+    """Return the process that wrote this entry, if it is alive, visible from here and this user's."""
+    if is_hidden(entry):
+        return None
+    if entry.start_mark and entry.start_mark.isdecimal():
+        return table.find(entry.pid, entry.start_mark)
+    # Without a mark that omx can compare: a process that reuses the pid began after the entry was written.
+    process = table.by_pid.get(entry.pid)
+    if process and process.started <= entry.started_at + 1:
+        return process
+    return None
+
+
+def is_hidden(entry: Entry) -> bool:
+    """Say whether the process could be alive without omx seeing it."""
+    return visibility.liveness(entry.pid, record=entry.path, pid_space=entry.pid_space) == "hidden"
+
+
+def is_another_users(entry: Entry, table: Table) -> bool:
+    """Say whether the entry's process is alive under another user, as it is for root with a user's HOME."""
+    for process in table.of_other_users:
+        if process.pid == entry.pid and process.started <= entry.started_at + 1:
+            return True
+    return False
+
+
+def may_be_running(path: Path, table: Table) -> bool:
+    """Say whether a living process can have written an entry that cannot be read."""
+    process = table.by_pid.get(int(path.stem))
+    return process is not None and process.started <= files.modified(path) + 1
+
+
+def uses_home(process: Process, client: Client, home: Path) -> bool:
+    """Say whether a process keeps its sessions in this folder. A copied entry names one that does not."""
+    if not process.env or process.cwd is None:
+        return True
+    return files.real(process.cwd / files.expand(client.home, process.env)) == home
+
+
+def _text(data: Data, key: str) -> str | None:
+    value = data.get(key)
+    return value if isinstance(value, str) and value else None
+
+
+def _seconds(data: Data, key: str) -> float:
+    value = data.get(key)
+    return value / 1000 if isinstance(value, int | float) and 0 < value < 1e15 else 0

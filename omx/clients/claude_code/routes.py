@@ -1,0 +1,72 @@
+"""Chooses the ways to halt a session that are open now."""
+
+from collections.abc import Sequence
+
+from omx.clients import escape, marker
+from omx.clients.claude_code import exit_routes, gate_route, keys_route, outcome, plugin_route, registry
+from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.run import Run
+from omx.clients.protocol import Halted, Route, RouteFailed
+from omx.system import documents
+
+_GATE_SECONDS = 3  # a running session takes about 1.2 s to notice a new hook
+_GATE_SECONDS_AS_LAST_ROUTE = 10
+
+
+def routes(run: Run, listed: Sequence[Found]) -> list[Route]:
+    if run.has_plugin and not gate_route.why_hooks_are_off(run):
+        return [Route("plugin", lambda: _by_plugin(run, listed)), *_without_hooks(run, listed)]
+    others = _without_hooks(run, listed)
+    if not gate_route.is_installed(run) or gate_route.why_hooks_are_off(run):
+        return others
+    seconds = _GATE_SECONDS if others else _GATE_SECONDS_AS_LAST_ROUTE
+    return [Route("hook", lambda: gate_route.halt(run, listed, seconds)), *others]
+
+
+def _by_plugin(run: Run, listed: Sequence[Found]) -> Halted:
+    halted = plugin_route.halt(run, listed)
+    marker.prune(run.files.marker.path.parent, run.runtime.clock.now(), _living_sessions(run))
+    return halted
+
+
+def _living_sessions(run: Run) -> set[str]:
+    paths = registry.entry_paths(run.places.home)
+    return {str(documents.peek(path).get("sessionId")) for path in paths}
+
+
+def _without_hooks(run: Run, listed: Sequence[Found]) -> list[Route]:
+    process, entry = run.process, run.entry
+    if process is None:
+        return []
+    if entry.job_id:
+        return [Route("claude stop", lambda: exit_routes.stop_job(run, process, listed))]
+    if entry.is_headless:
+        return [Route("SIGTERM", lambda: exit_routes.end_headless(run, process, listed))]
+    if not entry.is_idle and escape.find_pane(process):
+        return [Route("Escape", lambda: keys_route.halt(run, process, listed))]
+    if entry.is_idle:
+        return [Route("no turn to stop", lambda: _while_idle(run, listed))]
+    return []
+
+
+def _while_idle(run: Run, listed: Sequence[Found]) -> Halted:
+    outcome.end_teammates(run)
+    if not outcome.stays_idle(run):
+        raise RouteFailed("it has started a turn")
+    return outcome.while_idle(run, listed)
+
+
+def manual_step(run: Run) -> str:
+    entry, program = run.entry, run.runtime.program
+    if entry.job_id:
+        return f"Run: claude stop {entry.job_id}"
+    if run.process is None:
+        return "Run the same command in a terminal outside this sandbox or container."
+    if entry.is_headless:
+        return "Press Ctrl+C where it runs."
+    step = "End its loops in the session." if entry.is_idle else "Press Escape in its terminal."
+    if reason := gate_route.why_hooks_are_off(run):
+        return f"{step} omx cannot reach it, because {reason}."
+    if not gate_route.is_installed(run):
+        return f"{step} Or run `{program} setup`, which reaches a running session, and cancel again."
+    return step

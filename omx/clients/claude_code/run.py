@@ -1,0 +1,110 @@
+"""Follows one running session: its state and its loops as they are now."""
+
+import contextlib
+from pathlib import Path
+
+from omx.adapter.client import Client
+from omx.clients import transcripts
+from omx.clients.claude_code import loops, registry
+from omx.clients.claude_code.halt_files import HaltFiles
+from omx.clients.claude_code.history import HISTORY, time_of
+from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.places import Places
+from omx.clients.claude_code.registry import Entry
+from omx.clients.claude_code.teammates import Teammate, find_teammates
+from omx.clients.protocol import RouteFailed
+from omx.clients.transcripts import Summaries, Summary
+from omx.errors import Unreadable
+from omx.runtime import Runtime
+from omx.system.processes import Process, Table
+
+_LAST_ROWS = 1024 * 1024
+
+
+class Run:
+    """Stands for a session in one process of the client. `process` is None if omx cannot see it."""
+
+    def __init__(
+        self, runtime: Runtime, client: Client, summaries: Summaries, entry: Entry, table: Table
+    ) -> None:
+        self.runtime = runtime
+        self.client = client
+        self.summaries = summaries
+        self.places = Places.of(runtime, client)
+        self.process: Process | None = registry.find_process(entry, table)
+        self.files = HaltFiles(self.places.markers(), entry.session_id)
+        self.entry = entry
+        self.teammates = self._find_teammates(table)
+        self.is_inside = self.process is not None and entry.pid in table.own_line
+        self.entry = self._without_own_prompt(entry)
+
+    @property
+    def has_plugin(self) -> bool:
+        return self.files.has_plugin(self._began)
+
+    @property
+    def has_gate(self) -> bool:
+        return self.files.has_gate(self._began)
+
+    @property
+    def _began(self) -> float:
+        return self.process.started if self.process else self.entry.started_at
+
+    def is_gone(self) -> bool:
+        """Say whether omx has seen the client exit. It takes its entry along if it exits by itself."""
+        if self.process is not None:
+            return not self.process.alive()
+        return not self.entry.path.exists()
+
+    def is_idle(self) -> bool:
+        """Ask the client again. Raises RouteFailed if the process has turned to another conversation."""
+        try:
+            entry = registry.read_entry(self.entry.path, self.runtime.clock)
+        except Unreadable:
+            return False
+        if entry is None:
+            return False
+        if entry.session_id != self.entry.session_id:
+            raise RouteFailed("its client has opened another conversation")
+        self.entry = self._without_own_prompt(entry)
+        return self.entry.is_idle
+
+    def transcript(self) -> Path | None:
+        return self.places.transcript(self.entry.session_id, self.entry.folder)
+
+    def history(self, limit: int | None = None) -> Summary:
+        """Raises OSError or Unreadable."""
+        path = self.transcript()
+        return {} if path is None else self.summaries.summarize(path, HISTORY, limit)
+
+    def loops(self, history: Summary) -> list[Found]:
+        """List the session's loops and background shells."""
+        ended = self.files.ended_ids()
+        found = []
+        for candidate in loops.in_history(history, self.entry, self.runtime.clock.now()):
+            if candidate.id not in ended:
+                found.append(candidate)
+        return [*found, *loops.durable(self.entry), *loops.of_teammates(self.teammates)]
+
+    def look_again(self) -> list[Found]:
+        """List the loops from the whole transcript, but for those that omx removes from their file."""
+        self.teammates = self._find_teammates(Table())
+        history: Summary = {}
+        with contextlib.suppress(OSError, Unreadable):  # the listing has warned of it
+            history = self.history()
+        return [found for found in self.loops(history) if found.loop.entry is None]
+
+    def _find_teammates(self, table: Table) -> list[Teammate]:
+        return find_teammates(self.entry, self.client, self.places.home, table if self.process else None)
+
+    def _without_own_prompt(self, entry: Entry) -> Entry:
+        """Take a session for idle if it is busy only with the prompt whose hook has started omx."""
+        if not self.is_inside or entry.status != "busy" or not 0 < entry.prompted_at <= entry.status_at:
+            return entry
+        if path := self.transcript():
+            with contextlib.suppress(OSError, Unreadable):
+                for row in transcripts.rows_backwards(path, [b'"type":"assistant"'], _LAST_ROWS):
+                    if time_of(row) > entry.prompted_at:
+                        return entry
+                    break
+        return entry._replace(status="shell")  # which is idle, and leaves open whether shells run

@@ -1,0 +1,113 @@
+"""Lists the sessions of Claude Code, and hands each request about one to the module that serves it.
+
+Most commands find no session, so those modules are imported only once one is needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from omx.adapter.client import Client
+from omx.clients.claude_code import registry
+from omx.clients.claude_code.places import Places
+from omx.clients.protocol import Halted, Listing, Route, RouteFailed, RouteSetup, Session, Usage
+from omx.errors import Unreadable, explain
+from omx.runtime import Runtime
+from omx.system.processes import Table
+
+if TYPE_CHECKING:
+    from omx.clients.claude_code.describe import Describer, Details
+
+
+class ClaudeCode:
+    def __init__(self, runtime: Runtime, client: Client) -> None:
+        self.runtime = runtime
+        self.client = client
+        self.places = Places.of(runtime, client)
+        self._describer: Describer | None = None
+
+    def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
+        try:
+            paths = registry.entry_paths(self.places.home)
+        except OSError as error:
+            step = "Run omx as the user who owns that folder."
+            return Listing(
+                errors=[f"{self.client.title}'s sessions cannot be listed ({explain(error)}). {step}"]
+            )
+        sessions, warnings, errors = [], [], []
+        for path in paths:
+            try:
+                entry = registry.read_entry(path, self.runtime.clock)
+            except Unreadable as error:
+                warning = f"{self.client.title}'s entry {path} was passed over, as {error}."
+                if registry.may_be_running(path, table):
+                    errors.append(
+                        f"{warning} Its process is alive. To stop it, press Escape in its terminal."
+                    )
+                else:
+                    warnings.append(warning)
+                continue
+            if entry is None or not wanted(entry.session_id, entry.folder):
+                continue
+            if session := self._describe().session(entry, table, warnings):
+                sessions.append(session)
+        return Listing(sessions, warnings, errors)
+
+    def is_callers(self, session: Session) -> bool:
+        if _details(session).is_callers:
+            return True
+        return any(self.runtime.env.get(name) == session.id for name in self.client.session_variables)
+
+    def routes(self, session: Session) -> list[Route]:
+        from omx.clients.claude_code import routes
+
+        details = _details(session)
+        return routes.routes(details.run, details.listed)
+
+    def kill(self, session: Session) -> Halted:
+        from omx.clients.claude_code import exit_routes
+
+        run, listed, _ = _details(session)
+        if run.process is None:
+            raise RouteFailed("its process cannot be seen from here")
+        if run.entry.job_id:
+            return exit_routes.stop_job(run, run.process, listed)
+        return exit_routes.kill(run, run.process, listed)
+
+    def manual_step(self, session: Session) -> str:
+        from omx.clients.claude_code import routes
+
+        return routes.manual_step(_details(session).run)
+
+    def resume_command(self, session: Session) -> list[str]:
+        if job_id := _details(session).run.entry.job_id:
+            return ["claude", "attach", job_id]
+        return ["claude", "--resume", session.id]
+
+    def lift(self, session_id: str) -> None:
+        from omx.clients.claude_code.halt_files import HaltFiles
+
+        HaltFiles(self.places.markers(), session_id).lift()
+
+    def usage(self, session: Session) -> Usage | None:
+        from omx.clients.claude_code import usage
+
+        return usage.count(_details(session).run)
+
+    def route_setup(self) -> RouteSetup:
+        from omx.clients.claude_code import setup
+
+        return setup.route_setup(self.places, self.client)
+
+    def _describe(self) -> Describer:
+        from omx.clients.claude_code.describe import Describer
+
+        if self._describer is None:
+            self._describer = Describer(self.runtime, self.client)
+        return self._describer
+
+
+def _details(session: Session) -> Details:
+    return cast("Details", session.details)

@@ -1,0 +1,93 @@
+"""Counts the model calls and tokens of a session and its subagents.
+
+Tokens are those that went in, whether new, cached or written to the cache, and those that came out.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from omx.clients import transcripts
+from omx.clients.claude_code.run import Run
+from omx.clients.protocol import Usage
+from omx.clients.transcripts import Reader, Row, Summary
+from omx.errors import Unreadable
+from omx.system import files
+from omx.text import timestamp
+
+_TOKEN_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
+_RECENT_CALLS = 8
+_LAST_ROWS = 1024 * 1024
+
+
+def count(run: Run) -> Usage | None:
+    """Return the work since the user last typed, or since this run began if that is later."""
+    try:
+        typed_at = run.entry.prompted_at or (run.history().get("prompt") or {}).get("at", 0)
+        since = max(typed_at, run.entry.started_at)
+        main = run.transcript()
+        if main is None:
+            return None if run.entry.prompted_at else Usage(since, 0, 0)
+        reader = _reader(timestamp(since))
+        parts = [run.summaries.summarize(main, reader)]
+    except (OSError, Unreadable):
+        return None
+    for path in (*_of_subagents(main, since), *_of_teammates(run, main, since)):
+        with contextlib.suppress(OSError, Unreadable):
+            parts.append(run.summaries.summarize(path, reader))
+    calls = sum(part.get("calls", 0) for part in parts)
+    return Usage(since, calls, sum(part.get("tokens", 0) for part in parts))
+
+
+def _reader(since: str) -> Reader:
+    def fold(summary: Summary, row: Row) -> None:
+        match row:
+            case {"message": {"model": "<synthetic>"}}:  # the client's own words, such as an error
+                return
+            case {
+                "type": "assistant",
+                "timestamp": str(at),
+                "message": {"id": str(call), "usage": dict(usage)},
+            }:
+                if at >= since:
+                    _add(summary, call, usage)
+
+    return Reader("claude-code-usage-1", [b'"type":"assistant"'], fold, since)
+
+
+def _add(summary: Summary, call_id: str, usage: Row) -> None:
+    """Count a call once. Each block of its answer has a row, and the last one has the final figures."""
+    tokens = sum(usage[key] for key in _TOKEN_KEYS if isinstance(usage.get(key), int))
+    recent = summary.setdefault("recent", {})
+    if call_id not in recent:
+        summary["calls"] = summary.get("calls", 0) + 1
+    summary["tokens"] = summary.get("tokens", 0) + tokens - recent.get(call_id, 0)
+    recent[call_id] = tokens
+    if len(recent) > _RECENT_CALLS:
+        del recent[next(iter(recent))]
+
+
+def _of_subagents(main: Path, since: float) -> list[Path]:
+    found = []
+    for folder, _, names in os.walk(main.with_suffix("") / "subagents"):
+        for name in names:
+            if name.endswith(".jsonl") and files.modified(Path(folder, name)) >= since:
+                found.append(Path(folder, name))
+    return found
+
+
+def _of_teammates(run: Run, main: Path, since: float) -> list[Path]:
+    """Find the transcripts of teammates in panes. They lie beside the lead's, and their rows name the team."""
+    teams = {member.team for member in run.teammates if member.process}
+    if not teams:
+        return []
+    found = []
+    for name in files.names(main.parent):
+        path = main.parent / name
+        if path == main or path.suffix != ".jsonl" or files.modified(path) < since:
+            continue
+        with contextlib.suppress(OSError, Unreadable):
+            row = next(transcripts.rows_backwards(path, [b'"teamName":'], _LAST_ROWS), {})
+            if row.get("agentName") and str(row.get("teamName")) in teams:
+                found.append(path)
+    return found
