@@ -83,7 +83,8 @@ def _state(run: Run, listed: list[Found]) -> State:
     if run.process is None or run.entry.status not in ("busy", "waiting", "idle", "shell"):
         return "unknown"
     if not run.entry.is_idle:
-        return "busy"
+        # A headless run calls itself busy for as long as it waits for a background shell.
+        return "held" if run.entry.is_headless and run.files.is_held_by_plugin() else "busy"
     has_loops = any(loop.kind != "shell" for _, loop in listed)
     if has_loops and run.files.marker.read() and (run.has_plugin or run.has_gate):
         return "held"

@@ -58,6 +58,12 @@ class HaltFiles:
     def has_gate(self, started_at: float) -> bool:
         return files.modified(self._gate) > max(0, started_at - 1)
 
+    def is_held_by_plugin(self) -> bool:
+        """Say whether the plugin has answered the halt that is in force, with no turn left running."""
+        halt = self.marker.read()
+        answer = self.marker.answer(str(halt.get("id"))) if halt else None
+        return answer is not None and not answer.get("is_working")
+
     def place(self, now: float, orders: Sequence[Order] = ()) -> str:
         """Halt the session, or give the plugin further orders. Returns the id that its answer will have."""
         content = {"placed_ms": int(now * 1000), "automatic_origins": _AUTOMATIC_ORIGINS, "orders": orders}

@@ -127,8 +127,9 @@ def _note_notification(summary: Summary, text: str) -> None:
 def _note_prompt(summary: Summary, content: Any, moment: float) -> None:
     match content:
         case str(text) | [*_, {"text": str(text)}]:
-            text = " ".join(_COMMAND.findall(text)) or text.removeprefix("<local-command-stdout>")
-            text = text.removesuffix("</local-command-stdout>")
+            if text.startswith("<local-command-stdout>") and summary.get("goal"):
+                text = f"/goal {summary['goal']['condition']}"
+            text = " ".join(_COMMAND.findall(text)) or text
             summary["prompt"] = {"text": text[:_PROMPT_LENGTH], "at": moment}
 
 

@@ -25,12 +25,11 @@ def halt(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
     for press in range(_MOST_PRESSES):
         if outcome.stays_idle(run):
             break
-        escape.press(process, "Escape")
-        outcome.end_teammates(run)
         if has_agents or press == 1:
             for _ in range(2):  # the client asks for the chord again, to confirm
-                clock.sleep(_BETWEEN_CHORDS)
                 escape.press(process, *_STOP_AGENTS)
+                clock.sleep(_BETWEEN_CHORDS)
+        escape.press(process, "Escape")
         if clock.wait(_BETWEEN_ESCAPES, lambda: outcome.stays_idle(run)):
             break
     else:

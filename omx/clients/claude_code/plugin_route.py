@@ -57,7 +57,7 @@ class _Halt:
         return self._conclude()
 
     def _end_everything(self) -> None:
-        """Give orders until an answer shows nothing new. A host's guard may deny tools once the goal is gone."""
+        """Give orders until nothing is new. The goal goes last, as a host may deny tools without one."""
         deadline = self.clock.elapsed() + _ALL_ORDERS_SECONDS
         while self.run.files.marker.read() is not None:
             answer = self._ask(self._pending(), [_LIST_SCHEDULES], deadline - self.clock.elapsed())

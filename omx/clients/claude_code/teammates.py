@@ -1,38 +1,66 @@
 """Finds the teammates of a session. Each runs inside the client, or as a client of its own in a pane."""
 
+import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter.client import Client
+from omx.clients import transcripts
 from omx.clients.claude_code import registry
 from omx.clients.claude_code.registry import Entry
+from omx.errors import Unreadable
 from omx.system import documents, files
 from omx.system.documents import Data
 from omx.system.processes import Process, Table
+
+_LAST_ROWS = 1024 * 1024
 
 
 class Teammate(NamedTuple):
     id: str
     name: str
-    team: str
     process: Process | None  # None if it runs inside the client, or cannot be seen from here
 
 
 def find_teammates(entry: Entry, client: Client, home: Path, table: Table | None) -> list[Teammate]:
     """List the living members of the team that this session leads. Without a table, all count as living."""
     found = []
-    for team in files.names(home / "teams"):
-        config = documents.peek(home / "teams" / team / "config.json")
-        if not _is_led_by(config, entry) or not isinstance(config.get("members"), list):
-            continue
-        for member in config["members"]:
+    for config in _teams_led_by(entry, home).values():
+        members = config.get("members")
+        for member in members if isinstance(members, list) else ():
             match member:
                 case {"agentId": str(agent_id), "name": str(name)} if agent_id != config.get("leadAgentId"):
                     if table is None or member.get("backendType") == "in-process":
-                        found.append(Teammate(agent_id, name, team, None))
+                        found.append(Teammate(agent_id, name, None))
                     elif process := _process_of(agent_id, client, home, table):
-                        found.append(Teammate(agent_id, name, team, process))
+                        found.append(Teammate(agent_id, name, process))
     return found
+
+
+def pane_transcripts(entry: Entry, home: Path, lead: Path, since: float) -> list[Path]:
+    """Find the transcripts that teammates in panes have written to since then. They lie beside the lead's."""
+    teams = _teams_led_by(entry, home)
+    if not teams:
+        return []
+    found = []
+    for name in files.names(lead.parent):
+        path = lead.parent / name
+        if path == lead or path.suffix != ".jsonl" or files.modified(path) < since:
+            continue
+        with contextlib.suppress(OSError, Unreadable):
+            row = next(transcripts.rows_backwards(path, [b'"type":"user"'], _LAST_ROWS), {})
+            if row.get("agentName") and str(row.get("teamName")) in teams:
+                found.append(path)
+    return found
+
+
+def _teams_led_by(entry: Entry, home: Path) -> dict[str, Data]:
+    teams = {}
+    for name in files.names(home / "teams"):
+        config = documents.peek(home / "teams" / name / "config.json")
+        if _is_led_by(config, entry):
+            teams[name] = config
+    return teams
 
 
 def _is_led_by(config: Data, entry: Entry) -> bool:

@@ -7,8 +7,8 @@ import contextlib
 import os
 from pathlib import Path
 
-from omx.clients import transcripts
 from omx.clients.claude_code.run import Run
+from omx.clients.claude_code.teammates import pane_transcripts
 from omx.clients.protocol import Usage
 from omx.clients.transcripts import Reader, Row, Summary
 from omx.errors import Unreadable
@@ -17,7 +17,6 @@ from omx.text import timestamp
 
 _TOKEN_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
 _RECENT_CALLS = 8
-_LAST_ROWS = 1024 * 1024
 
 
 def count(run: Run) -> Usage | None:
@@ -32,7 +31,7 @@ def count(run: Run) -> Usage | None:
         parts = [run.summaries.summarize(main, reader)]
     except (OSError, Unreadable):
         return None
-    for path in (*_of_subagents(main, since), *_of_teammates(run, main, since)):
+    for path in (*_of_subagents(main, since), *pane_transcripts(run.entry, run.places.home, main, since)):
         with contextlib.suppress(OSError, Unreadable):
             parts.append(run.summaries.summarize(path, reader))
     calls = sum(part.get("calls", 0) for part in parts)
@@ -73,21 +72,4 @@ def _of_subagents(main: Path, since: float) -> list[Path]:
         for name in names:
             if name.endswith(".jsonl") and files.modified(Path(folder, name)) >= since:
                 found.append(Path(folder, name))
-    return found
-
-
-def _of_teammates(run: Run, main: Path, since: float) -> list[Path]:
-    """Find the transcripts of teammates in panes. They lie beside the lead's, and their rows name the team."""
-    teams = {member.team for member in run.teammates if member.process}
-    if not teams:
-        return []
-    found = []
-    for name in files.names(main.parent):
-        path = main.parent / name
-        if path == main or path.suffix != ".jsonl" or files.modified(path) < since:
-            continue
-        with contextlib.suppress(OSError, Unreadable):
-            row = next(transcripts.rows_backwards(path, [b'"teamName":'], _LAST_ROWS), {})
-            if row.get("agentName") and str(row.get("teamName")) in teams:
-                found.append(path)
     return found
