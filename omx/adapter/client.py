@@ -38,6 +38,15 @@ class Approval(Table):
     step: str
 
 
+class Switch(Table):
+    """Names a setting with which a user, a project or an administrator turns omx's hooks off."""
+
+    files: tuple[str, ...]
+    key: str
+    off: bool
+    effect: str = "none of omx's hooks run"
+
+
 class Hook(Table):
     """Says where the client's hooks are configured, and how it runs them."""
 
@@ -48,7 +57,7 @@ class Hook(Table):
     session: str | None = None
     matches_prompt: bool = False
     disabled_by: str | None = None
-    other_settings: tuple[str, ...] = ()
+    switches: tuple[Switch, ...] = ()
     approval: Approval | None = None
     commands: UserPath | None = None
     posix_on_windows: bool = False

@@ -55,6 +55,15 @@ class Reset(Table):
     keep: tuple[str, ...] = ()
 
 
+class Release(Table):
+    """Says which version of the host was tested, and where the installed one can be read."""
+
+    tested: str
+    package: str
+    programs: tuple[str, ...] = ()
+    manifests: tuple[str, ...] = ()
+
+
 class Adapter(Table):
     format: Literal[1]
     name: Name
@@ -73,6 +82,7 @@ class Adapter(Table):
     teams: Teams = Field(default_factory=Teams.model_construct)
     signal: Signal | None = None
     skill: Skill | None = None
+    release: Release | None = None
 
     @cached_property
     def mode_named(self) -> dict[str, Mode]:
