@@ -7,8 +7,8 @@ from omx.observe import fields
 from omx.observe.records import Record
 from omx.observe.teams.config import team_name
 from omx.plan.context import Context
-from omx.plan.native import has_unconfirmed_members
 from omx.plan.targets import Target
+from omx.plan.teammates import has_unconfirmed_members
 from omx.text import PLACEHOLDER, fill, shorten
 
 

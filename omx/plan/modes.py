@@ -6,9 +6,9 @@ from omx.adapter.modes import Mode
 from omx.observe.records import Record
 from omx.plan.context import Context
 from omx.plan.messages import details, message, notes
-from omx.plan.native import native_outcome, teams_without_workers
 from omx.plan.steps import Edit, EndRecord, Refuse, Step, Task
 from omx.plan.targets import Target, named_modes
+from omx.plan.teammates import native_outcome, teams_without_workers
 from omx.strategies.protocol import Ending, strategies_of
 from omx.text import fill
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from omx.system import programs
 from omx.system.processes import SHELLS, Process, Table
 
+_LEAVE_THEIR_GROUP = ("timeout", "gtimeout")
+
 
 def is_interactive_shell(process: Process, table: Table) -> bool:
     """Whether this shell takes its commands from a user. A copy that it forked for a job does not."""
@@ -31,6 +33,8 @@ def is_fork(process: Process, table: Table) -> bool:
 
 def is_in_foreground(process: Process) -> bool:
     """Whether a process belongs to the job that has its terminal. Where that is unknown, it may."""
+    if process.program in _LEAVE_THEIR_GROUP:
+        return True
     foreground = _foreground_group(process)
     return foreground is None or foreground < 0 or foreground == group_of(process)
 

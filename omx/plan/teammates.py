@@ -1,20 +1,34 @@
 """Words what can truthfully be said of teammates that omx cannot stop itself, since only their lead can."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from omx.adapter.host import Adapter
 from omx.observe import fields
 from omx.observe.records import Record
 from omx.observe.teams.config import team_name
-from omx.observe.teams.native import NativeTeam
 from omx.plan.context import Context
 from omx.plan.request import Request
 from omx.plan.steps import NativeOutcome
 from omx.plan.targets import Target
+from omx.system.visibility import Liveness
 from omx.text import count, shorten
 
 
-def native_outcome(team: NativeTeam, request: Request) -> NativeOutcome:
+class Teammates(NamedTuple):
+    """Describes a team whose members run inside a client."""
+
+    name: str
+    members: tuple[str, ...]  # by the plugin's state
+    size: int
+    config: Path | None = None  # the client's own record of it
+    listed: tuple[str, ...] = ()  # by the client
+    lead: Liveness = "hidden"
+    folders: tuple[Path, ...] = ()  # the client's, which go in a reset once the lead has exited
+
+
+def native_outcome(team: Teammates, request: Request) -> NativeOutcome:
     signaled = tuple(dict.fromkeys([*request.responded, *request.unresponsive]))
     members = tuple(dict.fromkeys([*team.members, *team.listed, *signaled]))
     responded = tuple(name for name in signaled if name not in request.unresponsive)
@@ -36,7 +50,7 @@ def native_outcome(team: NativeTeam, request: Request) -> NativeOutcome:
     )
 
 
-def unconfirmed_error(team: NativeTeam, request: Request) -> str | None:
+def unconfirmed_error(team: Teammates, request: Request) -> str | None:
     responded = native_outcome(team, request).responded
     running = [name for name in team.listed if name not in responded]
     if not running or team.lead == "gone":
@@ -45,7 +59,7 @@ def unconfirmed_error(team: NativeTeam, request: Request) -> str | None:
     return f"The client still lists {', '.join(running)} in team {team.name}, under {lead}."
 
 
-def teams_without_workers(context: Context, target: Target, records: Sequence[Record]) -> list[NativeTeam]:
+def teams_without_workers(context: Context, target: Target, records: Sequence[Record]) -> list[Teammates]:
     """Find the teams that a tmux mode's record gives members for, though nothing shows a worker of theirs.
 
     A model writes such a record for teammates that run inside its client.
@@ -62,11 +76,11 @@ def teams_without_workers(context: Context, target: Target, records: Sequence[Re
     return [team for team in teams if team.members or team.size]
 
 
-def _as_recorded(adapter: Adapter, record: Record) -> NativeTeam:
+def _as_recorded(adapter: Adapter, record: Record) -> Teammates:
     listed = fields.objects(fields.first(record.data, adapter.teams.members, adapter.records.nested))
     members = tuple(shorten(member["name"]) for member in listed if member.get("name"))
     size = fields.whole_number(fields.first(record.data, adapter.teams.size, adapter.records.nested))
-    return NativeTeam(shorten(team_name(adapter, record) or "unnamed"), members, size or 0)
+    return Teammates(shorten(team_name(adapter, record) or "unnamed"), members, size or 0)
 
 
 def has_unconfirmed_members(context: Context, target: Target, records: Sequence[Record]) -> bool:
