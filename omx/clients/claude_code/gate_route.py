@@ -8,10 +8,8 @@ import os
 from collections.abc import Sequence
 
 from omx.clients.claude_code import outcome, plugin_route
-from omx.clients.claude_code.halt_files import HaltFiles
 from omx.clients.claude_code.loops import Found
 from omx.clients.claude_code.run import Run
-from omx.clients.claude_code.teammates import pane_transcripts
 from omx.clients.protocol import Halted, RouteFailed
 from omx.system import documents
 
@@ -43,13 +41,12 @@ def halt(run: Run, listed: Sequence[Found], seconds: float) -> Halted:
     clock = run.runtime.clock
     outcome.list_automatic_prompts(run, listed)
     run.files.place(clock.now())
-    _hold_teammates(run)
+    outcome.end_teammates(run)
 
     def is_over() -> bool:
         return run.has_plugin or run.is_gone() or not run.files.marker.read() or outcome.stays_idle(run)
 
     if not clock.wait(seconds, is_over):
-        outcome.end_teammates(run)
         if run.has_gate:
             raise RouteFailed(
                 f"its model call or tool has not ended in {seconds:g} s; it will stop after that"
@@ -62,17 +59,6 @@ def halt(run: Run, listed: Sequence[Found], seconds: float) -> Halted:
     return finish(run, listed)
 
 
-def _hold_teammates(run: Run) -> None:
-    """Halt the sessions of teammates in panes. A signal would leave their lead waiting for them, and busy."""
-    lead = run.transcript()
-    if lead is None or not any(member.process for member in run.teammates):
-        return
-    for path in pane_transcripts(run.entry, run.places.home, lead, run.entry.started_at):
-        theirs = HaltFiles(run.places.markers(), path.stem)
-        theirs.list_automatic([])
-        theirs.place(run.runtime.clock.now())
-
-
 def finish(run: Run, listed: Sequence[Found]) -> Halted:
     """Hand an idle session over to the plugin if it has loops left, and the client loads the plugin."""
     halted = outcome.while_idle(run, listed)
@@ -81,5 +67,4 @@ def finish(run: Run, listed: Sequence[Found]) -> Halted:
         if run.files.marker.read() is None:
             return outcome.LIFTED
         return plugin_route.halt(run, listed)
-    outcome.end_teammates(run)
-    return outcome.while_idle(run, listed)
+    return halted

@@ -99,12 +99,23 @@ def _note_attachment(summary: Summary, attachment: Row, moment: float) -> None:
                 summary["goal"] = {"condition": condition, "at": moment}
         case {"type": "goal_status"}:
             summary["goal"] = None
-        case {"type": "session_cron_carry", "tasks": list(jobs)}:
-            summary["schedules"] = {}
-            for job in jobs:
-                match job:
-                    case {"id": str(), "createdAt": int(created)}:
-                        _add_schedule(summary, job, created / 1000)
+        case {"type": "session_cron_carry"}:
+            _note_all_schedules(summary, attachment, moment)
+
+
+def _note_all_schedules(summary: Summary, carried: Row, moment: float) -> None:
+    """Take over the list that the client writes after /clear, a compaction, or a cancelled wakeup."""
+    summary["schedules"] = {}
+    for jobs in (carried.get("tasks"), carried.get("otherArmed")):
+        for job in jobs if isinstance(jobs, list) else ():
+            match job:
+                case {"id": str(), "createdAt": int(created)} if isinstance(job, dict):
+                    _add_schedule(summary, job, created / 1000)
+    match carried.get("wakeup"):
+        case {"prompt": str(prompt), "scheduledFor": int(due) | float(due)}:
+            summary["wakeup"] = {"prompt": prompt, "at": moment, "due": due / 1000}
+        case _:
+            summary["wakeup"] = None
 
 
 def _note_fire(summary: Summary, schedule_id: str, moment: float) -> None:

@@ -52,7 +52,7 @@ def in_history(history: Summary, entry: Entry, now: float) -> list[Found]:
         text = wakeup["prompt"]
         start_with = text if text.startswith("/loop") else f"/loop {text}"
         loop = Loop("wakeup", shorten(text, _NAME_WIDTH), text, start_with, "press Escape while it is idle")
-        found.append(Found(f"wakeup at {wakeup['at']}", loop))
+        found.append(Found(f"wakeup due {wakeup['due']}", loop))
     for task_id, task in history.get("tasks", {}).items():
         if task["at"] < entry.started_at:
             continue
@@ -71,7 +71,7 @@ def _is_pending(wakeup: dict[str, Any], entry: Entry, now: float) -> bool:
 
 
 def of_teammates(teammates: list[Teammate]) -> list[Found]:
-    return [Found(member.id, teammate(member.name)) for member in teammates]
+    return [Found(member.id, teammate(member.name)) for member in teammates if not member.is_gone()]
 
 
 def durable_file(entry: Entry) -> Path:

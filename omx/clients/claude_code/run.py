@@ -13,12 +13,18 @@ from omx.clients.claude_code.places import Places
 from omx.clients.claude_code.registry import Entry
 from omx.clients.claude_code.teammates import Teammate, find_teammates
 from omx.clients.protocol import RouteFailed
-from omx.clients.transcripts import Summaries, Summary
+from omx.clients.transcripts import Row, Summaries, Summary
 from omx.errors import Unreadable
 from omx.runtime import Runtime
 from omx.system.processes import Process, Table
 
 _LAST_ROWS = 1024 * 1024
+_ROWS_OF_A_TURN = (
+    b'"type":"assistant"',
+    b'"type":"user"',
+    b'"type":"hook_stopped_continuation"',
+    b'"preventContinuation":true',
+)
 
 
 class Run:
@@ -36,7 +42,7 @@ class Run:
         self.entry = entry
         self.teammates = self._find_teammates(table)
         self.is_inside = self.process is not None and entry.pid in table.own_line
-        self.entry = self._without_own_prompt(entry)
+        self.entry = self._corrected(entry)
 
     @property
     def has_plugin(self) -> bool:
@@ -66,7 +72,7 @@ class Run:
             return False
         if entry.session_id != self.entry.session_id:
             raise RouteFailed("its client has opened another conversation")
-        self.entry = self._without_own_prompt(entry)
+        self.entry = self._corrected(entry)
         return self.entry.is_idle
 
     def transcript(self) -> Path | None:
@@ -97,14 +103,35 @@ class Run:
     def _find_teammates(self, table: Table) -> list[Teammate]:
         return find_teammates(self.entry, self.client, self.places.home, table if self.process else None)
 
-    def _without_own_prompt(self, entry: Entry) -> Entry:
-        """Take a session for idle if it is busy only with the prompt whose hook has started omx."""
-        if not self.is_inside or entry.status != "busy" or not 0 < entry.prompted_at <= entry.status_at:
-            return entry
-        if path := self.transcript():
-            with contextlib.suppress(OSError, Unreadable):
-                for row in transcripts.rows_backwards(path, [b'"type":"assistant"'], _LAST_ROWS):
-                    if time_of(row) > entry.prompted_at:
-                        return entry
-                    break
-        return entry._replace(status="shell")  # which is idle, and leaves open whether shells run
+    def _corrected(self, entry: Entry) -> Entry:
+        """Take a session for idle in the two cases in which the client calls it busy with nothing at work."""
+        with contextlib.suppress(OSError, Unreadable):
+            if entry.status == "busy" and (self._waits_for_omx(entry) or self._waits_for_the_dead()):
+                return entry._replace(status="shell")  # which is idle, and leaves open whether shells run
+        return entry
+
+    def _waits_for_omx(self, entry: Entry) -> bool:
+        """Say whether it became busy with the very prompt whose hook has started omx."""
+        if not self.is_inside or not 0 < entry.prompted_at <= entry.status_at:
+            return False
+        return time_of(self._last_row(b'"type":"assistant"')) < entry.prompted_at
+
+    def _waits_for_the_dead(self) -> bool:
+        """Say whether its turn is over, and it only misses a word from teammates that have been killed."""
+        if not self.teammates or not all(member.is_gone() for member in self.teammates):
+            return False
+        history = self.history()
+        if any(task["kind"] == "agent" for task in history.get("tasks", {}).values()):
+            return False
+        match self._last_row(*_ROWS_OF_A_TURN):
+            case {"attachment": {"type": "hook_stopped_continuation"}} | {"preventContinuation": True}:
+                return True
+            case {"interruptedMessageId": _}:
+                return True
+            case {"message": {"stop_reason": "end_turn"}}:
+                return not history.get("goal")  # its judge may be deciding on another round
+        return False
+
+    def _last_row(self, *needles: bytes) -> Row:
+        path = self.transcript()
+        return {} if path is None else next(transcripts.rows_backwards(path, needles, _LAST_ROWS), {})

@@ -19,11 +19,15 @@ _LAST_ROWS = 1024 * 1024
 class Teammate(NamedTuple):
     id: str
     name: str
-    process: Process | None  # None if it runs inside the client, or cannot be seen from here
+    process: Process | None  # None if it runs inside the client, has gone, or cannot be seen from here
+    is_lost: bool = False  # the client still lists it, though it had no process when omx looked
+
+    def is_gone(self) -> bool:
+        return self.is_lost or (self.process is not None and not self.process.alive())
 
 
 def find_teammates(entry: Entry, client: Client, home: Path, table: Table | None) -> list[Teammate]:
-    """List the living members of the team that this session leads. Without a table, all count as living."""
+    """List the members of the team that this session leads. Without a table, all count as living."""
     found = []
     for config in _teams_led_by(entry, home).values():
         members = config.get("members")
@@ -32,8 +36,9 @@ def find_teammates(entry: Entry, client: Client, home: Path, table: Table | None
                 case {"agentId": str(agent_id), "name": str(name)} if agent_id != config.get("leadAgentId"):
                     if table is None or member.get("backendType") == "in-process":
                         found.append(Teammate(agent_id, name, None))
-                    elif process := _process_of(agent_id, client, home, table):
-                        found.append(Teammate(agent_id, name, process))
+                    else:
+                        process = _process_of(agent_id, client, home, table)
+                        found.append(Teammate(agent_id, name, process, is_lost=process is None))
     return found
 
 
@@ -55,7 +60,7 @@ def pane_transcripts(entry: Entry, home: Path, lead: Path, since: float) -> list
 
 
 def _teams_led_by(entry: Entry, home: Path) -> dict[str, Data]:
-    teams = {}
+    teams: dict[str, Data] = {}
     for name in files.names(home / "teams"):
         config = documents.peek(home / "teams" / name / "config.json")
         if _is_led_by(config, entry):
