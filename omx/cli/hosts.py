@@ -40,7 +40,7 @@ def show(host: Annotated[str, typer.Argument(metavar="HOST", help="The host.")])
     typer.echo(hosts.adapter_text(host), nl=False)
 
 
-@app.command(epilog=examples("omx hosts check acme.toml", "omx hosts check acme.toml --sample ."))
+@app.command(epilog=examples("omx hosts check acme.toml"))
 def check(file: File, sample: SampleFolder = None, as_json: Json = False) -> None:
     """Validate an adapter, and try each of its modes in a temporary project."""
     result = hosts_check.check_adapter(file, sample)

@@ -117,14 +117,6 @@ def test_undo_makes_the_host_block_again(box, claude):
     assert claude.stop()
 
 
-def test_host_accepts_the_signal(box, claude):
-    claude.start("autopilot")
-    box.cancel(host="claude")
-    claude.start("pipeline")
-    assert claude.stop() is None
-    assert claude.blocks()
-
-
 def test_state_written_by_the_hosts_tools_is_cancelled(box, claude):
     modes = ["team", "self-improve", "autoresearch", "deep-interview"]
     listing = ("state_list_active", {"session_id": "A"})

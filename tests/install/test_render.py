@@ -82,7 +82,7 @@ def test_render_prints_a_short_skill(box, host):
 @every_skill
 def test_it_says_nothing_of_the_other_host(host, language):
     own, other = (ADAPTERS.get(name) for name in sorted(HOSTS, key=lambda name: name != host))
-    foreign = {*other.mode_named} - {*own.mode_named}
+    foreign = {*other.mode_named} - {*own.mode_named, "plan"}  # that one is a plain word too
     foreign |= {other.name, other.title, other.roots.folder, *other.sessions.variables}
     whole = "".join(texts(host, language).values()).lower()
     assert [word for word in foreign if word.lower() in whole] == []

@@ -159,6 +159,14 @@ def test_the_script_takes_one_mode_of_one_session_and_keeps_a_copy(box, fallback
     assert end - start == timedelta(seconds=30)
 
 
+@pytest.mark.parametrize("place", ["sessions/B/pipeline-state.json", "swarm-active.marker"])
+def test_the_script_writes_no_signal_while_a_mode_elsewhere_holds_the_session(box, fallback, place):
+    box.live("claude", "ralph")
+    save(box.state("claude") / place, {"active": True, "session_id": "A"})
+    assert fallback("ralph", "A").code == 0
+    assert not box.path("claude", "cancel-signal").exists()
+
+
 def test_the_script_does_not_mute_the_sessions_other_mode(box, claude, fallback):
     for mode in ("ralph", "pipeline"):
         claude.start(mode)
