@@ -1,52 +1,57 @@
-"""Settings: flags first, then `OMXCLI_*` variables, then `config.toml`."""
+"""Defines the settings. A flag outranks an `OMXCLI_*` variable, which outranks `config.toml`."""
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
-
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Annotated, Any, Literal, Self
 
 from omx.system.folders import config_folder as config_folder
+from omx.system.tables import Rules, Table
 
 PREFIX = "OMXCLI_"
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+def _amount(meaning: str) -> Rules:
+    return Rules(ge=0, allow_inf_nan=False, description=meaning)
 
-    format: Literal[1] = Field(1, description="The version of the settings file's format.")
-    grace: Amount = Field(15, description="Seconds that all workers together get to exit when asked.")
-    interrupt_wait: Amount = Field(2, description="Seconds from `C-c` until a worker's pane is closed.")
-    terminate_wait: Amount = Field(5, description="Seconds from SIGTERM until SIGKILL.")
-    lock_wait: Amount = Field(5, description="Seconds to wait for a lock that another process holds.")
-    search_seconds: Amount = Field(2, description="Seconds that the search for roots in subfolders may take.")
-    journal_days: Amount = Field(30, description="Days for which the journal keeps an operation.")
-    journal_megabytes: Amount = Field(
-        256, description="MiB above which a project's oldest operations go. Those of the last day stay."
-    )
 
-    _warnings: tuple[str, ...] = ()
+class Settings(Table):
+    """Holds the settings. `Settings(grace=5)` checks its values, and reads no variable and no file."""
+
+    format: Annotated[Literal[1], Rules(description="The version of the settings file's format.")] = 1
+    grace: Annotated[float, _amount("Seconds that all workers together get to exit when asked.")] = 15
+    interrupt_wait: Annotated[float, _amount("Seconds from `C-c` until a worker's pane is closed.")] = 2
+    terminate_wait: Annotated[float, _amount("Seconds from SIGTERM until SIGKILL.")] = 5
+    lock_wait: Annotated[float, _amount("Seconds to wait for a lock that another process holds.")] = 5
+    search_seconds: Annotated[float, _amount("Seconds that the search for roots in subfolders may take.")] = 2
+    journal_days: Annotated[float, _amount("Days for which the journal keeps an operation.")] = 30
+    journal_megabytes: Annotated[
+        float, _amount("MiB above which a project's oldest operations go. Those of the last day stay.")
+    ] = 256
+
+    def __init__(self, **given: Any) -> None:
+        if given:
+            super().__init__(**self.validate(given).given_keys())
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """A sentence about each variable or key that `load_settings` could not use."""
-        return self._warnings
+        return tuple(vars(self).get("_warnings", ()))
+
+    def replace(self, **changes: Any) -> Self:
+        return super().replace(**{"_warnings": self.warnings} | changes)
 
 
 def load_settings() -> Settings:
     """Read the user's settings. A bad one is left out and named in `warnings`, so this never fails."""
     file = config_folder() / "config.toml"
     has_file = _may_exist(file)
-    # Importing pydantic-settings takes a quarter of a whole cancel, so only who has settings pays for it.
+    # Importing pydantic-settings takes longer than a whole cancel, so only who has settings pays for it.
     if not has_file and not any(name.upper().startswith(PREFIX) for name in os.environ):
-        return Settings.model_construct()
+        return Settings()
     from omx.settings_sources import read_values
 
     values, warnings = read_values(Settings, PREFIX, file if has_file else None)
-    settings = Settings.model_construct(**values)
-    settings._warnings = tuple(warnings)
-    return settings
+    return Settings().replace(**values, _warnings=warnings)
 
 
 def _may_exist(file: Path) -> bool:

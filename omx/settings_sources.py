@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError, create_model
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -15,10 +15,11 @@ from pydantic_settings import (
 
 from omx.errors import UsageError
 from omx.system.documents import read_toml
+from omx.system.tables import Table, key_types
 from omx.text import shorten
 
 
-def read_values(model: type[BaseModel], prefix: str, file: Path | None) -> tuple[dict[str, Any], list[str]]:
+def read_values(model: type[Table], prefix: str, file: Path | None) -> tuple[dict[str, Any], list[str]]:
     """Return the values that are set and valid, and a sentence about each thing that is not."""
     warnings: list[str] = []
 
@@ -47,7 +48,7 @@ def read_values(model: type[BaseModel], prefix: str, file: Path | None) -> tuple
                     del values[name]
             return values
 
-    class Stored(model, BaseSettings):  # type: ignore[misc,valid-type]
+    class Sources(BaseSettings):
         model_config = SettingsConfigDict(env_prefix=prefix, env_ignore_empty=True)
 
         @classmethod
@@ -56,15 +57,17 @@ def read_values(model: type[BaseModel], prefix: str, file: Path | None) -> tuple
         ) -> tuple[PydanticBaseSettingsSource, ...]:
             return Variables(settings_cls), File(settings_cls)
 
-    return Stored().model_dump(exclude_unset=True), warnings
+    fields: dict[str, Any] = {name: (kind, getattr(model, name)) for name, kind in key_types(model).items()}
+    stored = create_model(model.__name__, __base__=Sources, **fields)
+    return stored().model_dump(exclude_unset=True), warnings
 
 
-def _check(model: type[BaseModel], name: str, value: object) -> str | None:
+def _check(model: type[Table], name: str, value: object) -> str | None:
     """Say what is wrong with one setting, if anything is."""
-    if name not in model.model_fields:
-        return f"there is no setting {shorten(name)!r}. The settings are: {', '.join(model.model_fields)}"
+    if name not in key_types(model):
+        return f"there is no setting {shorten(name)!r}. The settings are: {', '.join(key_types(model))}"
     try:
-        model.model_validate({name: value})
+        model.validate({name: value})
     except ValidationError as error:
         return f"{error.errors()[0]['msg'].replace('Input', 'it', 1)}, not {shorten(repr(value))}"
     return None

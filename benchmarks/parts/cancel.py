@@ -32,13 +32,17 @@ def empty_command(box):
     return Contender(nothing, lambda: box.run(sys.executable, program), lambda result: result.code == 0)
 
 
-def omx_cancel(box, host, *arguments):
+def start_a_mode(box, host):
     modes = ADAPTERS.get(host).mode_named
-    mode = "ralph" if "ralph" in modes else next(iter(modes))
+    return box.live(host, "ralph" if "ralph" in modes else next(iter(modes)))
+
+
+def omx_cancel(box, host, *arguments):
+    record = start_a_mode(box, host)
     return Contender(
-        lambda: box.live(host, mode),
+        lambda: start_a_mode(box, host),
         lambda: box.run(OMX, "cancel", *arguments),
-        lambda result: result.code == 0 and has_ended(box.path(host, mode)),
+        lambda result: result.code == 0 and has_ended(record),
     )
 
 

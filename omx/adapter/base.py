@@ -4,15 +4,9 @@ import re
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
-
+from omx.system.tables import After, Before, Rules
+from omx.system.tables import Table as Table
 from omx.text import PLACEHOLDER
-
-
-class Table(BaseModel):
-    """Is the base of every TOML table. An unknown key is an error, since it is usually a typo."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, regex_engine="python-re")
 
 
 def _stays_inside(path: str) -> str:
@@ -56,7 +50,7 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def placeholders(*known: str) -> AfterValidator:
+def placeholders(*known: str) -> After:
     """Return a check that a text uses no other `{names}` than these."""
 
     def check(text: str) -> str:
@@ -66,18 +60,18 @@ def placeholders(*known: str) -> AfterValidator:
                 raise ValueError(f"has {{{name}}}, but can only use {allowed}")
         return text
 
-    return AfterValidator(check)
+    return After(check)
 
 
-ONE_OR_MORE = BeforeValidator(_as_list)  # lets one string stand for a list of it
+ONE_OR_MORE = Before(_as_list)  # lets one string stand for a list of it
 
-Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
-ModeName = Annotated[str, AfterValidator(_is_mode_name)]
-Inside = Annotated[str, AfterValidator(_stays_inside)]
-Regex = Annotated[str, AfterValidator(_compiles)]
+Name = Annotated[str, Rules(pattern=r"^[a-z0-9][a-z0-9-]*$")]
+ModeName = Annotated[str, After(_is_mode_name)]
+Inside = Annotated[str, After(_stays_inside)]
+Regex = Annotated[str, After(_compiles)]
 # Alternatives, of which the first with a value counts. `a.b` reaches into an object.
 Fields = Annotated[tuple[str, ...], ONE_OR_MORE]
 Value = str | bool | int
-Values = Annotated[dict[str, Value], BeforeValidator(_with_dotted_keys)]
+Values = Annotated[dict[str, Value], Before(_with_dotted_keys)]
 # The value that each field has to have, or a list of which it has to have one.
-Conditions = Annotated[dict[str, Value | tuple[Value, ...]], BeforeValidator(_with_dotted_keys)]
+Conditions = Annotated[dict[str, Value | tuple[Value, ...]], Before(_with_dotted_keys)]

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from omx.adapter.base import Inside, Name, Table, placeholders
 from omx.adapter.runners import Headless
+from omx.system.tables import Rules
 
-UserPath = Annotated[str, Field(pattern=r"^(~|/|\$\{|[A-Za-z]:)")]
+UserPath = Annotated[str, Rules(pattern=r"^(~|/|\$\{|[A-Za-z]:)")]
 _INTERPRETERS = ("bash", "bun", "dash", "node", "python", "sh", "zsh")
 Grant = Annotated[str, placeholders("command")]
 
@@ -61,7 +60,7 @@ class Hook(Table):
     approval: Approval | None = None
     commands: UserPath | None = None
     posix_on_windows: bool = False
-    timeout: Annotated[int, Field(ge=20)] = 30
+    timeout: Annotated[int, Rules(ge=20)] = 30
 
 
 class Client(Table):
@@ -73,14 +72,14 @@ class Client(Table):
     home: UserPath
     programs: tuple[str, ...] = ()
     session_variables: tuple[str, ...] = ()
-    driver: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")] | None = None
+    driver: Annotated[str, Rules(pattern=r"^[a-z][a-z0-9_]*$")] | None = None
     tested_version: str | None = None
     user_skills: UserPath | None = None
     project_skills: Inside | None = None
     skill_session: str | None = None
     skill_grant: Grant | None = None
     hook: Hook | None = None
-    headless: Headless = Field(default_factory=Headless.model_construct)
+    headless: Headless = Headless()
 
     def is_run_by(self, arguments: Sequence[str]) -> bool:
         """Say whether a command line starts this client, by itself or as an interpreter's script."""

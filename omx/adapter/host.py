@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
-
-from pydantic import Field, model_validator
+from typing import Annotated, Literal
 
 from omx.adapter.base import Inside, Name, Table, placeholders
 from omx.adapter.modes import Link, Mode, RecordFormat
@@ -17,6 +15,7 @@ from omx.adapter.records import is_plain_name as is_plain_name
 from omx.adapter.roots import Roots
 from omx.adapter.skill import Skill
 from omx.adapter.teams import Teams
+from omx.system.tables import Rules
 from omx.text import fill
 
 
@@ -71,15 +70,15 @@ class Adapter(Table):
     verified: str | None = None
     clients: tuple[Name, ...] = ()
     roots: Roots
-    modes: Annotated[tuple[Mode, ...], Field(min_length=1)]
+    modes: Annotated[tuple[Mode, ...], Rules(min_length=1)]
     links: tuple[Link, ...] = ()
     locks: tuple[Lock, ...] = ()
     nudges: tuple[Nudge, ...] = ()
-    messages: Messages = Field(default_factory=Messages.model_construct)
-    sessions: Sessions = Field(default_factory=Sessions.model_construct)
-    records: Records = Field(default_factory=Records.model_construct)
-    reset: Reset = Field(default_factory=Reset.model_construct)
-    teams: Teams = Field(default_factory=Teams.model_construct)
+    messages: Messages = Messages()
+    sessions: Sessions = Sessions()
+    records: Records = Records()
+    reset: Reset = Reset()
+    teams: Teams = Teams()
     signal: Signal | None = None
     skill: Skill | None = None
     release: Release | None = None
@@ -96,7 +95,7 @@ class Adapter(Table):
     @cached_property
     def field_names(self) -> frozenset[str]:
         """Return every word of the adapter, among which is each key that it can make omx look up."""
-        return frozenset(re.findall(r"[\w-]+", self.model_dump_json())) | {"active"}
+        return frozenset(re.findall(r"[\w-]+", repr(self))) | {"active"}
 
     @property
     def names_records_by_mode(self) -> bool:
@@ -155,8 +154,7 @@ class Adapter(Table):
     def side_files_of(self, mode: Mode) -> list[str]:
         return [name.replace("{mode}", mode.name) for name in (*self.records.side_files, *mode.side_files)]
 
-    @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def check_together(self) -> None:
         taken: set[str] = set()
         for index, mode in enumerate(self.modes):
             try:
@@ -167,7 +165,6 @@ class Adapter(Table):
         self._check_mode_names()
         self._check_locks()
         self._check_needed_tables()
-        return self
 
     def _check_mode(self, mode: Mode, taken_names: set[str]) -> None:
         if not taken_names.isdisjoint([mode.name, *mode.aliases]):

@@ -4,23 +4,25 @@ import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from pydantic import ValidationError
-
-from omx.adapter.base import Table
+from omx.adapter.cache import cached_tables
 from omx.adapter.client import Client
 from omx.adapter.host import Adapter
 from omx.bundled import bundled
 from omx.errors import OmxError, Unreadable, UsageError, explain
 from omx.system import files
 from omx.system.documents import read_toml
+from omx.system.tables import Table
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 Schema = TypeVar("Schema", bound=Table)
 _IN_TOML_TERMS = {
     "extra_forbidden": "unknown key",
     "tuple_type": "must be a list",
-    "model_type": "must be a table",
+    "dict_type": "must be a table",
 }
 _ROOT_FOLDER = re.compile(
     r"""^\s*(?:\[roots\][^[]*?|roots\b.*?)\bfolder\s*=\s*["']([^"'\0\n]+)""", re.MULTILINE
@@ -40,8 +42,10 @@ def load_adapter(path: Path) -> Adapter:
 
 
 def _read(schema: type[Schema], path: Path) -> Schema:
+    from pydantic import ValidationError
+
     try:
-        return schema.model_validate(read_toml(path))
+        return schema.validate(read_toml(path))
     except UsageError as error:
         raise OmxError(str(error)) from None
     except ValidationError as error:
@@ -50,7 +54,7 @@ def _read(schema: type[Schema], path: Path) -> Schema:
         raise OmxError(f"{path}: {error}") from None
 
 
-def _describe(error: ValidationError) -> str:
+def _describe(error: "ValidationError") -> str:
     """Name each wrong field, in the words of TOML."""
     sentences = []
     for found in error.errors():
@@ -163,18 +167,13 @@ class Adapters:
 
     def _find_client(self, name: str) -> Client | None:
         if name not in self._loaded_clients:
-            stored = self._loaded_clients[name] = self._load_client(name)
-            try:
-                self._loaded_clients[name] = _overlay(stored, self._described_clients.get(name))
-            except ValidationError as error:
-                cause = f"an adapter's [[skill.clients]] does not fit {name}: {_describe(error)}"
-                self.problems[f"clients/{name}"] = cause
+            self._loaded_clients[name] = _overlay(self._load_client(name), self._described_clients.get(name))
         return self._loaded_clients[name]
 
     def _load_client(self, name: str) -> Client | None:
         for path in self._client_files.get(name, ()):
             try:
-                client = _read(Client, path)
+                client = self._table(Client, path)
                 if client.name != name:
                     raise OmxError(f"{path}: name: must be {name!r}, like the file")
                 return client
@@ -185,7 +184,7 @@ class Adapters:
     def _load(self, name: str) -> Adapter:
         path = self.files[name]
         try:
-            adapter = load_adapter(path)
+            adapter = self._table(Adapter, path)
             if adapter.name != name:
                 raise OmxError(f"{path}: name: must be {name!r}, like the file")
         except OmxError as error:
@@ -195,6 +194,19 @@ class Adapters:
             self.files[name] = self.bundled[name]
             return self._load(name)
         return adapter
+
+    def _table(self, schema: type[Schema], path: Path) -> Schema:
+        cached = self._cached.get(path)
+        return cached if isinstance(cached, schema) else _read(schema, path)
+
+    @cached_property
+    def _cached(self) -> dict[Path, Table]:
+        schemas: dict[Path, type[Table]] = dict.fromkeys(self.bundled.values(), Adapter)
+        schemas |= dict.fromkeys(self._files_in(bundled("adapters") / "clients").values(), Client)
+        try:
+            return cached_tables(schemas, lambda path: _read(schemas[path], path))
+        except OmxError:  # One is broken, and is named when it is asked for.
+            return {}
 
     def _files_in(self, folder: Path) -> dict[str, Path]:
         try:
@@ -215,10 +227,10 @@ def _overlay(stored: Client | None, described: Client | None) -> Client | None:
     """Lay the keys that a host's adapter gives for a client over the client's own file."""
     if stored is None or described is None:
         return stored or described
-    keys: dict[str, Any] = stored.model_dump() | described.model_dump(exclude_unset=True)
+    keys = described.given_keys()
     if stored.hook and described.hook:
-        keys["hook"] = stored.hook.model_dump() | keys["hook"]
-    return Client.model_validate(keys)
+        keys["hook"] = stored.hook.replace(**described.hook.given_keys())
+    return stored.replace(**keys)
 
 
 def _salvage_root_folder(path: Path) -> str | None:

@@ -2,9 +2,8 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from omx.adapter.base import ONE_OR_MORE, Conditions, Fields, Inside, ModeName, Table, Values, placeholders
+from omx.system.tables import Rules
 
 RecordFormat = Literal["json", "front-matter", "text"]
 
@@ -64,8 +63,8 @@ class Works(Table):
 class CancelCommand(Table):
     """Describes the host's own command for ending the mode."""
 
-    command: Annotated[tuple[Annotated[str, placeholders("session")], ...], Field(min_length=1)]
-    timeout: Annotated[float, Field(gt=0)] = 10
+    command: Annotated[tuple[Annotated[str, placeholders("session")], ...], Rules(min_length=1)]
+    timeout: Annotated[float, Rules(gt=0)] = 10
 
 
 class Exemption(Table):
@@ -82,14 +81,14 @@ class Mode(Table):
     # Where its record is, and when it is active.
     file: Annotated[tuple[Annotated[Inside, placeholders("session")], ...], ONE_OR_MORE] = ()
     format: RecordFormat | None = None
-    active_when: Conditions = {}  # noqa: RUF012 (pydantic copies defaults)
-    inactive_when: Conditions = {}  # noqa: RUF012
+    active_when: Conditions = {}
+    inactive_when: Conditions = {}
     ignore_inactive: bool = False
     binds_everyone: bool = False
     # How it ends.
     treatment: Literal["pause", "terminalize", "mark", "remove"]
     order: Literal["first", "listed", "last"] = "listed"
-    set: Values = {}  # noqa: RUF012
+    set: Values = {}
     drop: tuple[str, ...] = ()
     side_files: tuple[Inside, ...] = ()
     even_inactive: bool = False
@@ -200,7 +199,7 @@ class Link(Table):
     through: ModeName | None = None
     mutual: bool = False
     refuse_alone: str | None = None
-    set: Values = {}  # noqa: RUF012
+    set: Values = {}
 
 
 def alternatives(wanted: object) -> tuple[object, ...]:

@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
-
 from omx.adapter.base import Fields, Inside, Regex, Table, placeholders
 from omx.adapter.modes import RecordFormat
+from omx.system.tables import After
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,256}")
 
@@ -66,7 +65,7 @@ class WriteBack(Table):
 
 
 class Records(Table):
-    file: Annotated[Inside, AfterValidator(_has_mode)] = "{mode}-state.json"
+    file: Annotated[Inside, After(_has_mode)] = "{mode}-state.json"
     format: RecordFormat = "json"
     active: Literal["field", "exists"] = "field"
     beside_state: bool = False
@@ -89,5 +88,5 @@ class Records(Table):
 class Lock(Table):
     protocol: Literal["hard-link", "directory", "flock"]
     files: tuple[str, ...]
-    path: Annotated[str, placeholders("path", "state", "project", "name_hash"), AfterValidator(_is_placed)]
-    owner: dict[str, str | int] = {}  # noqa: RUF012 (pydantic copies defaults)
+    path: Annotated[str, placeholders("path", "state", "project", "name_hash"), After(_is_placed)]
+    owner: dict[str, str | int] = {}

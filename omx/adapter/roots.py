@@ -2,9 +2,8 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from omx.adapter.base import Fields, Inside, Table
+from omx.system.tables import Rules
 
 
 class Superproject(Table):
@@ -60,4 +59,4 @@ Rule = Superproject | Marker | Home | Central | Variable | Registry
 class Roots(Table):
     folder: Inside
     state: Inside | None = None
-    also: tuple[Annotated[Rule, Field(discriminator="rule")], ...] = ()
+    also: tuple[Annotated[Rule, Rules(discriminator="rule")], ...] = ()

@@ -1,9 +1,5 @@
 """Describes the programs that start an agent again and again, and how an agent runs headless."""
 
-from typing import Self
-
-from pydantic import model_validator
-
 from omx.adapter.base import Fields, Inside, Name, Table
 
 
@@ -22,13 +18,11 @@ class RunnerRule(Table):
     mode: Name | None = None
     end_with: str | None = None  # it serves other projects too, so omx only gives this command
 
-    @model_validator(mode="after")
-    def _can_be_recognised(self) -> Self:
+    def check_together(self) -> None:
         if self.pid and not self.record:
             raise ValueError("pid needs a record, the file that holds it")
         if not (self.programs or self.pid):
             raise ValueError("needs programs, or a record and its pid")
-        return self
 
 
 class Headless(Table):

@@ -2,13 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import Field
-
 from omx.adapter.base import Name, Table
 from omx.adapter.client import Client, Grant
+from omx.system.tables import Rules
 
 # The hook looks for a word in the raw payload, so JSON must have no reason to escape it.
-Word = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9:_-]*$")]
+Word = Annotated[str, Rules(pattern=r"^[a-z0-9][a-z0-9:_-]*$")]
 
 
 class Tools(Table):

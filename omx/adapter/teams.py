@@ -2,11 +2,10 @@
 
 from typing import Annotated
 
-from pydantic import Field
-
 from omx.adapter.base import Fields, Inside, Table, placeholders
+from omx.system.tables import Rules
 
-SessionPrefix = Annotated[str, Field(min_length=4)]  # a shorter one would fit the user's own sessions
+SessionPrefix = Annotated[str, Rules(min_length=4)]  # a shorter one would fit the user's own sessions
 
 
 class Bridge(Table):
@@ -15,7 +14,7 @@ class Bridge(Table):
     folder: Inside
     suffix: str
     request: str
-    content: dict[str, str] = {  # noqa: RUF012 (pydantic copies defaults)
+    content: dict[str, str] = {
         "requestId": "shutdown-{now}",
         "reason": "cancelled",
         "timestamp": "{now}",
@@ -53,15 +52,15 @@ class ConfigFields(Table):
 
 class TmuxTeams(Table):
     folder: Inside = "team"
-    configs: Annotated[tuple[Inside, ...], Field(min_length=1)]
-    fields: ConfigFields = Field(default_factory=ConfigFields.model_construct)
+    configs: Annotated[tuple[Inside, ...], Rules(min_length=1)]
+    fields: ConfigFields = ConfigFields()
     owner: Fields = ()
     ownerless_binds_everyone: bool = False
-    worker_variables: Annotated[tuple[str, ...], Field(min_length=1)]
+    worker_variables: Annotated[tuple[str, ...], Rules(min_length=1)]
     root_variable: str
     argument: str | None = None
     programs: tuple[str, ...] = ()  # besides the clients; the argument means nothing to any other
-    own_session: Annotated[str, placeholders("team"), Field(pattern=r".\{team\}")] | None = None
+    own_session: Annotated[str, placeholders("team"), Rules(pattern=r".\{team\}")] | None = None
     session_prefixes: tuple[SessionPrefix, ...] = ()
     socket: Fields = ()
     server_pid: Fields = ()
@@ -71,7 +70,7 @@ class TmuxTeams(Table):
     workers_folder: Inside = "workers"
     inbox: Inside = "inbox.md"
     request_file: Inside = "shutdown-request.json"
-    request: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    request: dict[str, str] = {}
     worktrees: tuple[Inside, ...] = ()
     worktree_instructions: Inside = "AGENTS.md"
     remnants: tuple[Inside, ...] = ()

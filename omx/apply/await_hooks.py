@@ -1,4 +1,4 @@
-"""Waiting out a hook that read a record before omx ended it, and is about to write it back."""
+"""Waits for a host's hook that read a record before omx ended it, and is about to write it back."""
 
 import os
 from collections.abc import Collection
@@ -8,7 +8,8 @@ from pathlib import Path
 from omx.adapter.host import WriteBack
 from omx.observe.roots import HostRoots
 from omx.runtime import Runtime
-from omx.system import files, processes
+from omx.system import files, processes, visibility
+from omx.system.processes import Process
 from omx.text import fill
 
 
@@ -17,33 +18,60 @@ def await_hooks(
 ) -> list[str]:
     """Return once nothing that is under way can still write these files, or name what can.
 
-    A hook that can be seen is waited for however slow it is. The fixed wait is for one that cannot,
-    as from inside a sandbox, and runs from `since`, when the last of the files changed.
+    A hook that can be seen is waited for, however slow it is. Where one could be hidden from omx, the
+    adapter's fixed time has to do. That runs from `since`, when the last of the files changed.
     """
     clock = runtime.clock
-    hooks = [
-        process
-        for process in (processes.Table().by_pid.values() if rule.scripts else ())
-        if any(os.path.basename(word) in rule.scripts for word in process.argv)
-        and (process.cwd is None or host_roots.contains(process.cwd))
-        and clock.now() - process.started < rule.timeout
-    ]
-    clock.sleep(since + rule.seconds - clock.elapsed())
-    folders: dict[Path, list[str]] = {}
-    for path in paths:
-        folders.setdefault(path.parent, []).extend(fill(each, {"file": path.name}) for each in rule.temporary)
-    drafts = [
-        folder / name
-        for folder, patterns in folders.items()
-        for name in files.names(folder)
-        if any(fnmatchcase(name, pattern) for pattern in patterns)
-    ]
+    hooks = _running_hooks(runtime, host_roots, rule)
+    if not rule.scripts or _may_miss_a_hook(runtime, host_roots):
+        clock.sleep(since + rule.seconds - clock.elapsed())
+    drafts = _temporary_files(rule, paths)
 
     def pending() -> list[str]:
-        fresh = (path for path in drafts if abs(clock.now() - files.modified(path)) < rule.timeout)
-        return [*(f"process {hook.pid}" for hook in hooks if hook.alive()), *map(str, fresh)]
+        names = [f"process {hook.pid}" for hook in hooks if hook.alive()]
+        for path in drafts:
+            if abs(clock.now() - files.modified(path)) < rule.timeout:
+                names.append(str(path))
+        return names
 
     if pending():
         runtime.progress("Waiting for the host's hook to finish")
         clock.wait(rule.timeout, lambda: not pending(), every=0.01)
     return pending()
+
+
+def _running_hooks(runtime: Runtime, host_roots: HostRoots, rule: WriteBack) -> list[Process]:
+    if not rule.scripts:
+        return []
+    hooks = []
+    for process in processes.Table().by_pid.values():
+        is_young = runtime.clock.now() - process.started < rule.timeout
+        if not is_young or not any(os.path.basename(word) in rule.scripts for word in process.argv):
+            continue
+        if process.cwd is None or host_roots.contains(process.cwd):
+            hooks.append(process)
+    return hooks
+
+
+def _may_miss_a_hook(runtime: Runtime, host_roots: HostRoots) -> bool:
+    """Check whether the host may run as another user, or outside a sandbox that omx is in."""
+    folders = [host_roots.project.top]
+    for root in host_roots.roots:
+        folders += [root.path, root.state]
+    if any(visibility.other_owner(folder) is not None for folder in folders):
+        return True
+    # A client can keep one sandbox for a whole session, so that its age says nothing.
+    is_in_session = any(runtime.env.get(name) for name in host_roots.adapter.sessions.variables)
+    if is_in_session and visibility.is_in_private_pid_namespace():
+        return True
+    return visibility.why_hidden_at(visibility.change_times(folders)) is not None
+
+
+def _temporary_files(rule: WriteBack, paths: Collection[Path]) -> list[Path]:
+    """List the files from which the host would rename a new version of these paths into place."""
+    found = []
+    for path in paths:
+        for name in files.names(path.parent):
+            if any(fnmatchcase(name, fill(pattern, {"file": path.name})) for pattern in rule.temporary):
+                found.append(path.parent / name)
+    return found

@@ -5,6 +5,7 @@ import errno
 import hashlib
 import itertools
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from enum import Enum
@@ -19,6 +20,7 @@ from omx.journal.operation import Operation, Origin
 from omx.journal.versions import NOTHING, UNKNOWN, fingerprint, version_at
 from omx.runtime import Runtime
 from omx.system import files, locks, ownership
+from omx.system.freeing import BackgroundFreeing
 from omx.text import fill
 
 
@@ -35,7 +37,14 @@ class Store:
         self.changed: list[Path] = []
         self.changed_at = runtime.clock.elapsed()
         self._locks: set[Path] = set()
-        self._swept: set[Path] = set()
+        self._swept: set[str] = set()
+        self._owner_records = locks.OwnerRecords(runtime.clock)
+        self._freeing = BackgroundFreeing()
+
+    def close(self) -> None:
+        """Delete the temporary files that the store keeps from one change to the next."""
+        self._owner_records.close()
+        self._freeing.finish()
 
     def change(self, path: Path, origin: Origin, decide: Callable[[], bytes | Verdict]) -> bool:
         """Ask `decide` under the lock what the file should hold, and write that. Says if it changed."""
@@ -63,7 +72,7 @@ class Store:
 
     def remove_if_empty(self, folder: Path, origin: Origin) -> bool:
         self.check(folder)
-        self._sweep(folder)
+        self._sweep(str(folder))
         try:
             return not os.listdir(folder) and self._swap(folder, origin, NOTHING, None, None)
         except OSError as error:
@@ -123,36 +132,40 @@ class Store:
         with contextlib.ExitStack() as stack:
             self.check(path)
             self._take_locks(stack, path, origin)
-            self._sweep(path.parent)
+            self._sweep(os.path.dirname(path))
             yield
 
     def _take_locks(self, stack: contextlib.ExitStack, path: Path, origin: Origin) -> None:
         adapter = self.runtime.adapters.find(origin.host)
         if adapter is None:  # This is an undo, and the adapter has been removed or broken since.
             return
-        state = Path(origin.state)
-        names = (path.name, f"/{path.name}") if path.parent == state else (path.name,)
+        names = [path.name]
+        if os.path.dirname(path) == origin.state:
+            names.append(f"/{path.name}")  # how an adapter names a file at root level only
         for lock in adapter.locks:
             if not any(fnmatchcase(name, pattern) for name in names for pattern in lock.files):
                 continue
-            place = _place_of(lock, path, state)
+            place = _place_of(lock, path, origin.state)
             # Where the host has made no folder for its locks, it holds none.
-            if place in self._locks or not os.path.isdir(place.parent):
+            if place in self._locks or not os.path.isdir(os.path.dirname(place)):
                 continue
-            self.check(place)
+            if os.path.dirname(place) != os.path.dirname(path):
+                self.check(place)
             if self.operation:
                 self.operation.expect_lock(path, origin)
             self._locks.add(place)
             stack.callback(self._locks.remove, place)
-            wanted = locks.Lock(place, lock.owner, self.runtime.clock, self.runtime.settings.lock_wait)
+            clock, patience = self.runtime.clock, self.runtime.settings.lock_wait
+            wanted = locks.Lock(place, lock.owner, clock, patience, self._owner_records, origin.state)
             with _naming_in_errors(path):
                 stack.enter_context(locks.PROTOCOLS[lock.protocol](wanted))
-            self._sweep(place.parent)
+            self._sweep(os.path.dirname(place))
+            self._sweep(origin.state)
 
-    def _sweep(self, folder: Path) -> None:
+    def _sweep(self, folder: str) -> None:
         if folder not in self._swept:
             self._swept.add(folder)
-            files.sweep(folder)
+            files.sweep(Path(folder))
 
     def _empty(self, folder: Path, origin: Origin) -> None:
         """Remove what is in a folder, deepest first. A link is removed, and never entered."""
@@ -162,7 +175,7 @@ class Store:
                 raise OmxError(f"{path.parent} is a git checkout, which omx never removes")
         for path in inside:
             self.check(path)
-            self._sweep(path.parent)
+            self._sweep(os.path.dirname(path))
             if os.path.lexists(path):
                 self._swap(path, origin, NOTHING, None, None)
 
@@ -181,6 +194,8 @@ class Store:
         with contextlib.ExitStack() as stack, _naming_in_errors(path):
             commit = stack.enter_context(_prepared(path, after, content))
             self._announce(path, origin, after)
+            if after == NOTHING:
+                self._freeing.expect_deletion(path)
             try:
                 if seen is None or fingerprint(path) == seen:
                     commit()
@@ -201,11 +216,11 @@ class Store:
                 self.operation.retract(path)
 
 
-def _place_of(lock: Lock, path: Path, state: Path) -> Path:
+def _place_of(lock: Lock, path: Path, state: str) -> Path:
     """Return where the host keeps this lock for a file."""
-    name_hash = hashlib.sha256(os.fsencode(state / path.name)).hexdigest()
-    values = {"path": path, "state": state, "project": state.parent.parent, "name_hash": name_hash}
-    return Path(fill(lock.path, values))
+    name_hash = hashlib.sha256(os.fsencode(os.path.join(state, path.name))).hexdigest()
+    project = os.path.dirname(os.path.dirname(state))
+    return Path(fill(lock.path, {"path": path, "state": state, "project": project, "name_hash": name_hash}))
 
 
 def contents(folder: Path) -> Iterable[Path]:
@@ -260,10 +275,11 @@ def _prepared(path: Path, after: Version, content: bytes | Path | None) -> Itera
 
 def _put_without_content(path: Path, after: Version) -> None:
     """Remove what is at a path, and put a folder, a link, a pipe or nothing in its place."""
-    if path.is_dir() and not path.is_symlink():
-        os.rmdir(path)
-    elif os.path.lexists(path):
-        os.unlink(path)
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            os.rmdir(path)
+        else:
+            os.unlink(path)
     if after.kind == "folder":
         os.mkdir(path, after.mode | 0o700)
     elif after.kind == "link":
@@ -298,3 +314,4 @@ def clear_dead_locks(runtime: Runtime, journal: Journal) -> None:
             if os.path.isdir(path.parent):
                 with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
                     pass  # Taking the locks reclaims them, and sweeps the folder.
+    store.close()

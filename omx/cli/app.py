@@ -12,6 +12,7 @@ from typer.main import get_command
 import omx
 from omx.cli.common import examples
 from omx.cli.output import fail
+from omx.cli.plain_values import pass_text_as_given
 from omx.errors import OmxError, explain
 from omx.system import hangup
 
@@ -35,6 +36,10 @@ _END_WITH_THEIR_TERMINAL = ("watch", "demo")  # The others finish what they have
 class LazyGroup(TyperGroup):
     """Imports a command only when it is asked for. Each is the `app` of the module of its name."""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        pass_text_as_given(self)
+
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
 
@@ -43,6 +48,7 @@ class LazyGroup(TyperGroup):
             return None
         command = get_command(importlib.import_module(f"omx.cli.{cmd_name}").app)
         command.name = cmd_name
+        pass_text_as_given(command)
         return command
 
 

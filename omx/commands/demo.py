@@ -32,7 +32,7 @@ class Show(Protocol):
 def run_demo(host: str | None, show: Show) -> None:
     adapters = load_adapters()
     adapter = adapters.get(host) if host else max(adapters.all, key=_has_most_to_show)
-    settings = Settings.model_construct()
+    settings = Settings()
     with sample_project(adapter, adapters, Options(settings)) as sample, _team(sample):
         _start_modes(sample)
 

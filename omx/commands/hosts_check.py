@@ -95,9 +95,9 @@ def _files_only(adapter: Adapter) -> Adapter:
     A copy of real state names real processes, panes and sessions, and a trial must touch none of them.
     """
     tables = {name: getattr(adapter, name) for name in _FILE_TABLES}
-    modes = [mode.model_copy(update={"team": None, "own_cancel": None}) for mode in adapter.modes]
-    roots = adapter.roots.model_copy(update={"also": ()})
-    return Adapter.model_construct(**tables, modes=tuple(modes), roots=roots)
+    modes = [mode.replace(team=None, own_cancel=None) for mode in adapter.modes]
+    roots = adapter.roots.replace(also=())
+    return Adapter(**tables, modes=tuple(modes), roots=roots)
 
 
 def _root_in(sample: Path, adapter: Adapter) -> Path:

@@ -17,9 +17,11 @@ def open_journal(runtime: Runtime, project: ProjectRoots) -> Journal:
 @contextlib.contextmanager
 def recording(runtime: Runtime, journal: Journal, operation: Operation | None) -> Iterator[Store]:
     """Yield a store that writes to the operation. That is left unfinished unless its status is set."""
+    store = Store(runtime, operation)
     try:
-        yield Store(runtime, operation)
+        yield store
     finally:
+        store.close()
         if operation:
             if operation.header.status == "running":
                 operation.header.status = "unfinished"

@@ -11,7 +11,7 @@ _ALL_WAITS = 16  # the rest is for starting, for SIGKILL to take effect and for 
 
 def shortened(settings: Settings) -> Settings:
     waits = {name: min(getattr(settings, name), longest) for name, longest in _LONGEST.items()}
-    return settings.model_copy(update=waits)
+    return settings.replace(**waits)
 
 
 class HurriedClock(Clock):

@@ -84,7 +84,7 @@ class SkillFolder(NamedTuple):
         manifest = Manifest(format=1, host=self.adapter.name, language=language, files=hashes)
         if not self.is_export:
             return manifest
-        return manifest.model_copy(update={"name": self.name, "client": self.client and self.client.name})
+        return manifest.replace(name=self.name, client=self.client and self.client.name)
 
     def _own_manifest(self) -> Manifest | None:
         _check_direct(self.path)
@@ -139,7 +139,7 @@ def uninstall(writer: Writer, part: Part, folder: Path, host: str) -> None:
     if manifest.host != host:
         raise OmxError(f"{folder} holds the skill of the host {manifest.host!r}.")
     if kept := _remove_unedited(writer, folder, manifest.files):
-        writer.write(folder / FILE, manifest.model_copy(update={"files": kept}).to_bytes(), 0o644)
+        writer.write(folder / FILE, manifest.replace(files=kept).to_bytes(), 0o644)
         for path in kept:
             part.fail(f"Kept {folder / path}: it was edited. Delete it, and run the command again.")
         return

@@ -24,7 +24,8 @@ class Manifest(Table):
     client: str | None = None
 
     def to_bytes(self) -> bytes:
-        return documents.dump_json(self.model_dump(exclude_none=True)) + b"\n"
+        keys = {name: value for name, value in self.all_keys().items() if value is not None}
+        return documents.dump_json(keys) + b"\n"
 
 
 def digest(content: bytes) -> str:
@@ -44,7 +45,7 @@ def digest_at(path: Path) -> str | None:
 
 def read_manifest(folder: Path) -> Manifest | None:
     try:
-        return Manifest.model_validate(documents.read_document(folder / FILE))
+        return Manifest.validate(documents.read_document(folder / FILE))
     except FileNotFoundError:
         return None
     except Unreadable as error:

@@ -60,7 +60,7 @@ def render(
         "guards": [mode.name for mode in modes if mode.name in skill.shell_denied_by],
         "state": "/".join(filter(None, [adapter.roots.folder, adapter.roots.state])),
         "legacy_files": _legacy_files(adapter, skill, modes),
-        "defaults": Settings.model_construct(),  # not the user's, or a skill would differ between machines
+        "defaults": Settings(),  # not the user's, or a skill would differ between machines
     }
     contents = {}
     for path in paths:
@@ -74,7 +74,7 @@ def _for_client(skill: Skill, client: Client | None) -> Skill:
     if client is None:
         return skill
     session, grant = skill.session or client.skill_session, skill.grant or client.skill_grant
-    return skill.model_copy(update={"session": session, "grant": grant})
+    return skill.replace(session=session, grant=grant)
 
 
 def _is_plain(mode: Mode) -> bool:

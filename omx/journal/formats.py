@@ -18,6 +18,7 @@ INTENT_FILE = "intent.json"
 
 Kind = Literal["nothing", "file", "folder", "link", "pipe", "special", "unknown"]
 T = TypeVar("T")
+_SCALARS = frozenset({str, int, bool, type(None)})
 
 
 @dataclass
@@ -119,29 +120,30 @@ def dump(value: object, indent: int | None = None) -> bytes:
 def _plain(value: Any) -> object:
     if isinstance(value, Header | Version):
         return vars(value)
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return {name: _plain(item) for name, item in zip(value._fields, value, strict=True)}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value
+    if not isinstance(value, list | tuple):
+        return value
+    items = [item if type(item) in _SCALARS else _plain(item) for item in value]
+    if hasattr(value, "_fields"):
+        return dict(zip(value._fields, items, strict=True))
+    return items
 
 
 def load(kind: type[T], value: object) -> T:
     """Turn parsed JSON into records. Raises Unreadable naming the first field that has the wrong type.
 
-    Every cancel reads headers, and pydantic would take longer to build their schema than to read them all.
+    Every cancel reads headers, and importing pydantic for that would double its time.
     """
-    return cast(T, _load(kind, value, "its content"))
+    return cast(T, _load(kind, value, ""))
 
 
 def _load(kind: Any, value: object, name: str) -> object:
     if type(value) is kind:
         return value
+    if isinstance(kind, types.UnionType):
+        return value if type(value) in kind.__args__ else _load(kind.__args__[0], value, name)
     origin, parts = get_origin(kind), get_args(kind)
     if origin is Literal and value in parts:
         return value
-    if origin is types.UnionType:
-        return value if type(value) in parts else _load(parts[0], value, name)
     if origin is list and isinstance(value, list):
         return [_load(parts[0], item, name) for item in value]
     if origin is tuple and isinstance(value, list):
@@ -152,15 +154,19 @@ def _load(kind: Any, value: object, name: str) -> object:
         return {key: _load(parts[1], item, name) for key, item in value.items()}
     if origin is None and hasattr(kind, "__match_args__") and isinstance(value, dict):
         return _load_record(kind, value, name)
-    raise Unreadable(f"{name} has the wrong type or value")
+    raise Unreadable(f"{_in_words(name)} has the wrong type or value")
 
 
 def _load_record(kind: Any, data: dict[str, object], name: str) -> object:
     fields = {}
     for key, field_kind in kind.__annotations__.items():
         if key in data:
-            fields[key] = _load(field_kind, data[key], f"its field {key!r}")
+            fields[key] = _load(field_kind, data[key], key)
     try:
         return kind(**fields)
     except TypeError:
-        raise Unreadable(f"{name} lacks a field") from None
+        raise Unreadable(f"{_in_words(name)} lacks a field") from None
+
+
+def _in_words(field_name: str) -> str:
+    return f"its field {field_name!r}" if field_name else "its content"

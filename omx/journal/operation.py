@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import shutil
 from dataclasses import replace
@@ -26,9 +27,10 @@ class Operation:
         self.folder, self.header = folder, header
         self.effects = 0  # how many changes and lasting things this process has noted
         self._newer_fields: dict[str, object] = {}  # of the header, if a newer omx wrote it
-        self._saved: dict[Path, Version] = {}
+        self._saved: dict[str, Version] = {}
         self._unsynced: dict[str, None] = {}
         self._events: BinaryIO | None = None
+        self._events_path = os.path.join(folder, formats.EVENTS_FILE)
         self._held = contextlib.ExitStack()
 
     @classmethod
@@ -84,19 +86,19 @@ class Operation:
     def save(self, path: Path, origin: Origin, *, is_going: bool) -> Version:
         """Copy what a path holds now, unless that is saved already. The copy is durable after `sync`."""
         version = version_at(path)
-        known = self._saved.get(path)
+        known = self._saved.get(str(path))
         if known == version:
-            return replace(version, copy=known.copy)
+            return version if known.copy is None else replace(version, copy=known.copy)
         if version.kind == "file":
-            copy = self._place_for(path)
-            content = self._copy(path, copy, is_going=is_going)
-            version = replace(version, content=content, copy=copy.relative_to(self.folder).as_posix())
-        self._saved[path] = version
+            name = self._place_for(path)
+            content = self._copy(path, os.path.join(self.folder, name), is_going=is_going)
+            version = replace(version, content=content, copy=name)
+        self._saved[str(path)] = version
         self._append(Event("saved", str(path), *origin, before=version))
         return version
 
     def has_saved(self, path: Path) -> bool:
-        return path in self._saved
+        return str(path) in self._saved
 
     def record(self, path: Path, origin: Origin, before: Version, after: Version) -> None:
         """Note a change that is about to be made."""
@@ -110,7 +112,7 @@ class Operation:
 
     def expect_lock(self, path: Path, origin: Origin) -> None:
         """Note a path that is about to be locked, so that the lock is found if this process is killed."""
-        if path not in self._saved:
+        if not self.has_saved(path):
             self._append(Event("lock", str(path), *origin))
 
     def retract(self, path: Path) -> None:
@@ -126,52 +128,65 @@ class Operation:
 
     def sync(self) -> None:
         """Make all that was saved and noted so far survive a power cut."""
-        for path in self._unsynced:
-            files.sync(Path(path))
+        files.sync_all(self._unsynced)
         self._unsynced.clear()
 
     def _append(self, event: Event) -> None:
-        path = self.folder / formats.EVENTS_FILE
+        path = self._events_path
         if self._events is None:
             self._events = self._held.enter_context(open(path, "ab", 0, opener=ownership.open_private))  # noqa: SIM115
-            self._needs_sync(self.folder)
+            self._needs_sync(str(self.folder))
         line = b"\n" + formats.dump(event)  # The break comes first, in case the last line was cut short.
         self._needs_sync(path)
         if self._events.write(line) != len(line):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
         self.header.size += len(line)
 
-    def _place_for(self, path: Path) -> Path:
-        """Make room for a copy at `files/<n>/<path>`, where n counts the saved versions of that path."""
-        project = Path(self.header.workspace)
-        inside = path.relative_to(project) if path.is_relative_to(project) else Path("_", *path.parts[1:])
+    def _place_for(self, path: Path) -> str:
+        """Make room for a copy, and return its name: `files/<n>/<path>`, where n counts the path's copies."""
+        project = os.path.join(self.header.workspace, "")
+        if str(path).startswith(project):
+            inside = str(path).removeprefix(project).replace(os.sep, "/")
+        else:
+            inside = "/".join(["_", *path.parts[1:]])
         number = 1
-        while os.path.lexists(place := self.folder / "files" / str(number) / inside):
+        while os.path.lexists(place := os.path.join(self.folder, f"files/{number}/{inside}")):
             number += 1
-        for folder in ownership.make_folders(place.parent, 0o700):
-            self._needs_sync(folder.parent)
-        self._needs_sync(place.parent)
-        return place
+        folder = os.path.dirname(place)
+        for made in ownership.make_folders(folder, 0o700):
+            self._needs_sync(os.path.dirname(made))
+        self._needs_sync(folder)
+        return f"files/{number}/{inside}"
 
-    def _copy(self, source: Path, copy: Path, *, is_going: bool) -> str:
+    def _copy(self, source: Path, copy: str, *, is_going: bool) -> str:
         """Copy a file into the operation, and return the copy's digest."""
         status = os.stat(source)
-        if is_going and status.st_size > files.SIZE_LIMIT:
-            with contextlib.suppress(OSError):  # Nothing will write to it again, so a link will do.
-                os.link(source, copy)
-        if not os.path.lexists(copy):
-            with (
-                files.open_regular(source) as reader,
-                open(copy, "xb", opener=ownership.open_private) as writer,
-            ):
-                shutil.copyfileobj(reader, writer)
-            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
         self.header.size += status.st_size
+        if status.st_size > files.SIZE_LIMIT:
+            _copy_large_file(source, copy, is_going=is_going)
+            content = digest(Path(copy))
+        else:
+            data = files.read(source)
+            with open(copy, "xb", opener=ownership.open_private) as file:
+                file.write(data)
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            content = hashlib.sha256(data).hexdigest()
         self._needs_sync(copy)
-        return digest(copy)
+        return content
 
-    def _needs_sync(self, path: Path) -> None:
-        self._unsynced[str(path)] = None
+    def _needs_sync(self, path: str) -> None:
+        self._unsynced[path] = None
+
+
+def _copy_large_file(source: Path, copy: str, *, is_going: bool) -> None:
+    if is_going:
+        with contextlib.suppress(OSError):  # Nothing will write to it again, so a link will do.
+            os.link(source, copy)
+            return
+    status = os.stat(source)
+    with files.open_regular(source) as reader, open(copy, "xb", opener=ownership.open_private) as writer:
+        shutil.copyfileobj(reader, writer)
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def started_by_name(folder: Path) -> float:

@@ -26,22 +26,19 @@ def version_at(path: Path) -> Version:
     kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
     content = ""
     if kind == "file":
-        content = digest(path)
+        content = digest(path, status)
     elif kind == "link":
         content = os.readlink(path)
     mode = stat.S_IMODE(status.st_mode)
     return Version(kind, content, mode, status.st_mtime_ns, uid=status.st_uid, gid=status.st_gid)
 
 
-def digest(path: Path) -> str:
+def digest(path: Path, status: os.stat_result | None = None) -> str:
     """Return a file's SHA-256. One too large to be state may take long to read, and goes by size and time."""
-    if (status := os.stat(path)).st_size > files.SIZE_LIMIT:
+    status = status or os.stat(path)
+    if status.st_size > files.SIZE_LIMIT:
         return f"{status.st_size} bytes at {status.st_mtime_ns}"
-    running = hashlib.sha256()
-    with files.open_regular(path) as file:
-        while chunk := file.read(1 << 16):
-            running.update(chunk)
-    return running.hexdigest()
+    return hashlib.sha256(files.read(path)).hexdigest()
 
 
 def fingerprint(path: Path) -> tuple[int, ...] | None:

@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,23 +15,35 @@ from omx.errors import Unreadable
 from omx.system import ownership, processes
 
 SIZE_LIMIT = 16 * 1024 * 1024
+_FOR_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _TEMPORARY = re.compile(r"\.omx-cli-(\d+)-[0-9a-f]{8}\.tmp")
 _VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
 
 
 def open_regular(path: Path) -> BinaryIO:
     """Open a file for reading, without hanging on a FIFO or a device."""
-    if not stat.S_ISREG(os.stat(path).st_mode):
-        raise Unreadable("it is not a regular file")
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0)))
+    return open(_open_regular(path), "rb")
 
 
 def read(path: Path) -> bytes:
-    with open_regular(path) as file:
-        size = os.fstat(file.fileno()).st_size
+    """Read a whole file. Raises Unreadable if it is too large to be state."""
+    descriptor = _open_regular(path)
+    try:
+        size = os.fstat(descriptor).st_size
         if size > SIZE_LIMIT:
             raise Unreadable(f"it is larger than {SIZE_LIMIT >> 20} MiB")
-        return file.read(size)
+        content = os.read(descriptor, size)
+        while len(content) < size and (more := os.read(descriptor, size - len(content))):
+            content += more
+        return content
+    finally:
+        os.close(descriptor)
+
+
+def _open_regular(path: Path) -> int:
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise Unreadable("it is not a regular file")
+    return os.open(path, _FOR_READING)
 
 
 def temporary(folder: Path) -> Path:
@@ -114,16 +127,31 @@ def overwrite(path: Path, content: bytes) -> None:
         file.truncate(len(content))
 
 
-def sync(path: Path) -> None:
+def sync(path: str | Path) -> None:
     """Flush a file, or a folder's list of names, to the disk."""
     windows = os.name == "nt"
-    if windows and path.is_dir():
+    if windows and os.path.isdir(path):
         return
     descriptor = os.open(path, os.O_RDWR if windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_all(paths: Collection[str]) -> None:
+    """Flush files and folders of one file system. Linux can do thousands in a single call."""
+    if sys.platform == "linux" and len(paths) > 200:
+        import ctypes
+
+        descriptor = os.open(next(iter(paths)), os.O_RDONLY)
+        try:
+            if ctypes.CDLL(None).syncfs(descriptor) == 0:
+                return
+        finally:
+            os.close(descriptor)
+    for path in paths:
+        sync(path)
 
 
 def names(folder: Path) -> list[str]:
@@ -159,7 +187,13 @@ def real(path: str | Path) -> Path:
 def is_direct(path: Path) -> bool:
     """Check that no folder on the way to `path` is a symbolic link."""
     folder = os.path.dirname(path)
-    return os.path.realpath(folder) == folder
+    if sys.platform == "win32" or not folder.startswith("/") or "/.." in folder:
+        return os.path.realpath(folder) == folder
+    while folder:  # This takes a quarter of the time of `realpath`, and a reset asks five times per file.
+        if os.path.islink(folder):
+            return False
+        folder = folder.rpartition("/")[0]
+    return True
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:

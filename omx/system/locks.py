@@ -21,11 +21,43 @@ _OWNERLESS_LIMIT = 30  # seconds after which hosts give up on a lock folder that
 _USUAL_HOLD = 1  # seconds within which a living owner lets go
 
 
+class OwnerRecords:
+    """Keeps omx's owner records on the disk, ready to be linked, until `close`.
+
+    Each has to be flushed, or a power cut could leave an empty lock. So one serves many locks in a row.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._ready: dict[tuple[str, int], tuple[Path, bytes]] = {}
+        self._files = contextlib.ExitStack()
+        self._renewed = clock.elapsed()
+
+    def get(self, folder: str, owner: Owner) -> tuple[Path, bytes]:
+        """Return a file in `folder` that has an owner record of this shape, and its content."""
+        key = (folder, id(owner))
+        # A record says when it was made. And an omx that cannot see this one may have swept it away.
+        is_old = self._clock.elapsed() - self._renewed > _USUAL_HOLD
+        if is_old or (key in self._ready and not os.path.lexists(self._ready[key][0])):
+            self.close()
+        if key not in self._ready:
+            content = _owner_record(owner, self._clock)
+            self._ready[key] = self._files.enter_context(files.staged(Path(folder), content)), content
+        return self._ready[key]
+
+    def close(self) -> None:
+        self._ready.clear()
+        self._files.close()
+        self._renewed = self._clock.elapsed()
+
+
 class Lock(NamedTuple):
     path: Path
     owner: Owner
     clock: Clock
     patience: float  # how many seconds to wait for another holder
+    records: OwnerRecords
+    state: str  # the root's state folder
 
 
 class Holder(NamedTuple):
@@ -72,11 +104,15 @@ def _living_holder(lock: Lock, pid: int, start_mark: object = None) -> Holder | 
 @contextlib.contextmanager
 def hard_link(lock: Lock) -> Iterator[None]:
     """Link a complete owner record to the lock's name. A half-written one would never be reclaimed."""
-    mine = _owner_record(lock)
+    mine = None
     try:
         try:
-            with files.staged(lock.path.parent, mine) as ready:
-                _wait_until_free(lock, lambda: _try_link(lock, ready))
+            # A link cannot cross from one file system to another.
+            folder = os.path.dirname(lock.path)
+            if os.stat(folder).st_dev == os.stat(lock.state).st_dev:
+                folder = lock.state
+            ready, mine = lock.records.get(folder, lock.owner)
+            _wait_until_free(lock, lambda: _try_link(lock, ready))
         except OSError as error:
             if not files.is_disk_full(error):
                 raise
@@ -121,7 +157,7 @@ def directory(lock: Lock) -> Iterator[None]:
     token = f"{os.getpid()}-{int(lock.clock.now() * 1000)}-{os.urandom(12).hex()}"
     name, mine = f"owner-{token}", token.encode()
     if lock.owner:
-        name, mine = "owner.json", _owner_record(lock)
+        name, mine = "owner.json", _owner_record(lock.owner, lock.clock)
     with contextlib.ExitStack() as stack:
         try:
             with files.staged(lock.path.parent, mine) as ready:
@@ -153,7 +189,7 @@ def _holder_of_folder(lock: Lock) -> Holder | None:
         return None
     # A token's owner lets go by emptying the folder and leaving a receipt beside it.
     receipts = list(path.parent.glob(f"{glob.escape(path.name)}.released-*"))
-    pid = _folder_owner(lock)
+    pid = _folder_owner(path, lock.owner)
     if pid is not None:
         if holder := _living_holder(lock, pid):
             return holder
@@ -165,11 +201,11 @@ def _holder_of_folder(lock: Lock) -> Holder | None:
     return None
 
 
-def _folder_owner(lock: Lock) -> int | None:
-    if lock.owner:
-        pid = _field(documents.peek(lock.path / "owner.json"), lock.owner, "{pid}")
+def _folder_owner(path: Path, owner: Owner) -> int | None:
+    if owner:
+        pid = _field(documents.peek(path / "owner.json"), owner, "{pid}")
         return pid if isinstance(pid, int) else None
-    for name in files.names(lock.path):
+    for name in files.names(path):
         if name.startswith("owner-") and name.split("-")[1].isdecimal():
             return int(name.split("-")[1])
     return None
@@ -200,16 +236,16 @@ def _move_away(path: Path) -> bool:
     return True
 
 
-def _owner_record(lock: Lock) -> bytes:
+def _owner_record(owner: Owner, clock: Clock) -> bytes:
     import uuid
 
-    now = lock.clock.now()
+    now = clock.now()
     numbers = {"{pid}": os.getpid(), "{now_ms}": int(now * 1000)}
     texts = {"now": timestamp(now), "nonce": str(uuid.uuid4())}
     for name in ("start", "tagged_start"):
-        if f"{{{name}}}" in lock.owner.values():
+        if f"{{{name}}}" in owner.values():
             texts[name] = processes.own_start_mark(os.getpid(), tagged=name == "tagged_start")
-    record = dict(lock.owner)
+    record = dict(owner)
     for key, value in record.items():
         if isinstance(value, str):
             record[key] = numbers.get(value) or fill(value, texts)
@@ -222,6 +258,17 @@ def _field(record: documents.Data, owner: Owner, *placeholders: str) -> object:
         if value in placeholders:
             return record.get(key)
     return None
+
+
+def has_dead_owner(protocol: str, path: Path, owner: Owner) -> bool:
+    """Check, without changing anything, whether a lock names an owner that has certainly exited."""
+    pid, start_mark = None, None
+    if protocol == "hard-link":
+        record = documents.peek(path)
+        pid, start_mark = _field(record, owner, "{pid}"), _field(record, owner, "{start}", "{tagged_start}")
+    elif protocol == "directory":
+        pid = _folder_owner(path, owner)
+    return isinstance(pid, int) and visibility.liveness(pid, start_mark, record=path) == "gone"
 
 
 def kernel_lock(lock: Lock) -> contextlib.AbstractContextManager[None]:

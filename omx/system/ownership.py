@@ -17,7 +17,7 @@ def is_root() -> bool:
     return sys.platform != "win32" and os.geteuid() == 0
 
 
-def give(target: Path | int, owner: Owner) -> None:
+def give(target: str | Path | int, owner: Owner) -> None:
     """Give a path or an open file to this owner. A symbolic link changes hands itself, and not its target."""
     if not is_root():
         return
@@ -29,31 +29,33 @@ def give(target: Path | int, owner: Owner) -> None:
             os.lchown(target, *owner)
 
 
-def inherit(target: Path | int, model: Path) -> None:
+def inherit(target: str | Path | int, model: str | Path) -> None:
     """Give a path or an open file to whoever owns `model`."""
     if is_root():
         status = os.stat(model)
         give(target, (status.st_uid, status.st_gid))
 
 
-def make_folder(folder: Path, mode: int = 0o777) -> None:
+def make_folder(folder: str | Path, mode: int = 0o777) -> None:
     """Create one folder. Raises FileExistsError if it is there."""
     os.mkdir(folder, mode)
-    inherit(folder, folder.parent)
+    inherit(folder, _parent(folder))
 
 
-def make_folders(folder: Path, mode: int = 0o777) -> list[Path]:
+def make_folders(folder: str | Path, mode: int = 0o777) -> list[str]:
     """Create a folder and those above it that are missing. Returns the new ones, outermost first."""
     if os.path.isdir(folder):
         return []
-    made = [] if os.path.lexists(folder.parent) else make_folders(folder.parent, mode)
+    made = []
+    if not os.path.lexists(parent := _parent(folder)):
+        made = make_folders(parent, mode)
     try:
         make_folder(folder, mode)
     except FileExistsError:
         if not os.path.isdir(folder):
             raise
         return made
-    return [*made, folder]
+    return [*made, os.fspath(folder)]
 
 
 def open_private(path: str | Path, flags: int) -> int:
@@ -64,5 +66,9 @@ def open_private(path: str | Path, flags: int) -> int:
         if flags & os.O_EXCL:
             raise
         return os.open(path, flags, 0o600)
-    inherit(descriptor, Path(path).parent)
+    inherit(descriptor, _parent(path))
     return descriptor
+
+
+def _parent(path: str | Path) -> str:
+    return os.path.dirname(path) or os.curdir

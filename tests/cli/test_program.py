@@ -161,11 +161,12 @@ def test_a_terminal_gets_a_numbered_choice(box, tmux, answers, code, left):
 
 
 def test_a_plain_cancel_loads_no_heavy_library(box):
+    box.omx("hosts")  # which caches the bundled adapters
     box.live("kimi", "ralph")
-    imports = box.omx("cancel", "--host", "kimi", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    imports = box.omx("cancel", "ralph", "--session", "A", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "pydantic" in loaded
-    assert not loaded & {"jinja2", "rich", "psutil", "sqlite3", "tomlkit", "babel"}
+    assert "typer" in loaded
+    assert not loaded & {"jinja2", "rich", "pydantic", "tomllib", "sqlite3", "tomlkit", "babel"}
 
 
 @pytest.mark.parametrize("host", [None, *ADAPTERS.files])

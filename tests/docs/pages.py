@@ -6,6 +6,7 @@ from omx.adapter.modes import alternatives
 from omx.cli.app import app
 from omx.settings import PREFIX, Settings
 from omx.strategies.protocol import strategies_of
+from omx.system.tables import key_types
 
 
 def code(values, joint=", "):
@@ -44,9 +45,10 @@ def commands():
 
 
 def settings():
-    rows = [
-        [f"`{name}`", str(field.default), field.description] for name, field in Settings.model_fields.items()
-    ]
+    rows = []
+    for name, annotation in key_types(Settings).items():
+        (rules,) = annotation.__metadata__
+        rows.append([f"`{name}`", str(getattr(Settings, name)), rules.keywords["description"]])
     return page(
         "Settings",
         "omx/settings.py",

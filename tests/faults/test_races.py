@@ -3,13 +3,16 @@
 import itertools
 import json
 import subprocess
+import sys
 
 import pytest
+from support import isolation
 from support.box import OMX, SkippingClock, iso, load, save, tree, wait_for
 from support.real import HERE
 
 from omx import api
 from omx.commands import state
+from omx.system import visibility
 from omx.system.clock import Clock
 
 WRITTEN_BACK = ["ralph", "team", "omc-teams", "pipeline", "ultrapilot"]
@@ -60,7 +63,23 @@ def test_a_swarm_summary_that_comes_back_is_removed(box, claude):
     assert not summary.exists()
 
 
-def test_a_writer_that_cannot_be_seen_gets_a_fixed_wait(box):
+@pytest.fixture
+def sandboxed(monkeypatch):
+    """omx takes itself to be in a sandbox, where a hook may be at work unseen."""
+    monkeypatch.setattr(visibility, "why_hidden_at", lambda moments: visibility.IN_SANDBOX)
+
+
+def test_a_hook_outside_the_sandbox_is_waited_for(box):
+    path = box.live("claude", "ralph")
+    program = (
+        "from omx import api; from omx.system.clock import Clock; Clock.sleep = lambda _, s: print('slept')"
+    )
+    program += "; api.cancel(host='claude')"
+    assert box.run(*isolation.unshare(), sys.executable, "-c", program).out == "slept\n"
+    assert not path.exists()
+
+
+def test_a_writer_that_cannot_be_seen_gets_a_fixed_wait(box, sandboxed):
     path = box.live("claude", "ralph")
     pending = [path.read_bytes()]
     clock = SkippingClock(lambda: pending and save(path, pending.pop()))
@@ -68,14 +87,15 @@ def test_a_writer_that_cannot_be_seen_gets_a_fixed_wait(box):
     assert (pending, path.exists()) == ([], False)
 
 
-def test_a_host_without_write_backs_is_not_waited_for(box):
-    box.live("kimi", "ralph")
+@pytest.mark.parametrize("host", ["claude", "kimi"])
+def test_there_is_no_wait_where_omx_sees_that_no_hook_runs(box, host):
+    box.live(host, "ralph")
     clock = SkippingClock()
-    assert box.cancel(host="kimi", clock=clock).cancelled == ["ralph"]
+    assert box.cancel(host=host, clock=clock).cancelled == ["ralph"]
     assert clock.slept == 0
 
 
-def test_a_file_that_always_comes_back_is_no_success(box):
+def test_a_file_that_always_comes_back_is_no_success(box, sandboxed):
     path = box.live("claude", "ralph")
     content = path.read_bytes()
     report = box.cancel(host="claude", clock=SkippingClock(lambda: save(path, content)))
@@ -84,7 +104,7 @@ def test_a_file_that_always_comes_back_is_no_success(box):
     assert not box.path("claude", "cancel-signal").exists()
 
 
-def test_a_new_run_is_not_ours_to_end(box):
+def test_a_new_run_is_not_ours_to_end(box, sandboxed):
     path = box.live("claude", "ralph", started_at=iso(minutes=5))
     report = box.cancel(host="claude", clock=SkippingClock(lambda: box.live("claude", "ralph", prompt="new")))
     assert load(path)["prompt"] == "new"

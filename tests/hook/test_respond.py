@@ -163,7 +163,7 @@ def test_broken_settings_and_adapters_do_not_keep_it_from_cancelling(box, client
 
 
 def test_a_broken_import_is_answered_with_its_cause(box, client):
-    breaker = "import sys; sys.modules['pydantic'] = None\n"
+    breaker = "import sys; sys.modules['pickle'] = None\n"
     script = save(
         box.folder / "entry.py",
         breaker + f"import runpy; runpy.run_path({entry.__file__!r}, run_name='__main__')",
@@ -173,9 +173,9 @@ def test_a_broken_import_is_answered_with_its_cause(box, client):
         return command.replace(entry.__file__, str(script))
 
     answer = client.report(client.prompt("stopomc", edit=broken))
-    assert "pydantic" in answer
+    assert "pickle" in answer
     assert f"omx-cli cancel -C {box.repo}" in answer
-    assert "pydantic" in crash_log.recent(box.journal.parent)[0].message
+    assert "pickle" in crash_log.recent(box.journal.parent)[0].message
     assert client.prompt("why is stopomc broken", edit=broken) == SILENCE
 
 
