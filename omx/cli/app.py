@@ -36,10 +36,6 @@ _END_WITH_THEIR_TERMINAL = ("watch", "demo")  # The others finish what they have
 class LazyGroup(TyperGroup):
     """Imports a command only when it is asked for. Each is the `app` of the module of its name."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        pass_text_as_given(self)
-
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
 
@@ -48,7 +44,6 @@ class LazyGroup(TyperGroup):
             return None
         command = get_command(importlib.import_module(f"omx.cli.{cmd_name}").app)
         command.name = cmd_name
-        pass_text_as_given(command)
         return command
 
 
@@ -89,6 +84,7 @@ def run(arguments: list[str] | None = None) -> None:
     command = next((word for word in arguments if word in COMMANDS), "")
     if command not in _END_WITH_THEIR_TERMINAL:
         hangup.block()
+    pass_text_as_given()
     as_json = "--json" in arguments
     try:
         app(arguments)
