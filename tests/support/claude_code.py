@@ -1,9 +1,15 @@
 """The real Claude Code, in the sandbox and against the scripted model."""
 
+import json
 import platform
+import shutil
 import subprocess
 import sys
 import uuid
+from pathlib import Path
+
+import psutil
+import pytest
 
 from support.box import load, save, wait_for
 from support.model import KEY
@@ -18,6 +24,8 @@ class ClaudeCode:
     """Starts sessions of the client. They may run every tool without asking."""
 
     def __init__(self, box, model):
+        if not PROGRAM.exists() or not shutil.which("tmux"):
+            pytest.skip("this needs tmux and Claude Code: run python tests/hosts/install.py")
         self.box, self.model = box, model
         self.folder = box.home / ".claude"
         self.env = {
@@ -36,7 +44,12 @@ class ClaudeCode:
         }
         first_run["projects"][str(box.repo)] = {"hasTrustDialogAccepted": True}
         save(self.folder / ".claude.json", first_run)
-        self.configure(permissions={"allow": ["Bash", "Skill", "Agent", "Write"]})
+        # A teammate in a pane inherits no variables, so the settings have them too.
+        self.configure(permissions={"allow": ["Bash", "Skill", "Agent", "Write"]}, env=self.env)
+
+    def set_up(self):
+        result = self.box.omx("setup", "--client", "claude-code")
+        assert result.code == 0, result.out + result.err
 
     def configure(self, **settings):
         """Set keys of the user's settings file, and keep the others."""
@@ -46,32 +59,37 @@ class ClaudeCode:
     def run(self, *arguments, **options):
         return self.box.run(PROGRAM, *arguments, env=self.env, **options)
 
-    def tui(self, *arguments, cwd=None, env=None):
+    def tui(self, *arguments, cwd=None, env=None, resume=None):
         """Start an interactive session, and wait until it takes a prompt."""
-        session = Session(self)
-        command = [PROGRAM, "--session-id", session.id, "--permission-mode", "default", *arguments]
+        session = Session(self, resume.id if resume else None)
+        which = "--resume" if resume else "--session-id"
+        command = [PROGRAM, which, session.id, "--permission-mode", "default", *arguments]
         session.tui = Tui(self.box, command, env=self.env | (env or {}), cwd=cwd)
-        session.tui.wait_for("for shortcuts", 20)
+        session.tui.wait_for("for shortcuts")
         wait_for(session.entry)
         return session
 
     def headless(self, prompt, *arguments, cwd=None, env=None):
         """Start `claude -p`, and wait until the client lists it."""
         session = Session(self)
-        command = [
-            PROGRAM,
-            "--session-id",
-            session.id,
-            "--permission-mode",
-            "default",
-            "-p",
-            prompt,
-            *arguments,
-        ]
+        command = [PROGRAM, "--session-id", session.id, "--permission-mode", "default"]
+        command += ["-p", prompt, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         session.child = self.box.spawn(*command, env=self.env | (env or {}), cwd=cwd, **pipes)
         wait_for(session.entry, 90)
         return session
+
+    def background(self, prompt):
+        """Start `claude --bg`, and wait until the client lists it."""
+        result = self.run("--bg", prompt, "--permission-mode", "default")
+        assert result.code == 0, result.err
+        entry = wait_for(lambda: next((entry for entry in self.entries() if entry.get("jobId")), None), 90)
+        # The daemon keeps its sockets in a folder of its own under /tmp, whatever TMPDIR says.
+        for word in psutil.Process(entry["pid"]).parent().cmdline():
+            for folder in Path(word).parents:
+                if folder.parent.name.startswith("cc-daemon-"):
+                    self.box.outside.append(folder)
+        return Session(self, entry["sessionId"])
 
     def entries(self):
         """Return the client's own list of its running sessions."""
@@ -82,6 +100,29 @@ class ClaudeCode:
             except (OSError, ValueError):  # the client is rewriting it
                 continue
         return found
+
+
+def by_opening(**scripts):
+    """Return a script that tells agents apart by a word in their first message, and gives each its own."""
+
+    def script(call):
+        opening = json.dumps(call.messages[0])
+        for word, own_script in scripts.items():
+            if f"<{word}>" in opening:
+                return own_script(call)
+        return "I have no part in this test."
+
+    return script
+
+
+def in_order(*replies, then):
+    waiting = list(replies)
+    return lambda call: waiting.pop(0) if waiting else then(call)
+
+
+def never_met(call):
+    """Judge a goal, and answer the client's other side requests with the same words."""
+    return json.dumps({"parts": [], "failing": "everything", "ok": False, "reason": "not yet"})
 
 
 class Session:
@@ -106,3 +147,15 @@ class Session:
 
     def wait_until_idle(self):
         wait_for(lambda: self.entry().get("status") in ("idle", "shell"), 90)
+
+    def assert_takes_a_prompt(self, remembering):
+        """Check that the next prompt runs a tool, has the history, and starts no loop again."""
+        model = self.client.model
+        calls, tools = len(model.calls), model.tools_run()
+        model.play(model.never_stop, then="That was all.")
+        self.type("what happened just now")
+        self.tui.wait_for("That was all.")
+        self.wait_until_idle()
+        model.assert_silent(1)
+        assert (len(model.calls), model.tools_run()) == (calls + 2, tools + 1)
+        assert model.calls[-1].mentions(remembering)

@@ -1,0 +1,289 @@
+"""Claude Code's files as omx reads them, broken ones too, and the gate as the client runs it."""
+
+import json
+import os
+import time
+
+import pytest
+from support.box import iso, load, save
+from support.runtime import runtime_of
+
+from omx.clients.claude_code import describe
+from omx.clients.claude_code.halt_files import HaltFiles
+from omx.clients.drivers import driver_of
+from omx.system.processes import Table
+
+SESSION = "11111111-2222-3333-4444-555555555555"
+
+
+class StandIn:
+    """Plays a running client: a process, its entry in the list of sessions, and its transcript."""
+
+    def __init__(self, box, env=None):
+        self.box = box
+        self.child = box.spawn("sleep", "600", env=env)
+        self.path = box.home / f".claude/sessions/{self.child.pid}.json"
+        self.transcript = save(box.home / f".claude/projects/elsewhere/{SESSION}.jsonl", "")
+        self.entry = {
+            "pid": self.child.pid,
+            "procStart": Table().by_pid[self.child.pid].mark,
+            "pidDomain": f"linux:0:{os.readlink('/proc/self/ns/pid')}",
+            "sessionId": SESSION,
+            "cwd": str(box.repo),
+            "status": "busy",
+            "startedAt": int(time.time() - 600) * 1000,
+        }
+        self.says()
+
+    def says(self, **fields):
+        self.entry |= fields
+        save(self.path, json.dumps(self.entry, separators=(",", ":")))
+
+    def writes(self, *rows, to=None):
+        with (to or self.transcript).open("a") as file:
+            for row in rows:
+                print(json.dumps({"timestamp": iso()} | row, separators=(",", ":")), file=file)
+
+    def calls(self, tool, arguments, result, **more):
+        call = {"type": "tool_use", "id": "toolu_1", "name": tool, "input": arguments}
+        answer = {"content": [{"tool_use_id": "toolu_1"}]}
+        self.writes(
+            {"type": "assistant", "message": {"content": [call]}} | more,
+            {"type": "user", "message": answer, "toolUseResult": result} | more,
+        )
+
+
+@pytest.fixture
+def client(box):
+    return StandIn(box)
+
+
+def driver(box, **options):
+    runtime = runtime_of(box, **options)
+    return driver_of(runtime, runtime.adapters.client("claude-code"))
+
+
+def listing(box):
+    return driver(box).list_sessions(lambda session_id, folder: True, Table())
+
+
+def loops(box):
+    (session,) = listing(box).sessions
+    return [(loop.kind, loop.name) for loop in session.loops]
+
+
+def goal(condition, met=False):
+    status = {"type": "goal_status", "met": met, "sentinel": True, "condition": condition}
+    return {"type": "attachment", "attachment": status}
+
+
+def model_call(call_id, output_tokens=5, **more):
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 100, "output_tokens": output_tokens}
+    return {"type": "assistant", "message": {"id": call_id, "content": [], "usage": usage}} | more
+
+
+@pytest.mark.parametrize("fault", ["dead", "reused pid", "reused pid without a mark", "another home"])
+def test_an_entry_without_its_process_costs_one_warning(box, fault):
+    client = StandIn(box, env={"CLAUDE_CONFIG_DIR": str(box.folder)} if fault == "another home" else None)
+    if fault == "dead":
+        client.child.kill()
+        client.child.wait()
+    elif fault == "reused pid":
+        client.says(procStart="1")
+    elif fault == "reused pid without a mark":
+        client.says(procStart=None)
+
+    found = listing(box)
+
+    assert (len(found.sessions), len(found.warnings), len(found.errors)) == (0, 1, 0)
+
+
+def test_a_session_of_another_pid_namespace_is_unknown_and_gets_no_signal(box, client):
+    client.says(pidDomain="linux:0:pid:[1]", entrypoint="sdk-cli")
+
+    (session,) = listing(box).sessions
+
+    assert (session.state, session.process) == ("unknown", None)
+    assert driver(box).routes(session) == []
+
+
+@pytest.mark.parametrize("content", ['{"pid": 1', "[]", '{"sessionId": "../x", "cwd": "/"}', b"\xff\xfe"])
+def test_a_living_process_with_an_unreadable_entry_is_no_all_clear(box, client, content):
+    save(client.path, content)
+
+    found = listing(box)
+
+    assert (len(found.sessions), len(found.errors)) == (0, 1)
+
+
+def test_a_new_status_is_unknown_and_an_open_menu_is_no_turn(box, client):
+    client.says(status="dreaming")
+    assert listing(box).sessions[0].state == "unknown"
+    client.says(status="waiting", waitingFor="permission prompt")
+    assert listing(box).sessions[0].state == "busy"
+    client.says(waitingFor="dialog open")
+    assert listing(box).sessions[0].state == "idle"
+
+
+@pytest.mark.parametrize("fault", ["missing", "a pipe"])
+def test_a_transcript_that_cannot_be_read_costs_one_warning(box, client, fault):
+    client.says(promptedAt=client.entry["startedAt"])
+    client.transcript.unlink()
+    if fault == "a pipe":
+        os.mkfifo(client.transcript)
+
+    found = listing(box)
+
+    assert ([session.state for session in found.sessions], len(found.warnings)) == (["busy"], 1)
+    assert driver(box).usage(found.sessions[0]) is None
+
+
+def test_loops_end_as_the_transcript_says(box, client):
+    def schedule(name, **more):
+        client.calls(
+            "CronCreate", {"prompt": name}, {"id": name, "humanSchedule": "", "durable": False} | more
+        )
+
+    def notify(text):
+        content = f"<task-notification>\n{text}"
+        client.writes({"type": "queue-operation", "operation": "enqueue", "content": content})
+
+    client.writes(goal("first"), goal("first", met=True), goal("second"))
+    for name in ("kept", "deleted", "fired once"):
+        schedule(name, recurring=name != "fired once")
+    schedule("expired", maxAgeMs=-1)
+    client.calls("CronDelete", {"id": "deleted"}, {"id": "deleted"})
+    for name in ("kept", "fired once"):
+        client.writes({"type": "system", "subtype": "scheduled_task_fire", "taskId": name})
+    for name in ("at work", "finished"):
+        client.calls("Agent", {}, {"status": "async_launched", "agentId": name, "description": name})
+    client.calls(
+        "Agent", {}, {"status": "async_launched", "agentId": "of an earlier run"}, timestamp=iso(days=1)
+    )
+    client.calls("Monitor", {"command": "tail log"}, {"taskId": "monitor", "timeoutMs": 1})
+    notify("<task-id>finished</task-id><status>completed</status><task-id>at work</task-id>")
+    notify("<task-id>monitor</task-id><event><status>down</status></event>")
+    client.writes({"type": "user", "message": {"content": json.dumps(goal("only quoted"))}})
+    client.writes({"type": "assistant", "message": {"content": [{"name": "CronDelete", "input": 7}, None]}})
+    with client.transcript.open("a") as file:
+        file.write('{"type":"attachment","attachment":{"type":"goal_status","met":tr')
+
+    assert loops(box) == [("goal", "second"), ("schedule", "kept"), ("agent", "at work")]
+    assert listing(box).sessions[0].background_shells == ("tail log",)
+
+
+def test_a_schedule_is_still_the_sessions_after_clear(box, client):
+    carried = {"id": "a", "cron": "* * * * *", "prompt": "carried", "createdAt": int(time.time() * 1000)}
+    client.writes({"attachment": {"type": "session_cron_carry", "tasks": [], "otherArmed": [carried]}})
+    own = {"createdByPid": client.child.pid, "createdByProcStart": client.entry["procStart"]}
+    stored = [
+        {"id": "b", "prompt": "stored", "createdBySessionId": "before-clear"} | own,
+        {"id": "c", "prompt": "another session's", "createdBySessionId": "other", "createdByPid": 1},
+    ]
+    save(box.repo / ".claude/scheduled_tasks.json", {"tasks": stored})
+
+    assert loops(box) == [("schedule", "carried"), ("schedule", "stored")]
+
+
+def test_a_busy_sessions_backlog_is_left_until_it_is_silent(box, client, monkeypatch):
+    monkeypatch.setattr(describe, "_MOST_BYTES_WHILE_BUSY", 1000)
+    client.writes(goal("long ago"), *[model_call(f"msg_{number}") for number in range(50)])
+
+    assert loops(box) == []
+    client.says(status="idle")
+    assert loops(box) == [("goal", "long ago")]
+
+
+def test_usage_counts_each_call_once_since_the_user_typed(box, client):
+    client.says(promptedAt=int(time.time() - 60) * 1000)
+    subagent = save(client.transcript.with_suffix("") / "subagents/agent-a.jsonl", "")
+    client.writes(*[model_call(f"old_{number}", timestamp=iso(minutes=5)) for number in range(3000)])
+    client.writes(model_call("one", output_tokens=1), model_call("one"), model_call("two"))
+    client.writes({"type": "assistant", "message": {"id": "error", "model": "<synthetic>", "usage": {}}})
+    client.writes(model_call("old", timestamp=iso(minutes=5)), model_call("three"), to=subagent)
+    watcher = driver(box)
+
+    def usage():
+        (session,) = watcher.list_sessions(lambda session_id, folder: True, Table()).sessions
+        return watcher.usage(session)[1:]
+
+    assert usage() == (3, 3 * 115)
+    client.writes(model_call("four"))
+    assert usage() == (4, 4 * 115)
+    client.says(promptedAt=int(time.time() + 1) * 1000)
+    assert usage() == (0, 0)
+
+
+class Gate:
+    """Runs the installed hooks of a halted session as the client does."""
+
+    def __init__(self, box, client):
+        self.box, self.client = box, client
+        # The hooks name their folder whatever it is called, and the cancel finds it from any environment.
+        odd_state = {"XDG_STATE_HOME": str(box.folder / 'it\'s a $state "folder"')}
+        assert box.omx("setup", "--client", "claude-code", env=odd_state).code == 0
+        self.files = HaltFiles(driver(box).places.markers(), SESSION)
+        self.files.list_automatic(['say "hi"\nto Zoë', "x" * 300])
+        self.files.place(time.time())
+
+    def run(self, event, **payload):
+        env = {"CLAUDE_CODE_SESSION_ID": SESSION, "CLAUDE_PID": str(self.client.child.pid)}
+        groups = load(self.box.home / ".claude/settings.json")["hooks"][event]
+        (command,) = [
+            hook["command"] for group in groups for hook in group["hooks"] if "gate.sh" in hook["command"]
+        ]
+        stdin = json.dumps(payload, separators=(",", ":"), ensure_ascii=False)
+        result = self.box.run("sh", "-c", command, env=env, stdin=stdin)
+        assert result.code == 0
+        return json.loads(result.out or "{}")
+
+    def holds(self, prompt):
+        return self.run("UserPromptSubmit", prompt=prompt).get("continue") is False
+
+    def denies_tools(self):
+        return self.run("PreToolUse").get("hookSpecificOutput", {}).get("permissionDecision") == "deny"
+
+
+@pytest.fixture
+def gate(box, client):
+    return Gate(box, client)
+
+
+def test_the_gate_holds_automatic_prompts_and_is_lifted_by_any_other(gate):
+    for prompt in ("<task-notification>\n<task-id>", 'say "hi"\nto Zoë', "x" * 300):
+        assert gate.holds(prompt)
+    assert gate.denies_tools()
+
+    assert not gate.holds('say "hi"\nto Zoë, and explain <task-notification>')
+
+    assert not gate.denies_tools()
+
+
+def test_the_gate_is_lifted_by_a_typed_prompt_that_reads_like_a_schedule(gate):
+    gate.client.says(promptedAt=int(time.time() + 1) * 1000)
+
+    assert not gate.holds('say "hi"\nto Zoë')
+    assert not gate.denies_tools()
+
+
+@pytest.mark.parametrize("fault", ["no script", "broken script", "broken marker", "later format", "no list"])
+def test_a_broken_gate_locks_nobody_out(box, gate, fault):
+    script, marker = box.home / ".claude/omx-cli/gate.sh", gate.files.marker.path
+    if fault == "no script":
+        script.unlink()
+    elif fault == "broken script":
+        script.write_text("if then (")
+    elif fault == "broken marker":
+        marker.write_bytes(b"\xff\0")
+    elif fault == "later format":
+        marker.write_text(marker.read_text().replace('"format":1', '"format":12'))
+    else:
+        marker.with_suffix(".automatic").unlink()
+
+    assert not gate.holds("<task-notification>")
+    assert not gate.denies_tools()
+
+
+def test_the_gate_passes_shellcheck(box, gate):
+    result = box.run("shellcheck", "--severity=warning", box.home / ".claude/omx-cli/gate.sh")
+    assert result.code == 0, result.out
