@@ -1,8 +1,11 @@
 """Drivers for the real Codex, Kimi Code and OpenCode, each set up to ask the scripted model."""
 
 import hashlib
+import json
 import os
 import subprocess
+import urllib.parse
+import urllib.request
 
 import pytest
 
@@ -103,3 +106,57 @@ max_context_size = 200000
 
     def tui(self, *arguments, cwd=None):
         return super().tui("--auto", *arguments, cwd=cwd)
+
+
+class OpenCodeClient(Client):
+    program = (HOSTS / "opencode-linux-x64/bin/opencode",)
+    ready = "Ask anything"
+
+    def __init__(self, box, model):
+        super().__init__(box, model)
+        for switch in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"):
+            self.env[f"OPENCODE_DISABLE_{switch}"] = "1"
+        self.env["OMO_DISABLE_POSTHOG"] = "1"
+        self.folder = box.home / ".config/opencode"
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{model.url}/v1", "apiKey": KEY},
+            "models": {"scripted": {}},
+        }
+        self.config = {"model": "scripted/scripted", "provider": {"scripted": provider}, "permission": "allow"}
+        self.config["snapshot"] = False
+        save(self.folder / "opencode.json", self.config)
+        # With these in place, OpenCode does not try to download its library for plugins.
+        library = {"dependencies": {"@opencode-ai/plugin": "*"}}
+        save(self.folder / "package.json", library)
+        save(self.folder / "package-lock.json", {"packages": {"": library}})
+        (self.folder / "node_modules").mkdir()
+
+    def add_oh_my_opencode(self, *, goals=False):
+        plugin = (HOSTS / "oh-my-opencode/dist/index.js").resolve().as_uri()
+        save(self.folder / "opencode.json", self.config | {"plugin": [plugin]})
+        settings = {
+            "goal": {"enabled": goals},
+            "disabled_hooks": ["ast-grep-sg-provision", "auto-update-checker", "comment-checker"],
+            "disabled_mcps": ["websearch", "context7", "grep_app", "lsp", "codegraph", "git_bash"],
+            "model_capabilities": {"auto_refresh_on_start": False},
+        }
+        save(self.box.home / ".omo/omo.json", {"[opencode]": settings})
+
+    def serve(self, env=None):
+        """Start a server, and return once it listens."""
+        command = [*self.program, "serve", "--port", "0"]
+        self.server = self.box.spawn(*command, env=self.env | (env or {}), stdout=subprocess.PIPE)
+        self.url = next(line for line in self.server.stdout if "listening" in line).split()[-1]
+
+    def ask(self, path, body=None, folder=None):
+        """Call the server as its own interfaces do."""
+        query = urllib.parse.urlencode({"directory": folder or self.box.repo})
+        content = None if body is None else json.dumps(body).encode()
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}{path}?{query}", content, headers)
+        with urllib.request.urlopen(request, timeout=90) as answer:
+            return json.loads(answer.read() or "null")
+
+    def prompt(self, session, text):
+        self.ask(f"/session/{session}/prompt_async", {"parts": [{"type": "text", "text": text}]})
