@@ -123,7 +123,11 @@ class OpenCodeClient(Client):
             "options": {"baseURL": f"{model.url}/v1", "apiKey": KEY},
             "models": {"scripted": {}},
         }
-        self.config = {"model": "scripted/scripted", "provider": {"scripted": provider}, "permission": "allow"}
+        self.config = {
+            "model": "scripted/scripted",
+            "provider": {"scripted": provider},
+            "permission": "allow",
+        }
         self.config["snapshot"] = False
         save(self.folder / "opencode.json", self.config)
         # With these in place, OpenCode does not try to download its library for plugins.

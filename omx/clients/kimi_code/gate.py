@@ -54,7 +54,7 @@ class Gate:
             hooks.append(HookEntry(event, matcher, command, timeout))
         content = (bundled("templates") / "clients/kimi-code/gate.sh").read_bytes()
         notes = ("Type /reload in each Kimi Code session that is already running.",)
-        return RouteSetup(tuple(hooks), {self.script: content}, {}, notes)
+        return RouteSetup(tuple(hooks), {self.script: content}, {}, notes, scratch_folders=(self.folder,))
 
     def notes(self, since: float) -> list[Note]:
         """Return the notes that were written after this time."""

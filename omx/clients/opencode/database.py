@@ -1,0 +1,148 @@
+"""Reads the SQLite database in which OpenCode keeps its conversations. It never writes to it."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from omx.clients.protocol import Usage
+from omx.errors import Unreadable
+from omx.system import files
+
+if TYPE_CHECKING:
+    import sqlite3
+
+_BETWEEN_STEPS = 5  # the longest that a turn goes without an unfinished message
+_TOKENS = ("input", "output", "reasoning", "cache.read", "cache.write")
+_PLUGINS_MARK = "<!-- OMO_INTERNAL_INITIATOR -->"  # oh-my-opencode ends its own prompts with this
+
+
+class Conversation(NamedTuple):
+    """Describes a session or one of its subagents, which OpenCode also calls sessions."""
+
+    id: str
+    parent_id: str | None
+    folder: Path
+    title: str
+    created_at: float
+    written_at: float
+    answered_at: float  # when its latest model call began
+    is_busy: bool
+    was_aborted: bool
+
+
+class Database:
+    def __init__(self, connection: "sqlite3.Connection") -> None:
+        self._connection = connection
+
+    def families(self, since: float, now: float) -> list[list[Conversation]]:
+        """Return each session that was written since then, followed by its subagents. The newest is first."""
+        query = "SELECT id FROM session WHERE parent_id IS NULL AND time_updated >= ?"
+        found = [self.family(session_id, since, now) for (session_id,) in self._rows(query, since * 1000)]
+        return sorted(filter(None, found), key=lambda family: -max(member.written_at for member in family))
+
+    def family(self, session_id: str, since: float, now: float) -> list[Conversation]:
+        """Return the session and its subagents. What was unfinished before `since` is dead, not busy."""
+        query = """
+            WITH RECURSIVE family(id) AS (
+                SELECT ? UNION SELECT session.id FROM session JOIN family ON session.parent_id = family.id
+            )
+            SELECT id, parent_id, directory, title, time_created, time_updated FROM session
+            WHERE id IN family AND (parent_id IS NULL OR time_updated >= ?) ORDER BY parent_id IS NOT NULL
+        """
+        members = []
+        for member_id, parent_id, directory, title, created, written in self._rows(
+            query, session_id, since * 1000
+        ):
+            if folder := files.absolute(directory):
+                turn = self._turn(member_id, since, now)
+                members.append(
+                    Conversation(
+                        member_id, parent_id, folder, str(title), created / 1000, written / 1000, *turn
+                    )
+                )
+        return members
+
+    def last_typed(self, session_id: str) -> tuple[str, float] | None:
+        """Return the text and the time of the user's last prompt. A plugin's prompts are not the user's."""
+        query = """
+            SELECT json_extract(part.data, '$.text'), message.time_created
+            FROM message CROSS JOIN part ON part.message_id = message.id
+            WHERE message.session_id = ? AND json_extract(message.data, '$.role') = 'user'
+                AND json_extract(part.data, '$.type') = 'text'
+                AND NOT coalesce(json_extract(part.data, '$.synthetic'), 0) AND NOT instr(part.data, ?)
+            ORDER BY message.time_created DESC LIMIT 1
+        """
+        for text, milliseconds in self._rows(query, session_id, _PLUGINS_MARK):
+            return str(text), milliseconds / 1000
+        return None
+
+    def open_todos(self, session_id: str) -> list[str]:
+        query = """
+            SELECT content FROM todo WHERE session_id = ? AND status NOT IN ('completed', 'cancelled')
+            ORDER BY position
+        """
+        return [str(content) for (content,) in self._rows(query, session_id)]
+
+    def running_commands(self, conversation: Conversation) -> list[str]:
+        """Return the shell commands that this conversation is waiting for."""
+        query = """
+            SELECT json_extract(part.data, '$.state.input.command')
+            FROM message CROSS JOIN part ON part.message_id = message.id
+            WHERE message.session_id = ? AND message.time_created >= ?
+                AND json_extract(part.data, '$.state.status') = 'running'
+        """
+        rows = self._rows(query, conversation.id, round(conversation.answered_at * 1000))
+        return [str(command) for (command,) in rows if command]
+
+    def usage(self, family: Sequence[Conversation]) -> Usage:
+        typed = self.last_typed(family[0].id)
+        since = typed[1] if typed else None
+        total = " + ".join(f"coalesce(json_extract(data, '$.tokens.{kind}'), 0)" for kind in _TOKENS)
+        query = f"""
+            SELECT count(*), total({total}) FROM message
+            WHERE session_id = ? AND time_created >= ? AND json_extract(data, '$.finish') IS NOT NULL
+        """
+        calls = tokens = 0
+        for member in family:
+            ((its_calls, its_tokens),) = self._rows(query, member.id, round((since or 0) * 1000))
+            calls += its_calls
+            tokens += int(its_tokens)
+        return Usage(since, calls, tokens)
+
+    def _turn(self, session_id: str, since: float, now: float) -> tuple[float, bool, bool]:
+        """Return when the latest answer began, whether a turn is running, and whether it was aborted."""
+        query = """
+            SELECT time_created / 1000.0, json_extract(data, '$.time.completed') / 1000.0,
+                json_extract(data, '$.finish'), json_extract(data, '$.error.name')
+            FROM message WHERE session_id = ? AND json_extract(data, '$.role') = ?
+            ORDER BY time_created DESC LIMIT 1
+        """
+        prompts = self._rows(query, session_id, "user")
+        answers = self._rows(query, session_id, "assistant") or [(0, 0, None, None)]
+        began, completed, finish, error = answers[0]
+        recently = max(since, now - _BETWEEN_STEPS)
+        if prompts and prompts[0][0] > max(began, recently):
+            return prompts[0][0], True, False
+        if completed is None:
+            return began, began >= since, False
+        goes_on = finish == "tool-calls" and error is None and completed > recently
+        return began, goes_on, error == "MessageAbortedError"
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        return self._connection.execute(query, values).fetchall()
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Database]:
+    """Open the database. Whatever goes wrong in reading it raises Unreadable."""
+    import sqlite3
+
+    try:
+        with contextlib.closing(
+            sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=2, uri=True)
+        ) as connection:
+            connection.text_factory = lambda raw: raw.decode(errors="replace")
+            yield Database(connection)
+    except (sqlite3.Error, TypeError) as error:
+        raise Unreadable(f"{path} cannot be read ({error})") from None

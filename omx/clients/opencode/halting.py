@@ -1,0 +1,113 @@
+"""Aborts a session's turns until it stays idle, through OpenCode's server or with Escape."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from omx.clients import escape
+from omx.clients.opencode import database, plugin, server
+from omx.clients.opencode.database import Conversation
+from omx.clients.opencode.sessions import agent_loops, details_of
+from omx.clients.protocol import Halted, RouteFailed, Session
+from omx.errors import Unreadable
+from omx.system.clock import Clock
+from omx.system.processes import Process
+
+_STOP_WAIT = 6  # for one turn to end
+_WATCH_LIMIT = 30  # for the prompts that a plugin still sends
+_QUIET = 0.2
+_LOOK_EVERY = 0.05
+
+# Interrupts what it finds running among a session's conversations, and says whether there was anything.
+Interrupt = Callable[[Sequence[Conversation]], bool]
+
+
+def through_server(clock: Clock, session: Session) -> Halted:
+    instances = details_of(session).instances
+    servers = [found for instance in instances if (found := server.server_of(instance.process))]
+    if not servers:
+        raise RouteFailed("it has no server, as it was started without --port")
+
+    def interrupt(family: Sequence[Conversation]) -> bool:
+        was_busy = False
+        for found in servers:
+            for folder in {member.folder for member in family}:
+                running = found.busy_sessions(folder)
+                for member in family:
+                    if member.id in running:
+                        found.abort(member.id, folder)
+                        was_busy = True
+        if len(servers) < len(instances):  # one without a server may be what runs it
+            return was_busy or any(member.is_busy for member in family)
+        return was_busy
+
+    _Watch(clock, session).until_quiet(interrupt, reaches_agents=True)
+    return _stopped(session)
+
+
+def with_escape(clock: Clock, session: Session, process: Process) -> Halted:
+    """Press Escape twice, as the terminal asks. That reaches no subagent in the background."""
+    watch = _Watch(clock, session)
+
+    def interrupt(family: Sequence[Conversation]) -> bool:
+        if not family[0].is_busy:
+            return False
+        escape.press(process, "Escape")
+        clock.sleep(0.2)  # two at once would be read as one key
+        escape.press(process, "Escape")
+        clock.wait(1, lambda: not watch.family()[0].is_busy, _LOOK_EVERY)
+        return True
+
+    watch.until_quiet(interrupt, reaches_agents=False)
+    if running := agent_loops(watch.family()):
+        return Halted("busy", running=tuple(running))
+    return _stopped(session)
+
+
+def _stopped(session: Session) -> Halted:
+    """The todo enforcer leaves an aborted session alone until its user prompts it."""
+    todos = tuple(loop for loop in session.loops if loop.kind == "todo")
+    agents = tuple(loop for loop in session.loops if loop.kind != "todo")
+    return Halted("idle", ended=agents, suspended=todos)
+
+
+class _Watch:
+    def __init__(self, clock: Clock, session: Session) -> None:
+        self.clock = clock
+        self.session = session
+        self.details = details_of(session)
+
+    def family(self) -> list[Conversation]:
+        try:
+            with database.opened(self.details.database) as data:
+                family = data.family(self.session.id, self.details.since, self.clock.now())
+        except Unreadable as error:
+            raise RouteFailed(str(error)) from None
+        if not family:
+            raise RouteFailed("the session is no longer in OpenCode's database")
+        return family
+
+    def until_quiet(self, interrupt: Interrupt, *, reaches_agents: bool) -> None:
+        began = last_busy = last_idle = self.clock.elapsed()
+        while self.clock.elapsed() - began < _WATCH_LIMIT:
+            family = self.family()
+            if interrupt(family):
+                last_busy = self.clock.elapsed()
+                if last_busy - last_idle > _STOP_WAIT:
+                    raise RouteFailed("OpenCode went on after it was interrupted")
+            else:
+                last_idle = self.clock.elapsed()
+                is_hopeless = not reaches_agents and agent_loops(family)
+                if is_hopeless or last_idle - last_busy >= self._patience(family[0]):
+                    return
+            self.clock.sleep(_LOOK_EVERY)
+        raise RouteFailed("a plugin keeps prompting the session")
+
+    def _patience(self, own: Conversation) -> float:
+        """Return how long the session has to stay idle before nothing more is to be expected."""
+        if not plugin.is_loaded(own):
+            return _QUIET
+        if plugin.owes_a_prompt(own, self.details.since):
+            return math.inf
+        if not own.was_aborted and any(loop.kind == "todo" for loop in self.session.loops):
+            return plugin.COUNTDOWN
+        return plugin.ANSWERS_WITHIN

@@ -1,0 +1,209 @@
+"""Finds OpenCode's living sessions, and the process of each.
+
+All its processes share one database, which does not say which of them runs a session. A process is proven
+if its server says so, or if it is the only one that can have begun the session's latest model call.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from omx.clients.opencode import database, plugin, server
+from omx.clients.opencode.database import Conversation, Database
+from omx.clients.own import HIDDEN_IS_DEAD_AFTER
+from omx.clients.protocol import Loop, RouteFailed, Session, State
+from omx.system import files, visibility
+from omx.system.processes import Process
+
+_IDLE_IN_A_SERVER = 24 * 3600  # a server closes no session, so one that is idle this long is not listed
+_SERVERS = {"serve", "web", "acp"}
+_OPTIONS_WITH_A_VALUE = frozenset(
+    {
+        "-f",
+        "-m",
+        "-p",
+        "-s",
+        "-u",
+        "--agent",
+        "--attach",
+        "--command",
+        "--cors",
+        "--dir",
+        "--file",
+        "--format",
+    }
+    | {"--hostname", "--log-level", "--model", "--port", "--prompt", "--session", "--title", "--variant"}
+)
+
+
+class Instance(NamedTuple):
+    """Describes an OpenCode process that runs turns."""
+
+    process: Process
+    kind: Literal["terminal", "run", "server"]
+
+    def may_run(self, conversation: Conversation) -> bool:
+        if self.process.started > (conversation.answered_at or conversation.written_at):
+            return False
+        # The others change into the folder that they were given.
+        return self.kind == "server" or self.process.cwd == conversation.folder
+
+
+class Details(NamedTuple):
+    database: Path
+    since: float  # when the oldest of its possible processes started
+    instances: Sequence[Instance]  # the processes that may be running it; it is proven if there is one
+    commands: Sequence[str] = ()  # the shell commands that it is waiting for
+
+
+def details_of(session: Session) -> Details:
+    assert isinstance(session.details, Details)
+    return session.details
+
+
+def instance_of(process: Process) -> Instance | None:
+    """Say what kind of OpenCode this is, or return None if it leaves its turns to another."""
+    words = iter(process.argv[1:])
+    positional = []
+    for word in words:
+        if word.partition("=")[0] == "--attach":
+            return None
+        if word in _OPTIONS_WITH_A_VALUE:
+            next(words, None)
+        elif not word.startswith("-"):
+            positional.append(word)
+    command = positional[0] if positional else None
+    if command == "attach":
+        return None
+    if command in _SERVERS:
+        return Instance(process, "server")
+    if command == "run" and not {"-i", "--interactive"} & set(process.argv):
+        return Instance(process, "run")
+    return Instance(process, "terminal")
+
+
+def database_of(process: Process, home: Path) -> Path:
+    """Return the database that the process has open, whose name depends on its release channel."""
+    import psutil
+
+    try:
+        paths = [Path(file.path) for file in process.handle.open_files()]
+    except (psutil.Error, OSError):
+        paths = []
+    for path in paths:
+        if path.match("opencode*.db"):
+            return path
+    return home / "opencode.db"
+
+
+class Search:
+    """Lists the sessions in one database."""
+
+    def __init__(self, client: str, path: Path, instances: Sequence[Instance], now: float) -> None:
+        self.client = client
+        self.path = path
+        self.instances = instances
+        self.now = now
+
+    def sessions(self, wanted: Callable[[str, Path], bool]) -> list[Session]:
+        """Raises Unreadable."""
+        starts = [instance.process.started for instance in self.instances]
+        if visibility.is_in_private_pid_namespace():
+            starts.append(self.now - HIDDEN_IS_DEAD_AFTER)
+        if not starts or files.modified(self.path) == 0:
+            return []
+        sessions = []
+        taken: set[Instance] = set()
+        with database.opened(self.path) as data:
+            families = data.families(min(starts), self.now)
+            for family in sorted(families, key=lambda family: not _is_busy(family)):
+                if wanted(family[0].id, family[0].folder) and (session := self._session(data, family, taken)):
+                    sessions.append(session)
+        return sessions
+
+    def _session(self, data: Database, family: list[Conversation], taken: set[Instance]) -> Session | None:
+        own = family[0]
+        possible = [instance for instance in self.instances if instance.may_run(own)]
+        if not possible:
+            if _is_busy(family) and visibility.why_hidden_at([own.created_at]):
+                return self._describe(data, family, [], "unknown")
+            return None
+        state: State = "idle"
+        if _is_busy(family) and (running := _running(possible, family)):
+            possible, state = running, "busy"
+        else:
+            # A turn that no server knows of was cut off, when its process was killed.
+            family = [member._replace(is_busy=False) for member in family]
+            possible = [instance for instance in possible if self._keeps_open(instance, own, taken)]
+        if not possible:
+            return None
+        if len(possible) == 1:
+            taken.add(possible[0])
+        return self._describe(data, family, possible, state)
+
+    def _keeps_open(self, instance: Instance, idle: Conversation, taken: set[Instance]) -> bool:
+        """Say whether this idle session is still the process's. Only a server has many."""
+        if instance.kind == "server":
+            return self.now - idle.written_at < _IDLE_IN_A_SERVER
+        return instance not in taken
+
+    def _describe(
+        self, data: Database, family: list[Conversation], possible: Sequence[Instance], state: State
+    ) -> Session:
+        own = family[0]
+        proven = possible[0] if len(possible) == 1 else None
+        is_headless = proven is not None and proven.kind == "run"
+        commands = [
+            command for member in family if member.is_busy for command in data.running_commands(member)
+        ]
+        since = min((instance.process.started for instance in possible), default=0)
+        typed = data.last_typed(own.id)
+        agents = agent_loops(family)
+        if not agents and plugin.owes_a_prompt(own, since):
+            agents = [Loop("wakeup", "the result of a background task")]
+        return Session(
+            client=self.client,
+            id=own.id,
+            folder=own.folder,
+            state="busy" if is_headless else state,
+            name=own.title,
+            process=proven.process if proven and proven.kind != "server" else None,
+            is_headless=is_headless,
+            loops=(*todo_loops(data, own, self.now), *agents),
+            task=typed[0] if typed else None,
+            active_at=max(member.written_at for member in family),
+            details=Details(self.path, since, possible, commands),
+        )
+
+
+def todo_loops(data: Database, own: Conversation, now: float) -> list[Loop]:
+    """Describe the todo enforcer, if it is going to prompt this session when its turn has ended."""
+    has_just_ended = now - own.written_at < plugin.COUNTDOWN and not own.was_aborted
+    if (own.is_busy or has_just_ended) and plugin.is_loaded(own) and (todos := data.open_todos(own.id)):
+        return [plugin.todo_loop(todos)]
+    return []
+
+
+def agent_loops(family: Sequence[Conversation]) -> list[Loop]:
+    step = "ask the agent to cancel its background tasks"
+    return [Loop("agent", member.title, end_with=step) for member in family[1:] if member.is_busy]
+
+
+def _is_busy(family: Sequence[Conversation]) -> bool:
+    return any(member.is_busy for member in family)
+
+
+def _running(possible: Sequence[Instance], family: Sequence[Conversation]) -> list[Instance]:
+    """Narrow the processes down by asking those that have a server. One that is silent stays possible."""
+    ids = {member.id for member in family}
+    left = []
+    for instance in possible:
+        try:
+            found = server.server_of(instance.process)
+            if found is None:
+                left.append(instance)
+            elif found.busy_sessions(family[0].folder) & ids:
+                return [instance]
+        except RouteFailed:
+            left.append(instance)
+    return left
