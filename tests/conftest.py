@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import isolation
 from support.box import Box
+from support.clients import CodexClient, KimiClient, OpenCodeClient
 from support.model import Model
 from support.real import HOSTS, Claude, Codex, Kimi
 
@@ -58,6 +59,23 @@ def tmux(box):
 def model(box):
     with Model(box.folder) as model:
         yield model
+
+
+@pytest.fixture
+def codex_client(box, model, tmux):
+    client = CodexClient(box, model)
+    yield client
+    client.close()
+
+
+@pytest.fixture
+def kimi_client(box, model, tmux):
+    return KimiClient(box, model)
+
+
+@pytest.fixture
+def opencode(box, model, tmux):
+    return OpenCodeClient(box, model)
 
 
 def _real(driver, box):
