@@ -1,4 +1,4 @@
-"""The entry point of `omx`, `omx-cli` and `python -m omx`. A usual run is mostly start-up and exit."""
+"""Starts `omx`, `omx-cli` and `python -m omx`. A usual run is mostly start-up and exit."""
 
 import contextlib
 import gc
@@ -8,7 +8,7 @@ import sys
 
 
 def main() -> None:
-    gc.set_threshold(300_000)  # above what the imports allocate, where collecting finds nothing
+    gc.set_threshold(300_000)  # The imports allocate less than this, and leave nothing to collect.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # spares a search of every installed package
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed by the caller

@@ -141,20 +141,25 @@ def _load(kind: Any, value: object, name: str) -> object:
         return value
     if isinstance(kind, types.UnionType):
         return value if type(value) in kind.__args__ else _load(kind.__args__[0], value, name)
+    if isinstance(value, list):
+        return _load_list(kind, value, name)
     origin, parts = get_origin(kind), get_args(kind)
     if origin is Literal and value in parts:
         return value
-    if origin is list and isinstance(value, list):
-        return [_load(parts[0], item, name) for item in value]
-    if origin is tuple and isinstance(value, list):
-        kinds = [parts[0]] * len(value) if parts[-1] is ... else parts
-        if len(kinds) == len(value):
-            return tuple(_load(part, item, name) for part, item in zip(kinds, value, strict=True))
     if origin is dict and isinstance(value, dict):
         return {key: _load(parts[1], item, name) for key, item in value.items()}
     if origin is None and hasattr(kind, "__match_args__") and isinstance(value, dict):
         return _load_record(kind, value, name)
-    raise Unreadable(f"{_in_words(name)} has the wrong type or value")
+    raise _wrong_type(name)
+
+
+def _load_list(kind: Any, items: list[object], name: str) -> object:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is list or (origin is tuple and parts[-1] is ...):
+        return origin(_load(parts[0], item, name) for item in items)
+    if origin is tuple and len(parts) == len(items):
+        return tuple(_load(part, item, name) for part, item in zip(parts, items, strict=True))
+    raise _wrong_type(name)
 
 
 def _load_record(kind: Any, data: dict[str, object], name: str) -> object:
@@ -166,6 +171,10 @@ def _load_record(kind: Any, data: dict[str, object], name: str) -> object:
         return kind(**fields)
     except TypeError:
         raise Unreadable(f"{_in_words(name)} lacks a field") from None
+
+
+def _wrong_type(name: str) -> Unreadable:
+    return Unreadable(f"{_in_words(name)} has the wrong type or value")
 
 
 def _in_words(field_name: str) -> str:

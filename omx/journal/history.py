@@ -87,14 +87,17 @@ def _replay(events: Iterator[Event], *, was_interrupted: bool) -> History:
             elif event.event == "change":
                 before, after = _checked(event.before), _checked(event.after)
                 steps.setdefault(path, []).append(Change(path, origin, before, [before, after]))
-    if was_interrupted:  # A power cut can lose the line of a removal that was made.
-        for path, removal in saved.items():
-            if path not in steps and removal.before != NOTHING and not os.path.lexists(path):
-                steps[path] = [removal]
-    for changes in steps.values():
-        if changes:
-            history.changes.append(_merged(changes))
+    if was_interrupted:
+        _add_unrecorded_removals(steps, saved)
+    history.changes.extend(map(_merged, filter(None, steps.values())))
     return history
+
+
+def _add_unrecorded_removals(steps: dict[Path, list[Change]], saved: dict[Path, Change]) -> None:
+    """Count a saved path that is gone as removed. A power cut can lose the line that announced it."""
+    for path, removal in saved.items():
+        if path not in steps and removal.before != NOTHING and not os.path.lexists(path):
+            steps[path] = [removal]
 
 
 def _merged(changes: list[Change]) -> Change:

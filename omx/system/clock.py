@@ -1,4 +1,4 @@
-"""Time, as an object that a test can replace."""
+"""Tells the time and waits, as an object that a test can replace."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,7 @@ class Clock:
         return time.time()
 
     def elapsed(self) -> float:
-        """Seconds on a clock that never jumps."""
+        """Return the seconds on a clock that never jumps."""
         return time.monotonic()
 
     def sleep(self, seconds: float) -> None:

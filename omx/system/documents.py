@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import tomllib
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -129,6 +128,8 @@ def peek(path: Path) -> dict[str, Any]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
         return tomllib.loads(files.read(path).decode("utf-8-sig"))
     except OSError as error:
