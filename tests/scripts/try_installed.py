@@ -1,4 +1,4 @@
-"""Runs `setup`, `cancel` and `demo` of the installed omx, in an environment with none of the tests' packages."""
+"""Runs `setup`, `cancel` and `demo` of the installed omx, with only its own dependencies beside it."""
 
 import sys
 from pathlib import Path
