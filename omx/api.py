@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 _NAMES_BY_MODULE = {
     "omx.commands.cancel": ["cancel"],
+    "omx.commands.doctor": ["doctor"],
     "omx.commands.log": ["log", "purge_log"],
     "omx.commands.options": ["Options"],
     "omx.commands.orphans": ["orphans"],
@@ -16,13 +17,14 @@ _NAMES_BY_MODULE = {
     "omx.commands.status": ["status"],
     "omx.commands.undo": ["undo"],
     "omx.errors": ["OmxError", "UsageError"],
-    "omx.report.install_results": ["InstallResult"],
+    "omx.report.install_results": ["DoctorReport", "InstallResult"],
     "omx.report.results": ["Choice", "LogEntry", "Report", "ResumeReport", "Status", "UndoReport"],
     "omx.settings": ["Settings"],
 }
 
 if TYPE_CHECKING:
     from omx.commands.cancel import cancel as cancel
+    from omx.commands.doctor import doctor as doctor
     from omx.commands.log import log as log
     from omx.commands.log import purge_log as purge_log
     from omx.commands.options import Options as Options
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from omx.commands.undo import undo as undo
     from omx.errors import OmxError as OmxError
     from omx.errors import UsageError as UsageError
+    from omx.report.install_results import DoctorReport as DoctorReport
     from omx.report.install_results import InstallResult as InstallResult
     from omx.report.results import Choice as Choice
     from omx.report.results import LogEntry as LogEntry

@@ -2,6 +2,8 @@
 
 # The hook's script exits with this once it has answered. No failure of Python or of a shell gives it.
 HOOK_ANSWERED = 42
+# With this key in its payload the hook only rehearses a cancel, and answers with the key if that worked.
+HOOK_TRIAL = "omx-doctor-trial-passed"
 
 
 class OmxError(Exception):

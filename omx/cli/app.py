@@ -20,6 +20,7 @@ COMMANDS = (
     "setup",
     "cancel",
     "status",
+    "doctor",
     "undo",
     "log",
     "resume",

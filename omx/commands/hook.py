@@ -6,7 +6,7 @@ from omx.adapter.client import Client
 from omx.errors import UsageError
 from omx.install.prompt_hook import PromptHook
 from omx.install.targets import clients_named, installed_or_first
-from omx.install.writer import open_writer
+from omx.install.writer import Writer, open_writer
 from omx.report.install_results import InstallResult, Part
 from omx.runtime import Runtime
 
@@ -26,7 +26,7 @@ def install_hook(runtime: Runtime, host: str, client: str | None, *, take_over: 
         hook.install(writer, part, answered)
 
     result = InstallResult()
-    with open_writer(runtime.state_folder) as writer:
+    with open_writer(runtime.state_folder, Writer) as writer:
         for hook in hooks:
             if not result.attempt("stop-word", hook.client, functools.partial(install, hook)).errors:
                 result.notes += [note for note in hook.notes() if note not in result.notes]
@@ -39,7 +39,7 @@ def install_hook(runtime: Runtime, host: str, client: str | None, *, take_over: 
 def uninstall_hook(runtime: Runtime, host: str, client: str | None) -> InstallResult:
     result = InstallResult()
     hooks = _hooks(runtime, clients_named(runtime.adapters, runtime.adapters.get(host), client))
-    with open_writer(runtime.state_folder) as writer:
+    with open_writer(runtime.state_folder, Writer) as writer:
         for hook in hooks:
             result.attempt("stop-word", hook.client, functools.partial(hook.remove, writer))
     return result

@@ -57,7 +57,7 @@ def install_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
         _folder_in(runtime, request, client).install(writer, part, request.language, force=request.force)
 
     result = InstallResult()
-    with open_writer(runtime.state_folder) as writer:
+    with open_writer(runtime.state_folder, Writer) as writer:
         for client in installed_or_first(_clients(runtime, request), runtime.env):
             result.attempt("skill", client, functools.partial(install, client))
     return result
@@ -78,7 +78,7 @@ def uninstall_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
         skill.uninstall(writer, part, _folder_in(runtime, request, client).path, request.host)
 
     result = InstallResult()
-    with open_writer(runtime.state_folder) as writer:
+    with open_writer(runtime.state_folder, Writer) as writer:
         for client in _clients_with_skill(runtime, request):
             result.attempt("skill", client, functools.partial(uninstall, client))
     return result

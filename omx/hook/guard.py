@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from omx.command_lines import Commands, program_name
-from omx.errors import HOOK_ANSWERED
+from omx.errors import HOOK_ANSWERED, HOOK_TRIAL
 from omx.hook.answers import in_form
 from omx.hook.stop_word import recognise
 from omx.text import printable, shorten
@@ -51,7 +51,7 @@ def run(invocation: Invocation, raw_payload: bytes) -> int:
 
 def explain_failure(client: str, payload: dict[str, Any], modes: Sequence[str], error: Exception) -> str:
     """Log a failure, and tell the user its cause and the command that does what the stop word should have."""
-    cause = _log(client, error)
+    cause = _log(client, payload, error)
     cwd = payload.get("cwd")
     is_usable = isinstance(cwd, str) and os.path.isabs(cwd) and os.path.isdir(cwd)
     commands = Commands(program_name("omx-cli"), cwd if is_usable else None)
@@ -74,7 +74,7 @@ def _answer(invocation: Invocation, payload: dict[str, Any]) -> str | None:
         return respond(invocation, payload)
     except Exception as error:
         if invocation.is_takeover:  # the plugin's own skill is the better answer
-            _log(invocation.client, error)
+            _log(invocation.client, payload, error)
             return None
         modes = recognise(payload.get("prompt"), invocation.words, None)
         if modes is None:
@@ -83,7 +83,7 @@ def _answer(invocation: Invocation, payload: dict[str, Any]) -> str | None:
         return in_form(invocation.answer_form, invocation.event, text)
 
 
-def _log(client: str, error: Exception) -> str:
+def _log(client: str, payload: dict[str, Any], error: Exception) -> str:
     """Add a failure to omx's log, as far as that still works, and return its cause in one line."""
     cause = shorten(f"{type(error).__name__}: {error}", 500)
     with contextlib.suppress(Exception):
@@ -91,5 +91,6 @@ def _log(client: str, error: Exception) -> str:
         from omx.system.folders import state_folder
 
         cause = crash_log.describe(error)
-        crash_log.record(state_folder(), f"hook {client}", error)
+        if HOOK_TRIAL not in payload:
+            crash_log.record(state_folder(), f"hook {client}", error)
     return cause

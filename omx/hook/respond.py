@@ -12,7 +12,7 @@ from omx.adapter.host import is_plain_name
 from omx.adapter.loading import Adapters
 from omx.command_lines import program_name
 from omx.commands.options import load_adapters
-from omx.errors import OmxError
+from omx.errors import HOOK_TRIAL, OmxError
 from omx.hook.answers import in_form
 from omx.hook.deadline import HurriedClock, shortened
 from omx.hook.guard import Invocation, explain_failure
@@ -76,6 +76,8 @@ class _Call:
 
     def _cancel(self, modes: list[str], **request: Any) -> api.Report:
         client, session, cwd = self.invocation.client, self._session(), self._cwd()
+        if HOOK_TRIAL in self.payload:
+            request["dry_run"] = True
         return api.cancel(modes, client=client, session=session, cwd=cwd, options=self._options, **request)
 
     @functools.cached_property
@@ -84,6 +86,8 @@ class _Call:
         return api.Options(settings, program=program, clock=HurriedClock(), adapters=self.adapters)
 
     def _text_of(self, report: api.Report) -> str:
+        if HOOK_TRIAL in self.payload:
+            return HOOK_TRIAL
         if report.undo_command:  # it will be pasted into a terminal, which knows no session
             report.undo_command += f" {report.operation}"
         return as_text(report, str(self._cwd()))

@@ -23,13 +23,13 @@ class HaltRoute:
         self._owner = f"{client.name} halt-route"
 
     def installed(self) -> list[HookEntry]:
-        return self.settings.entries(_is_own) if self.settings else []
+        return self.settings.entries(is_own) if self.settings else []
 
     def install(self, writer: Writer, part: Part) -> None:
         """Write the settings last, since a running client obeys them at once."""
         if self.settings:  # what is going to fail must do so before anything is written
             self.settings.check_shell()
-            self.settings.entries(_is_own)
+            self.settings.entries(is_own)
         is_changed = owned_files.write_owned(writer, self._owner, self.needs.files)
         for registration in self.needs.registrations:
             is_changed |= _register(writer, registration)
@@ -42,7 +42,7 @@ class HaltRoute:
         if self.settings:
             if self.installed() and not writer.values.get(self._owner):
                 self._update_settings(writer)  # the record of the values was lost, and this renews it
-            is_changed = self.settings.update(writer, _is_own, [], owner=self._owner)
+            is_changed = self.settings.update(writer, is_own, [], owner=self._owner)
         for registration in self.needs.registrations:
             is_changed |= _unregister(writer, registration)
         for folder in self.needs.scratch_folders:
@@ -55,13 +55,13 @@ class HaltRoute:
         if self.settings is None:
             return False
         hooks = [entry._replace(command=_LABEL + entry.command) for entry in self.needs.hooks]
-        return self.settings.update(writer, _is_own, hooks, owner=self._owner, values=self.needs.settings)
+        return self.settings.update(writer, is_own, hooks, owner=self._owner, values=self.needs.settings)
 
     def _place(self) -> Path:
         return self.settings.path if self.settings else Path(os.path.commonpath(list(self.needs.files)))
 
 
-def _is_own(command: str) -> bool:
+def is_own(command: str) -> bool:
     return command.startswith(_LABEL)
 
 

@@ -20,6 +20,25 @@ def serves(client: Client, command: str) -> bool:
     return command.startswith(_LABEL) and f" {client.name} " in command
 
 
+def programs_of(command: str) -> list[str]:
+    """Return the interpreter and the script that an installed command runs."""
+    return _arguments(command)[:4:3]
+
+
+def words_of(command: str) -> list[str]:
+    """Return the words that an installed command looks for."""
+    return _arguments(command)[7:]
+
+
+def _arguments(command: str) -> list[str]:
+    """Take a command apart: `PYTHON -I -S SCRIPT OPTION CLIENT EVENT WORD...`."""
+    run = command.partition("; ")[2].rpartition(" 2>/dev/null")[0].removesuffix(" >&2")
+    try:
+        return shlex.split(run)
+    except ValueError:
+        return []
+
+
 def prompt_entry(client: Client, hook: Hook, words: Sequence[str]) -> HookEntry:
     matcher = "|".join(map(_any_case, words)) if hook.matches_prompt else hook.prompt.matcher
     command = _command(client, hook.prompt, f"--answer={hook.prompt.answer}", words)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from omx.system import documents, files, ownership
 
@@ -81,14 +81,17 @@ class Rehearsal(Writer):
     def remove_scratch(self, folder: Path) -> None:
         pass
 
+    def make_room(self, path: Path) -> None:
+        pass
+
+
+AnyWriter = TypeVar("AnyWriter", bound=Writer)
+
 
 @contextlib.contextmanager
-def open_writer(state_folder: Path, *, dry_run: bool = False) -> Iterator[Writer]:
+def open_writer(state_folder: Path, kind: type[AnyWriter]) -> Iterator[AnyWriter]:
     file = files.real(state_folder) / "installed.json"
-    if dry_run:
-        yield Rehearsal(documents.peek(file))
-        return
-    writer = Writer(documents.peek(file))
+    writer = kind(documents.peek(file))
     before = writer.to_dict()
     try:
         yield writer
@@ -108,7 +111,7 @@ def _save(writer: Writer, file: Path) -> None:
     record = writer.to_dict()
     if record["owned"] or record["values"] or writer.made - set(map(str, file.parents)):
         writer.make_room(file)
-        files.replace(file, documents.dump_json(writer.to_dict()))
+        writer.write(file, documents.dump_json(writer.to_dict()), 0o600)
     else:
         writer.remove(file)
 

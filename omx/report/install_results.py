@@ -1,4 +1,4 @@
-"""Defines what `setup`, `skill` and `hook` report."""
+"""Defines what `setup`, `skill`, `hook` and `doctor` report."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +11,20 @@ from omx.report.results import Document
 
 Kind = Literal["skill", "stop-word", "halt-route"]
 Status = Literal["written", "removed", "current", "absent", "failed"]
+Check = Literal[
+    Kind,
+    "settings",
+    "adapters",
+    "state-folder",
+    "log",
+    "clients",
+    "hooks-off",
+    "sessions",
+    "version",
+    "lock",
+    "session-pointer",
+    "state",
+]
 
 
 @dataclass
@@ -40,6 +54,11 @@ class InstallResult(Document):
     exit_code: int = 0
     format: int = 1
 
+    @property
+    def errors_of_no_part(self) -> list[str]:
+        told = {error for part in self.parts for error in part.errors}
+        return [error for error in self.errors if error not in told]
+
     def attempt(self, kind: Kind, client: Client | None, action: Callable[[Part], None]) -> Part:
         """Let `action` fill in a new part. If it fails, the other parts still go ahead."""
         part = Part(kind, client.name if client else None, client.title if client else None)
@@ -55,6 +74,28 @@ class InstallResult(Document):
     def fail(self, error: str) -> None:
         self.errors.append(error)
         self.exit_code = 1
+
+
+@dataclass
+class Finding:
+    status: Literal["ok", "warning", "problem", "fixed"]
+    check: Check
+    subject: str  # omx, a client, a host or the project
+    message: str
+    fix: str | None = None  # a command, or a sentence
+    is_fixable: bool = False  # `doctor --fix` repairs it
+
+
+@dataclass
+class DoctorReport(Document):
+    summary: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # one for each problem
+    failed_repairs: list[str] = field(default_factory=list)
+    operation: str | None = None
+    undo_command: str | None = None
+    exit_code: int = 0
+    format: int = 1
 
 
 def settle(part: Part, path: Path, *, is_changed: bool, is_removal: bool) -> None:

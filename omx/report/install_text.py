@@ -13,10 +13,8 @@ _FORESEEN = {"written": "would be written to", "removed": "would be removed from
 def install_lines(result: InstallResult) -> Iterator[Line]:
     for part in result.parts:
         yield from _part_lines(part, is_foreseen=result.dry_run)
-    told = {error for part in result.parts for error in part.errors}
-    for error in result.errors:
-        if error not in told:
-            yield "bad", f"✗ {error}"
+    for error in result.errors_of_no_part:
+        yield "bad", f"✗ {error}"
     if not result.errors and all(part.status == "absent" for part in result.parts) and not result.notes:
         yield "plain", "There was nothing of omx's to remove."
     for note in result.notes:

@@ -1,0 +1,91 @@
+"""Answers whether omx will stop an agent when it has to, and repairs what can be repaired safely."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from omx.apply.root_lock import RootLock
+from omx.commands.options import Options, make_runtime
+from omx.commands.recording import open_journal, recording
+from omx.doctor.client_setup import ClientCheck
+from omx.doctor.diagnosis import Diagnosis, warning
+from omx.doctor.own_files import check_own_files
+from omx.doctor.project import check_project
+from omx.doctor.versions import check_client_version, check_host_version
+from omx.errors import OmxError, explain
+from omx.install.skill_folder import project_at
+from omx.install.targets import is_installed
+from omx.observe.caller import identify_caller
+from omx.observe.project_snapshot import observe
+from omx.observe.roots import ProjectRoots, find_project
+from omx.report.install_results import DoctorReport, Finding
+from omx.runtime import Directory, Runtime
+from omx.text import count
+
+
+def doctor(*, fix: bool = False, cwd: Directory = None, options: Options | None = None) -> DoctorReport:
+    """Check omx, each installed client and this project. With `fix`, make the safe repairs first."""
+    runtime = make_runtime(options)
+    project = find_project(runtime, cwd, runtime.adapters.all)
+    found = _examine(runtime, project)
+    report = DoctorReport()
+    if fix and any(diagnosis.repair for diagnosis in found):
+        _repair(runtime, project, found, report)
+        before, found = found, _examine(runtime, project)
+        report.findings = _fixed(before, found)
+    report.findings += [diagnosis.finding for diagnosis in found]
+
+    problems = [finding for finding in report.findings if finding.status == "problem"]
+    report.errors += [f"{finding.subject}: {finding.message}" for finding in problems]
+    report.exit_code = 1 if report.errors else 0
+    report.summary = f"Found {count(len(problems), 'problem')}." if problems else "No problem was found."
+    if fixable := sum(finding.is_fixable for finding in problems if not fix):
+        report.summary += f" To repair {fixable} of them: {project.commands.line('doctor', '--fix')}"
+    return report
+
+
+def _examine(runtime: Runtime, project: ProjectRoots) -> list[Diagnosis]:
+    found = check_own_files(runtime, project.commands)
+    folders = list(dict.fromkeys([project.folder, project_at(project.folder, runtime.home)]))
+    clients = [client for client in runtime.adapters.clients if is_installed(client, runtime.env)]
+    if not clients:
+        fix = f"If you have one, name it: {runtime.program} setup --client NAME"
+        found.append(
+            warning("clients", "omx", "No client was found in your home folder or on the PATH.", fix)
+        )
+    for client in clients:
+        found += ClientCheck(runtime, client, folders, project.commands).run()
+        found += check_client_version(client, runtime.env)
+    for host in runtime.adapters.all:
+        found += check_host_version(host, runtime.env)
+    caller = identify_caller(runtime, runtime.adapters.all)
+    return found + check_project(observe(runtime, project, caller))
+
+
+def _repair(
+    runtime: Runtime, project: ProjectRoots, found: Sequence[Diagnosis], report: DoctorReport
+) -> None:
+    """Make the repairs in one operation of the journal. One that fails does not hold up the others."""
+    repairs = dict.fromkeys(diagnosis.repair for diagnosis in found if diagnosis.repair)
+    journal = open_journal(runtime, project)
+    with RootLock(runtime, project.roots):
+        operation = journal.begin("repair", project.hosts[0].project.top, lambda operation: None)
+        with recording(runtime, journal, operation) as store:
+            for repair in repairs:
+                try:
+                    repair(store)
+                except (OmxError, OSError) as error:
+                    report.failed_repairs.append(explain(error))
+            operation.header.summary, operation.header.status = "Repairs by omx doctor.", "done"
+            if operation.effects:
+                report.operation = operation.header.id
+                report.undo_command = project.commands.line("undo", operation.header.id)
+
+
+def _fixed(before: Sequence[Diagnosis], after: Sequence[Diagnosis]) -> list[Finding]:
+    """List the problems that had a repair and that the second look no longer shows."""
+    left = [diagnosis.finding for diagnosis in after]
+    fixed = []
+    for finding, repair in before:
+        if repair and finding not in left:
+            fixed.append(replace(finding, status="fixed", fix=None))
+    return fixed

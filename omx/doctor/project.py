@@ -1,0 +1,108 @@
+"""Checks a project's state for what a crashed session left, and names what keeps its agents going."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from omx.adapter.host import Adapter, Lock
+from omx.apply.store import Store, Verdict
+from omx.command_lines import Commands
+from omx.doctor.diagnosis import Diagnosis, healthy, problem, warning
+from omx.journal.history import Origin
+from omx.observe import fields
+from omx.observe.project_snapshot import ProjectSnapshot
+from omx.observe.roots import Root
+from omx.observe.snapshot import Snapshot
+from omx.system import documents, files, locks, visibility
+from omx.text import fill, some_of
+
+_SUBJECT = "This project"
+
+
+def check_project(snapshot: ProjectSnapshot) -> list[Diagnosis]:
+    found: list[Diagnosis] = []
+    for host in snapshot.hosts:
+        pointers: list[Diagnosis] = []
+        for root in host.host_roots.roots:
+            found += _dead_locks(host, root, snapshot.commands)
+            pointers += _dead_pointer(host, root, snapshot.commands)
+        found += pointers
+        for notice in host.notices:
+            if not notice.blocks_start:
+                found.append(warning("state", _SUBJECT, notice.message))
+            elif not pointers:
+                found.append(problem("session-pointer", _SUBJECT, notice.message, None))
+        found += _loops(host, snapshot.commands)
+    if snapshot.project.search_warning:
+        found.append(warning("state", _SUBJECT, snapshot.project.search_warning))
+    return found or [healthy("state", _SUBJECT, "No mode is active, and no lock or session pointer is dead.")]
+
+
+def _dead_locks(host: Snapshot, root: Root, commands: Commands) -> Iterator[Diagnosis]:
+    def reclaim(store: Store, guarded: Path) -> None:
+        with store.locked(guarded, Origin(host.adapter.name, str(root.state))):
+            pass  # Taking a lock reclaims it the way the host does. There is nothing for undo to bring back.
+
+    for rule in host.adapter.locks:
+        for lock, guarded in _existing_locks(host.adapter, root, rule).items():
+            if files.is_direct(lock) and locks.has_dead_owner(rule.protocol, lock, rule.owner):
+                message = f"The lock {lock} was left by a process that has exited."
+                repair = functools.partial(reclaim, guarded=guarded)
+                yield problem("lock", _SUBJECT, message, commands.line("doctor", "--fix"), repair)
+
+
+def _existing_locks(adapter: Adapter, root: Root, rule: Lock) -> dict[Path, Path]:
+    """Map each lock of this kind in the root to a file that it guards."""
+    names = [name.lstrip("/") for name in rule.files]
+    if not rule.path.startswith("{path}"):  # one lock serves the whole root
+        lock = Path(fill(rule.path, {"state": root.state, "project": root.state.parent.parent}))
+        return {lock: root.state / names[0]} if names and os.path.lexists(lock) else {}
+    suffix, found = rule.path.removeprefix("{path}"), {}
+    for folder in (Path(), adapter.sessions.folder_of(Path(), "*")):
+        for name in names:
+            for lock in sorted(root.state.glob(f"{folder / name}{suffix}")):
+                found[lock] = Path(str(lock).removesuffix(suffix))
+    return found
+
+
+def _dead_pointer(host: Snapshot, root: Root, commands: Commands) -> Iterator[Diagnosis]:
+    pointer = host.adapter.sessions.pointer
+    if pointer is None:
+        return
+    path = root.state / pointer.file
+    data = documents.peek(path)
+    pid = fields.whole_number(fields.first(data, pointer.pid))
+    if not pid or visibility.liveness(pid, fields.first(data, pointer.pid_start), record=path) != "gone":
+        return
+
+    def remove(store: Store) -> None:
+        def decide() -> Verdict:  # a new session may have written its own pointer since
+            return Verdict.REMOVE if documents.peek(path) == data else Verdict.KEEP
+
+        store.change(path, Origin(host.adapter.name, str(root.state)), decide)
+
+    message = f"{path} points {host.adapter.title} to a session whose process {pid} has exited."
+    fix = commands.line("doctor", "--fix")
+    # The pointer says whose the ownerless records are, so they have to end before it goes.
+    if any(record.live and record.root == root for record in host.records):
+        cancel = commands.line("cancel", "--host", host.adapter.name)
+        yield problem(
+            "session-pointer", _SUBJECT, message, f"End its modes with `{cancel}`, then run `{fix}`."
+        )
+    else:
+        yield problem("session-pointer", _SUBJECT, message, fix, remove)
+
+
+def _loops(host: Snapshot, commands: Commands) -> Iterator[Diagnosis]:
+    active: dict[str | None, list[str]] = {}
+    for record in host.records:
+        if cause := record.read_error or record.integrity_error:
+            fix = commands.cancel(host.adapter.name, record.owner, "--force")
+            yield problem("state", _SUBJECT, f"A plain cancel cannot end {record.path}: {cause}.", fix)
+        elif record.active:
+            active.setdefault(record.owner, []).append(record.name)
+    for session, modes in active.items():
+        whom = f"session {session}" if session else "an agent"
+        message = f"{host.adapter.title} keeps {whom} going with {some_of(modes)}."
+        yield warning("state", _SUBJECT, message, commands.cancel(host.adapter.name, session))
