@@ -10,6 +10,7 @@ from omx.errors import Unreadable
 from omx.system import files
 
 MAIN = "main"
+_FIRST_ROW = 100  # a shorter log may not have its version yet
 _TAIL = 4 * 1024 * 1024
 _TYPED_ORIGINS = ("user", "skill_activation", "plugin_command")
 _TOKEN_KINDS = ("inputOther", "inputCacheRead", "inputCacheCreation", "output")
@@ -110,7 +111,8 @@ class Wires:
     def _summary(self, folder: Path) -> Summary:
         reader = Reader("kimi-code", (*_EVENTS, _CALL, b'"type":"metadata"'), _fold)
         summary = self._summaries.summarize(path_of(folder, MAIN), reader)
-        if not summary and path_of(folder, MAIN).stat().st_size:
+        is_new = not summary and path_of(folder, MAIN).stat().st_size < _FIRST_ROW
+        if not is_new and not summary.get("version", "").startswith("1."):
             raise Unreadable("its log is in a form that this omx does not know")
         return summary
 
@@ -165,7 +167,7 @@ def _schedule_loop(task_id: str, task: dict[str, str]) -> Loop:
 def _fold(summary: Summary, row: Row) -> None:
     match row:
         case {"type": "metadata"}:
-            summary["is_known"] = True
+            summary["version"] = str(row.get("protocol_version"))
         case {"type": "permission.set_mode", "mode": mode}:
             summary["mode"] = mode
         case {"type": "turn.prompt"}:

@@ -1,0 +1,146 @@
+"""A client whose files or answers are broken, changed or missing costs an error, and never a crash."""
+
+import contextlib
+import json
+import os
+import socket
+import sqlite3
+import threading
+
+import pytest
+from support.box import SkippingClock, save, wait_for
+from support.runtime import runtime_of
+
+from omx.clients.codex import connection, daemon
+from omx.clients.drivers import driver_of
+from omx.clients.protocol import RouteFailed
+from omx.system.processes import Table
+
+THREAD = {"id": "t1", "cwd": "/work", "status": {"type": "active"}}
+
+
+def listing_of(box, client):
+    runtime = runtime_of(box)
+    driver = driver_of(runtime, runtime.adapters.client(client))
+    return driver.list_sessions(lambda session_id, folder: True, Table())
+
+
+def start_as(box, title, script=""):
+    """Start a process that has this client's name, and return it once it does."""
+    child = box.spawn("bash", "-c", f"{script}\nexec -a {title} sleep 600")
+    return wait_for(lambda: (seen := Table().by_pid.get(child.pid)) and seen.program == title and seen)
+
+
+@pytest.fixture
+def control_socket(box, monkeypatch):
+    monkeypatch.setattr(connection, "ANSWER_WAIT", 0.2)
+    path = box.home / ".codex/app-server-control/app-server-control.sock"
+    path.parent.mkdir(parents=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        yield listener
+
+
+@pytest.mark.parametrize("client", ["codex", "kimi-code", "opencode"])
+def test_a_client_that_is_not_running_has_no_sessions_and_gets_no_folder(box, client):
+    before = sorted(box.home.rglob("*"))
+
+    assert tuple(map(list, listing_of(box, client))) == ([], [], [])
+    assert sorted(box.home.rglob("*")) == before
+
+
+def test_the_socket_of_a_dead_codex_daemon_is_no_error(box, control_socket):
+    assert not listing_of(box, "codex").errors
+
+
+@pytest.mark.parametrize("reply", [None, b"", b"HTTP/1.1 404 Not Found\r\n\r\n", b"\xff\x00 noise\r\n\r\n"])
+def test_a_codex_daemon_that_is_silent_or_speaks_something_else_is_an_error(box, control_socket, reply):
+    def answer():
+        with control_socket.accept()[0] as stream:
+            stream.recv(4096)
+            stream.sendall(reply)
+
+    control_socket.listen()
+    if reply is not None:
+        threading.Thread(target=answer, daemon=True).start()
+
+    (error,) = listing_of(box, "codex").errors
+    assert "press Esc" in error
+
+
+@pytest.mark.parametrize(
+    ("answers", "failure"),
+    [
+        ({"thread/loaded/list": {"threads": ["t1"]}}, "does not know"),
+        ({"thread/read": {"thread": THREAD | {"status": "active"}}}, "does not know"),
+        ({}, "still at work"),
+    ],
+    ids=["list", "status", "ignores the interrupt"],
+)
+def test_a_halt_that_codex_does_not_confirm_fails(box, monkeypatch, answers, failure):
+    usual = {"thread/loaded/list": {"data": ["t1"]}, "thread/read": {"thread": THREAD}}
+
+    class Changed:
+        def call(self, method, **params):
+            return (usual | answers).get(method, {})
+
+    monkeypatch.setattr(daemon, "connect", lambda home: contextlib.nullcontext(Changed()))
+
+    with pytest.raises(RouteFailed, match=failure):
+        daemon.halt(SkippingClock(), box.home / ".codex", "t1")
+
+
+def test_a_codex_transcript_in_another_form_is_an_error(box):
+    rollout = save(box.home / ".codex/sessions/rollout-1.jsonl", '{"kind": "something new"}\n')
+    start_as(box, "codex", f"exec 3< {rollout}")
+
+    (error,) = listing_of(box, "codex").errors
+    assert str(rollout) in error
+
+
+def test_a_kimi_log_is_read_past_broken_rows_but_an_unknown_one_is_an_error(box):
+    process = start_as(box, "kimi-code")
+    save(box.journal.parent / "halts/kimi-code/session_1.pid", str(process.pid))
+    save(box.journal.parent / "halts/kimi-code/session_2.pid", "no pid")
+    folder = box.home / ".kimi-code/sessions/wd_repo_0/session_1"
+    save(folder / "state.json", '{"half": ')
+    rows = [
+        {"type": "metadata", "protocol_version": "1.9"},
+        {"type": "turn.prompt", "origin": None, "input": 7, "time": (process.started + 1) * 1000},
+        {"type": "cron.add", "task": ["not", "a", "task"]},
+        {"type": "task.started", "info": {"taskId": "a", "kind": "process", "pid": []}, "time": "soon"},
+        {"type": "usage.record", "usage": {"output": "many"}},
+    ]
+    lines = [json.dumps(row, separators=(",", ":")).encode() for row in rows]
+    wire = save(folder / "agents/main/wire.jsonl", b"\r\n".join([*lines, b'\xff{"type":"turn.ended"', b""]))
+
+    (session,) = listing_of(box, "kimi-code").sessions
+    assert (session.state, session.loops, session.process) == ("busy", (), process)
+
+    save(wire, '{"type":"metadata","protocol_version":"2.0"}\n')
+    (error,) = listing_of(box, "kimi-code").errors
+    assert "session_1 cannot be read" in error
+
+
+def test_a_kimi_note_is_not_taken_for_a_later_process_with_its_pid(box):
+    process = start_as(box, "kimi-code")
+    note = save(box.journal.parent / "halts/kimi-code/session_1.pid", str(process.pid))
+    os.utime(note, (process.started - 60, process.started - 60))
+    save(box.home / ".kimi-code/sessions/wd_repo_0/session_1/agents/main/wire.jsonl", "")
+
+    assert not listing_of(box, "kimi-code").sessions
+
+
+@pytest.mark.parametrize("content", ["not a database", "another schema"])
+def test_an_opencode_database_in_another_form_is_an_error(box, content):
+    path = save(box.home / ".local/share/opencode/opencode.db", b"")
+    if content == "another schema":
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            database.execute("CREATE TABLE session (uuid TEXT)")
+    else:
+        path.write_text(content * 100)
+    assert not listing_of(box, "opencode").errors
+    start_as(box, "opencode")
+
+    (error,) = listing_of(box, "opencode").errors
+    assert "press Esc twice" in error
