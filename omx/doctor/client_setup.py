@@ -55,9 +55,8 @@ class ClientCheck:
         if part.status == "current" and failure:
             return problem(part.kind, title, f"{name} does not work: {failure}", "Install omx again.")
         if part.status == "current":
-            return healthy(
-                part.kind, title, f"{name} {'is up to date' if part.kind == 'skill' else 'works'}."
-            )
+            tried = "" if part.kind == "skill" else ", and passed a trial"
+            return healthy(part.kind, title, f"{name} is up to date{tried}.")
 
         if failure:
             message = f"{name} does not work: {failure}"

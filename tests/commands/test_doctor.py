@@ -43,7 +43,7 @@ def test_a_healthy_set_up_passes_and_the_trial_cancels_nothing(box, options):
         "doctor", "--fix", env={"OMK_SESSION_ID": "A", "OMK_TEAM_STATE_ROOT": str(box.state("kimi"))}
     )
     assert result.code == 0, result.out
-    assert result.out.count("✓ The stop word works.") == 4
+    assert result.out.count("✓ The stop word is up to date, and passed a trial.") == 4
     for text in ("keeps session A going with ralph", "once you trust it", "No problem was found."):
         assert text in result.out
     assert (tree(box.repo, times=True), api.log(options=options)) == (before, [])
