@@ -63,6 +63,16 @@ class Hook(Table):
     timeout: Annotated[int, Rules(ge=20)] = 30
 
 
+class Schedules(Table):
+    """Says where a project keeps the scheduled prompts that outlive their session."""
+
+    file: Inside
+    entries: str  # the field with the list
+    id: str
+    owner: str
+    prompt: str
+
+
 class Client(Table):
     """Describes an agent program. Any number of hosts can run on one."""
 
@@ -79,6 +89,7 @@ class Client(Table):
     skill_session: str | None = None
     skill_grant: Grant | None = None
     hook: Hook | None = None
+    schedules: Schedules | None = None
     headless: Headless = Headless()
 
     def is_run_by(self, arguments: Sequence[str]) -> bool:

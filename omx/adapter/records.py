@@ -45,6 +45,11 @@ class Sessions(Table):
     pattern: Regex = _PLAIN_NAME.pattern
     pointer: Pointer | None = None
 
+    @property
+    def are_the_hosts_own(self) -> bool:
+        """Say whether the host names its sessions itself, and records no id of the client's for them."""
+        return self.pointer is not None and not self.pointer.aliases
+
     def folder_of(self, state: Path, session: str | None) -> Path:
         """Return where a session's files are. Without a session, or such folders, it is the state folder."""
         if self.folder and session:

@@ -35,6 +35,9 @@ def paths_of(step: Step) -> list[tuple[Root, Path]]:
             return [(step.record.root, path) for path in (*step.side_files, step.record.path)]
         case steps.Patch() | steps.Write() | steps.Preserve() | steps.Remove() | steps.StripOverlay():
             return [(step.root, step.path)]
+        case steps.RemoveEntry():
+            folder = step.entry.path.parent
+            return [(Root(folder, folder, folder), step.entry.path)]
         case StrategyStep():
             return [(step.root, path) for path in step.paths]
         case _:

@@ -3,30 +3,40 @@
 from omx.apply.await_hooks import await_hooks
 from omx.apply.run import ROUNDS, Outcome
 from omx.apply.steps import Executor
-from omx.observe.project_snapshot import observe
+from omx.observe.project_snapshot import ProjectSnapshot, observe
 from omx.plan.context import Context
 from omx.plan.planner import Plan, plan_again
 from omx.plan.steps import EndRecord, Task
+from omx.runtime import Runtime
 
 
 def apply_until_done(executor: Executor, plan: Plan) -> Plan:
     """Return the last plan, whose snapshot shows what is left."""
-    project, caller = plan.snapshot.project, plan.snapshot.caller
-    known_teams = {selection.host: selection.teams for selection in plan.selections}
     tasks = plan.tasks
     for _ in range(ROUNDS):
         executor.run(tasks)
         for context in plan.contexts:
             _await_write_backs(executor, context, tasks)
-        snapshot = observe(
-            executor.runtime, project, caller, with_orphans=plan.resets_project, known_teams=known_teams
-        )
-        plan = plan_again(plan, snapshot)
+        plan = plan_again(plan, observe_again(executor.runtime, plan))
         tasks = executor.pending(plan.tasks)
         if not tasks:
             return plan
     executor.give_up(tasks)
     return plan
+
+
+def observe_again(runtime: Runtime, plan: Plan) -> ProjectSnapshot:
+    """Read the hosts' state anew. A halt verifies itself, so the clients are not asked again."""
+    earlier = plan.snapshot
+    snapshot = observe(
+        runtime,
+        earlier.project,
+        earlier.caller,
+        with_orphans=plan.resets_project,
+        known_teams={selection.host: selection.teams for selection in plan.selections},
+        listed=earlier.listed,
+    )
+    return snapshot._replace(sessions=earlier.sessions, warnings=earlier.warnings)
 
 
 def _await_write_backs(executor: Executor, context: Context, tasks: list[Task]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from omx.apply.halt import HaltOutcome, foresee_halt
 from omx.apply.planned_paths import paths_of
 from omx.apply.stop_workers import Stopped
 from omx.errors import OmxError, explain
@@ -26,6 +27,12 @@ class Outcome:
     details: list[str] = field(default_factory=list)
     manual: list[str] = field(default_factory=list)
     stopped: Stopped | None = None
+    halt: HaltOutcome | None = None
+
+    def note_halt(self, step: steps.HaltSession, halt: HaltOutcome) -> None:
+        self.halt = halt
+        if step.target.goes_on and not halt.has_stopped:
+            self.status = "failed"
 
     def add_paths(self, paths: Iterable[Path]) -> None:
         self.paths = list(dict.fromkeys([*self.paths, *paths]))
@@ -87,6 +94,8 @@ class PlanWalker:
                 names = tuple(worker.name for worker in step.workers.living)
                 outcome.stopped = Stopped(signaled=names, session_destroyed=step.workers.session is not None)
                 continue
+            if isinstance(step, steps.HaltSession):
+                outcome.note_halt(step, foresee_halt(step))
             if isinstance(step, StrategyStep):
                 outcome.details += step.foresee().details
             outcome.add_paths(self._foresee_paths(step))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import assert_never
 
 from omx.apply import records
+from omx.apply.halt import HaltOutcome, halt_together, remove_entry
 from omx.apply.planned_paths import origin_of, paths_of
 from omx.apply.root_lock import RootLock
 from omx.apply.run import Outcome, PlanWalker
@@ -25,10 +26,12 @@ from omx.system import files
 class Executor(PlanWalker):
     """Walks through plans and makes their changes."""
 
-    def __init__(self, store: Store, root_lock: RootLock) -> None:
+    def __init__(self, store: Store) -> None:
         super().__init__()
-        self.store, self.runtime, self.root_lock = store, store.runtime, root_lock
+        self.store, self.runtime = store, store.runtime
+        self.root_lock = RootLock(self.runtime, [])  # replaced by a caller that holds roots
         self._stopped: dict[int, Stopped] = {}  # by the id of the step, as all workers stop together
+        self._halted: dict[int, HaltOutcome] = {}
         self._reported: list[StrategyStep] = []
 
     def perform(self, outcome: Outcome, task: Task, plan: Sequence[Task], index: int) -> None:
@@ -38,6 +41,9 @@ class Executor(PlanWalker):
             if isinstance(step, steps.StopWorkers):
                 self._stop(outcome, task, step, plan[index:])
                 continue
+            if isinstance(step, steps.HaltSession):
+                outcome.note_halt(step, self._halt(step, plan[index:]))
+                continue
             before = {path: fingerprint(path) for _, path in paths_of(step)}
             try:
                 self._change(outcome, task, step)
@@ -45,11 +51,12 @@ class Executor(PlanWalker):
                 outcome.add_paths(path for path in before if fingerprint(path) != before[path])
 
     def _change(self, outcome: Outcome, task: Task, step: Step) -> None:
-        store, adapter = self.store, self.runtime.adapters.get(task.host)
+        store = self.store
         match step:
             case steps.Refuse():
                 raise OmxError(step.why)
             case steps.EndRecord():
+                adapter = self.runtime.adapters.get(task.host)
                 try:
                     records.end_record(store, adapter, origin_of(task, step.record.root, step), step)
                 except records.Superseded:
@@ -70,10 +77,25 @@ class Executor(PlanWalker):
                 self._strip(task, step)
             case StrategyStep():
                 self._run_strategy_step(outcome, task, step)
-            case steps.StopWorkers():
-                raise AssertionError("workers stop together")
+            case steps.RemoveEntry():
+                remove_entry(store, task.host, step.entry)
+            case steps.StopWorkers() | steps.HaltSession():
+                raise AssertionError("these run together with the others of their kind")
             case _:
                 assert_never(step)
+
+    def _halt(self, step: steps.HaltSession, rest: Sequence[Task]) -> HaltOutcome:
+        """Return how one halt went. The first such step halts the sessions of all the `rest` too."""
+        if id(step) not in self._halted:
+            batch = []
+            for task in rest:
+                batch += [later for later in task.steps if isinstance(later, steps.HaltSession)]
+            with contextlib.suppress(OSError):  # The loops' texts are saved already.
+                self.store.lasting(
+                    "halts", "Undo starts no agent. One that omx stopped waits for your next prompt."
+                )
+            self._halted |= dict(zip(map(id, batch), halt_together(self.runtime, batch), strict=True))
+        return self._halted.pop(id(step))
 
     def _stop(self, outcome: Outcome, task: Task, step: steps.StopWorkers, rest: Sequence[Task]) -> None:
         """Report on one task's workers. The first such step stops those of all the `rest` too."""

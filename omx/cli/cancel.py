@@ -49,6 +49,19 @@ def cancel(
     everything: Annotated[
         bool, typer.Option("--all", help="Reset the workspace: every session's state.")
     ] = False,
+    everywhere: Annotated[
+        bool,
+        typer.Option(
+            "--everywhere", help="Stop every agent of yours that is busy or has a loop, in any project."
+        ),
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="With --everywhere, do not ask first.")] = False,
+    modes_only: Annotated[
+        bool, typer.Option("--modes-only", help="End the plugins' modes and teams, and let the agent go on.")
+    ] = False,
+    kill: Annotated[
+        bool, typer.Option("--kill", help="Close the client if nothing gentler stops it.")
+    ] = False,
     dry_run: DryRun = False,
     grace: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="How long all workers together get to exit.")
@@ -78,6 +91,10 @@ def cancel(
             ownerless=ownerless,
             force=force,
             all=everything,
+            everywhere=everywhere,
+            yes=yes,
+            modes_only=modes_only,
+            kill=kill,
             dry_run=dry_run,
             grace=grace,
             responded=responded or (),

@@ -80,10 +80,24 @@ def api_options(*, as_json: bool) -> Iterator[Options]:
             progress.close()
             return _ask(choices)
 
+        def confirm(choices: Sequence[Choice]) -> bool:
+            progress.close()
+            return _confirm(choices)
+
         can_ask = not as_json and all(
             stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)
         )
-        yield Options(progress=progress.show, choose=choose if can_ask else None, program=program())
+        options = Options(progress=progress.show, program=program())
+        yield options._replace(choose=choose, confirm=confirm) if can_ask else options
+
+
+def _confirm(choices: Sequence[Choice]) -> bool:
+    from omx.cli.output import show
+    from omx.report.text import describe_choice
+
+    show([("plain", f"  {describe_choice(choice)}") for choice in choices], err=True)
+    typer.echo("Stop all of these? [y/N] ", nl=False, err=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _ask(choices: Sequence[Choice]) -> Choice | None:

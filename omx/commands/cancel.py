@@ -1,34 +1,27 @@
-"""Runs a cancel from end to end: observe, choose, plan, apply, verify and report."""
+"""Runs a cancel: observe the project, choose the session, plan, and carry the plan out."""
 
 import math
 from collections.abc import Sequence
 
 from omx.adapter.host import Adapter
-from omx.apply.planned_paths import save_ahead
-from omx.apply.root_lock import RootLock
-from omx.apply.rounds import apply_until_done
 from omx.apply.run import PlanWalker
-from omx.apply.steps import Executor
-from omx.apply.store import clear_dead_locks
 from omx.commands import retry
-from omx.commands.choose import ChoiceNeeded, choose_scopes
-from omx.commands.options import Options, make_runtime
-from omx.commands.recording import open_journal, recording
+from omx.commands.carry_out import carry_out, foresee_report
+from omx.commands.choose import ChoiceNeeded, choose_for_cancel, choose_for_state
+from omx.commands.options import Chooser, Options, make_runtime
+from omx.commands.recording import open_journal
+from omx.commands.session_name import Address, observe_address
 from omx.errors import OmxError, UsageError
-from omx.journal.folder import Journal
-from omx.journal.intent import write_intent
-from omx.journal.operation import Operation
-from omx.journal.runs import note_spared_runs
-from omx.observe.caller import Caller, check_session_variables, choose_hosts, hosts_accepting, identify_caller
-from omx.observe.project_snapshot import observe
-from omx.observe.roots import ProjectRoots, find_project
-from omx.plan.planner import Plan, foresee, make_plan
+from omx.observe.caller import Caller, check_session_variables, identify_caller
+from omx.observe.project_snapshot import ProjectSnapshot, observe
+from omx.observe.roots import ProjectRoots
+from omx.plan.planner import Plan, make_plan
 from omx.plan.request import Request
+from omx.plan.scope import Scope
 from omx.plan.targets import select
-from omx.report.build import cancel_report, choice_report
+from omx.report.build import choice_report
 from omx.report.results import Report
 from omx.runtime import Directory, Runtime
-from omx.system import hangup
 
 NOT_FOR_WORKERS = "A team's worker does not {}. Its leader can, and so can any other terminal."
 
@@ -43,6 +36,10 @@ def cancel(
     ownerless: bool = False,
     force: bool = False,
     all: bool = False,
+    everywhere: bool = False,
+    yes: bool = False,
+    modes_only: bool = False,
+    kill: bool = False,
     dry_run: bool = False,
     grace: float | None = None,
     responded: Sequence[str] = (),
@@ -52,7 +49,7 @@ def cancel(
     cwd: Directory = None,
     options: Options | None = None,
 ) -> Report:
-    """End these modes, or everything active in the scope. What fails is in the report's `errors`.
+    """Stop the agent and end its loops, or end only these modes. What fails is in the report's `errors`.
 
     Raises UsageError for a wrong request, and OmxError if nothing could be tried.
     """
@@ -66,55 +63,76 @@ def cancel(
         grace=_grace(runtime, grace, force=force),
         responded=tuple(responded),
         unresponsive=tuple(unresponsive),
+        modes_only=modes_only,
+        kill=kill,
         dry_run=dry_run,
         undoable=undoable,
         from_user=from_user,
     )
-    hosts = hosts_accepting(choose_hosts(runtime, host, client, every_host=all), session)
-    caller = identify_caller(runtime, hosts, session, client)
+    if everywhere:
+        from omx.commands.everywhere import cancel_everywhere
+
+        _check_everywhere(runtime, request, narrowed_by=(host, client, session))
+        return cancel_everywhere(runtime, cwd, request, options, yes=yes)
+    return run_cancel(runtime, Address(host, client, session, cwd, every_host=all), request, options)
+
+
+def run_cancel(runtime: Runtime, address: Address, request: Request, options: Options | None) -> Report:
+    hosts = address.hosts(runtime)
+    caller = identify_caller(runtime, hosts, address.session, address.client)
     check_request(runtime, hosts, caller, request)
-    return run_cancel(runtime, find_project(runtime, cwd, hosts), caller, request, options)
-
-
-def run_cancel(
-    runtime: Runtime, project: ProjectRoots, caller: Caller, request: Request, options: Options | None
-) -> Report:
     if caller.is_worker and request.force:  # the host's hook tells every model to retry with it
         request = request._replace(force=False)
         warning = "--force was ignored, as a team's worker never resets."
         runtime = runtime._replace(warnings=(*runtime.warnings, warning))
-    journal = open_journal(runtime, project)
-    earlier = retry.find_unfinished(runtime, journal, retry.identity(project, caller, request))
-    runtime = runtime._replace(warnings=(*runtime.warnings, *journal.warnings))
-    snapshot = observe(
-        runtime,
-        project,
-        caller,
-        with_orphans=_reaches_whole_project(project, caller, request),
-        known_teams=earlier.teams if earlier else None,
-    )
-    if earlier and earlier.settles_scope(snapshot, request):
-        scopes = earlier.scopes
-    else:
-        verb = ("state", "clear") if request.clear else ("cancel",)
-        try:
-            scopes = choose_scopes(snapshot, request, verb, options.choose if options else None)
-        except ChoiceNeeded as needed:
-            return choice_report(snapshot, needed.choices, dry_run=request.dry_run)
+    try:
+        return _Cancel(runtime, request, options.choose if options else None).run(address)
+    except ChoiceNeeded as needed:
+        return choice_report(needed.snapshot, needed.choices, dry_run=request.dry_run)
 
-    selections = select(snapshot, scopes, request)
-    continued = None
-    if earlier and earlier.is_retried(snapshot, scopes, request):
-        continued = earlier.operation if earlier.covers(selections) else None
-        selections = earlier.joined(project, selections)
-    plan = make_plan(snapshot, request, selections)
 
-    foreseen = PlanWalker()
-    foreseen.run(plan.tasks)
-    if request.dry_run or not (foreseen.has_effect or continued):
-        return cancel_report(plan, foresee(plan, foreseen.done), foreseen)
-    with hangup.deferred():
-        return _carry_out(runtime, journal, plan, continued)
+class _Cancel:
+    """Takes one request to its plan, and takes up an earlier attempt at it where there is one."""
+
+    def __init__(self, runtime: Runtime, request: Request, ask: Chooser | None) -> None:
+        self.runtime, self.request, self.ask = runtime, request, ask
+        self.earlier: retry.Unfinished | None = None
+
+    def run(self, address: Address) -> Report:
+        request = self.request
+        snapshot = observe_address(self.runtime, address, self._observe, request.words, self.ask)
+        scopes, picked = self._choose(snapshot)
+        selections = select(snapshot, scopes, request)
+        continued = None
+        if self.earlier and self.earlier.is_retried(snapshot, scopes, request):
+            continued = self.earlier.operation if self.earlier.covers(selections) else None
+            selections = self.earlier.joined(snapshot.project, selections)
+        plan = make_plan(snapshot, request, selections, picked)
+
+        if request.dry_run or not (continued or plan.halts or _has_effect(plan)):
+            return foresee_report(plan)
+        return carry_out(self.runtime, open_journal(self.runtime, snapshot.project), plan, continued)
+
+    def _observe(self, project: ProjectRoots, caller: Caller) -> ProjectSnapshot:
+        journal = open_journal(self.runtime, project)
+        self.earlier = retry.find_unfinished(
+            self.runtime, journal, retry.identity(project, caller, self.request)
+        )
+        knows_session = any(caller.sessions_for(adapter.name) for adapter in project.adapters)
+        return observe(
+            self.runtime._replace(warnings=(*self.runtime.warnings, *journal.warnings)),
+            project,
+            caller,
+            with_orphans=self.request.all or (self.request.force and not knows_session),
+            known_teams=self.earlier.teams if self.earlier else None,
+        )
+
+    def _choose(self, snapshot: ProjectSnapshot) -> tuple[list[Scope], Scope | None]:
+        if self.earlier and self.earlier.settles_scope(snapshot, self.request):
+            return self.earlier.scopes, None
+        if self.request.clear:
+            return choose_for_state(snapshot, self.request, "clear", self.ask), None
+        return choose_for_cancel(snapshot, self.request, self.ask)
 
 
 def check_modes(hosts: Sequence[Adapter], modes: Sequence[str]) -> None:
@@ -138,10 +156,25 @@ def check_request(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller, re
         raise UsageError(
             "--ownerless selects what no session owns, so it does not go with --all or --session."
         )
+    if request.kill and not request.halts:
+        raise UsageError(
+            "--kill closes the client, so it does not go with a mode, --team, --ownerless or --modes-only."
+        )
     if caller.is_worker and request.all:
         raise OmxError(NOT_FOR_WORKERS.format("reset the project"))
     if caller.is_worker and request.team is not None:
         raise OmxError(NOT_FOR_WORKERS.format("stop a team"))
+
+
+def _check_everywhere(runtime: Runtime, request: Request, narrowed_by: Sequence[str | None]) -> None:
+    is_narrowed = any(value is not None for value in narrowed_by) or not request.halts
+    if is_narrowed or request.resets:
+        raise UsageError(
+            "--everywhere gives every agent a plain cancel. It goes only with --yes, --kill, --grace,"
+            " --dry-run and --no-undo."
+        )
+    if identify_caller(runtime, runtime.adapters.all).is_worker:
+        raise OmxError(NOT_FOR_WORKERS.format("stop other agents"))
 
 
 def _grace(runtime: Runtime, grace: float | None, *, force: bool) -> float:
@@ -152,54 +185,7 @@ def _grace(runtime: Runtime, grace: float | None, *, force: bool) -> float:
     return grace
 
 
-def _reaches_whole_project(project: ProjectRoots, caller: Caller, request: Request) -> bool:
-    knows_session = any(caller.sessions_for(adapter.name) for adapter in project.adapters)
-    return request.all or (request.force and not knows_session)
-
-
-def _carry_out(runtime: Runtime, journal: Journal, plan: Plan, continued: Operation | None) -> Report:
-    if continued:
-        clear_dead_locks(runtime, journal)
-    operation = _open_operation(runtime, journal, plan, continued) if plan.request.undoable else None
-    with recording(runtime, journal, operation) as store:
-        with RootLock(runtime, plan.snapshot.project.roots) as root_lock:
-            executor = Executor(store, root_lock)
-            last = apply_until_done(executor, plan)
-        report = cancel_report(plan, last, executor)
-        if operation:
-            if store.changed or not operation.header.summary:
-                operation.header.summary = report.summary
-            operation.header.status = "unfinished" if executor.has_failed else "done"
-    if operation and operation.folder.exists():
-        report.operation, report.undo_command = operation.header.id, plan.snapshot.commands.line("undo")
-    return report
-
-
-def _open_operation(runtime: Runtime, journal: Journal, plan: Plan, continued: Operation | None) -> Operation:
-    """Save all that the plan will change, in the operation of an earlier attempt or in a new one."""
-    project, caller = plan.snapshot.project, plan.snapshot.caller
-    hosts = [task.host for task in plan.tasks]
-
-    def prepare(operation: Operation) -> None:
-        header = operation.header
-        header.request = retry.identity(project, caller, plan.request)
-        header.hosts = list(dict.fromkeys([*header.hosts, *hosts]))
-        header.sessions = list(dict.fromkeys([*header.sessions, *_sessions_that_can_undo(plan)]))
-        write_intent(operation, plan.selections)
-        save_ahead(operation, plan.tasks, runtime.progress)
-        note_spared_runs(operation, plan.snapshot)
-
-    if continued and journal.reopen(continued, prepare):
-        return continued
-    tops = [host.project.top for host in project.hosts if host.adapter.name in hosts]
-    kind = "clear" if plan.request.clear else "cancel"
-    return journal.begin(kind, tops[0] if tops else project.folder, prepare)
-
-
-def _sessions_that_can_undo(plan: Plan) -> list[str]:
-    """List the sessions that the plan changes, and the caller's, so that its next undo takes this one."""
-    sessions = []
-    for context in plan.contexts:
-        sessions += [target.owner for target in context.selection.targets]
-        sessions.append(context.snapshot.known_session)
-    return list(filter(None, [*sessions, *plan.snapshot.caller.inherited_sessions]))
+def _has_effect(plan: Plan) -> bool:
+    walker = PlanWalker()
+    walker.run(plan.tasks)
+    return walker.has_effect

@@ -2,81 +2,130 @@
 
 from collections.abc import Sequence
 
-from omx.command_lines import Commands
 from omx.commands.options import Chooser
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
-from omx.plan.candidates import Candidate, active_candidates, ended_candidates, infer_scope
+from omx.observe.snapshot import Snapshot
+from omx.plan.candidates import Candidate, active_candidates, cancel_candidates, ended_candidates, likeliest
 from omx.plan.request import Request
 from omx.plan.scope import Scope, stated_scopes
 from omx.report.results import Choice
+from omx.report.sessions import describe_loop
+from omx.text import shorten
+
+Picked = tuple[Scope, Candidate | None]
 
 
 class ChoiceNeeded(Exception):
-    def __init__(self, choices: list[Choice]) -> None:
-        self.choices = choices
+    def __init__(self, snapshot: ProjectSnapshot, choices: list[Choice]) -> None:
+        self.snapshot, self.choices = snapshot, choices
 
 
-def choose_scopes(
-    snapshot: ProjectSnapshot, request: Request, verb: Sequence[str], ask: Chooser | None
-) -> list[Scope]:
-    """Return a scope for each host. The hosts for which the caller states none pool their sessions.
+def choose_for_cancel(
+    snapshot: ProjectSnapshot, request: Request, ask: Chooser | None
+) -> tuple[list[Scope], Scope | None]:
+    """Return a scope for each host, and that of the session which was picked, if one had to be.
 
-    `verb` is the command. Where nothing is active, any but `cancel` has a use for ended records too.
+    The hosts for which the caller states no scope pool their sessions with those that the clients list.
     """
-    stated = stated_scopes(snapshot.hosts, request, snapshot.caller)
-    unsettled = []
+    stated = stated_scopes(snapshot, request)
+    unsettled = _unsettled(snapshot, stated)
+    if not unsettled:
+        return list(filter(None, stated)), None
+    candidates = cancel_candidates(snapshot, unsettled, request)
+    if snapshot.caller.named_session is not None:  # only a host's own name for that session is left to infer
+        candidates = [candidate for candidate in candidates if candidate.loops]
+    picked, candidate = pick(snapshot, candidates, request.words, ask)
+
+    scopes = []
     for host, scope in zip(snapshot.hosts, stated, strict=True):
-        if scope is None:
-            unsettled.append(host)
-
-    candidates = active_candidates(unsettled, request.modes)
-    if verb[0] != "cancel":
-        candidates = [candidate for candidate in candidates if candidate.kind == "session"]
-        candidates = candidates or ended_candidates(unsettled, request.modes)
-    pooled = choose_scope(snapshot, candidates, [*verb, *request.modes], ask)
-    return [scope or pooled for scope in stated]
+        scopes.append(scope or _scope_on_host(host, picked, candidate, candidates))
+    return scopes, picked
 
 
-def choose_scope(
+def choose_for_state(
+    snapshot: ProjectSnapshot, request: Request, verb: str, ask: Chooser | None
+) -> list[Scope]:
+    """Return a scope for each host. Where nothing is active, `omx state` has a use for ended records too."""
+    stated = stated_scopes(snapshot, request)
+    unsettled = _unsettled(snapshot, stated)
+    candidates = [found for found in active_candidates(unsettled, request.modes) if found.kind == "session"]
+    candidates = candidates or ended_candidates(unsettled, request.modes)
+    picked, _ = pick(snapshot, candidates, ["state", verb, *request.modes], ask)
+    return [scope or picked for scope in stated]
+
+
+def pick(
     snapshot: ProjectSnapshot, candidates: Sequence[Candidate], words: Sequence[str], ask: Chooser | None
-) -> Scope:
-    """Infer the scope, or else ask. Raises ChoiceNeeded with a command that begins with `words` for each."""
+) -> Picked:
+    """Infer the candidate that is meant, or else ask. Each choice has a command that begins with `words`."""
+    if not candidates:
+        return Scope("ownerless", how="default"), None
     allowed = list(candidates)
     if any(candidate.has_other_owner for candidate in candidates) and snapshot.caller.is_inside_a_client():
         allowed = [candidate for candidate in candidates if not candidate.has_other_owner]
-        if not allowed:  # even what names no session is likelier the other client's than the caller's
-            return Scope("nothing", how="default")
-    if scope := infer_scope(allowed):
-        return scope
-
-    choices = [_describe(candidate, snapshot.commands, words) for candidate in candidates]
-    choices.sort(key=lambda choice: choice.age_seconds)
-    picked = ask(choices) if ask else None
-    if picked is None:
-        raise ChoiceNeeded(choices)
-    if picked.session:
-        return Scope("session", picked.session, "chosen")
-    return Scope("team", picked.team, "chosen")
+    if not allowed:
+        # What names no session is likelier the other client's than the caller's, if that one has a mode.
+        has_mode = any(candidate.loops for candidate in candidates)
+        return Scope("nothing" if has_mode else "ownerless", how="default"), None
+    if best := likeliest(allowed):
+        return Scope(best.kind, best.name, "inferred" if len(allowed) == 1 else "freshest"), best
+    chosen = ask_user(snapshot, candidates, words, ask)
+    return Scope(chosen.kind, chosen.name, "chosen"), chosen
 
 
-def _describe(candidate: Candidate, commands: Commands, words: Sequence[str]) -> Choice:
-    hosts, modes, ages, task = [], [], [], None
-    for snapshot, item in candidate.loops:
-        hosts.append(snapshot.adapter.name)
-        modes.append(item.name if isinstance(item, Record) else f"team {item.name}")
-        ages.append(snapshot.age_of(item))
-        task = task or snapshot.task_of(item)
-    hosts = list(dict.fromkeys(hosts))
-    if len(hosts) == 1:
-        words = [*words, "--host", *hosts]
-    return Choice(
-        session=candidate.name if candidate.kind == "session" else None,
-        team=candidate.name if candidate.kind == "team" else None,
-        hosts=hosts,
-        modes=list(dict.fromkeys(modes)),
-        age_seconds=min(ages),
-        stale=candidate.is_stale,
-        task=task,
-        command=commands.line(*words, f"--{candidate.kind}", candidate.name),
-    )
+def ask_user(
+    snapshot: ProjectSnapshot, candidates: Sequence[Candidate], words: Sequence[str], ask: Chooser | None
+) -> Candidate:
+    """Return the candidate that the user picks. Raises ChoiceNeeded if there is no answer."""
+    described = [(describe_candidate(snapshot, candidate, words), candidate) for candidate in candidates]
+    described.sort(key=lambda pair: pair[0].age_seconds)
+    choices = [choice for choice, _ in described]
+    answer = ask(choices) if ask else None
+    if answer not in choices:
+        raise ChoiceNeeded(snapshot, choices)
+    return described[choices.index(answer)][1]
+
+
+def _unsettled(snapshot: ProjectSnapshot, stated: Sequence[Scope | None]) -> list[Snapshot]:
+    return [host for host, scope in zip(snapshot.hosts, stated, strict=True) if scope is None]
+
+
+def _scope_on_host(
+    host: Snapshot, picked: Scope, candidate: Candidate | None, candidates: Sequence[Candidate]
+) -> Scope:
+    """Say what the picked session is to one host."""
+    scope = candidate.scope_on(host, picked) if candidate else picked
+    if scope.session and not any(other.loops for other in candidates):
+        return Scope("ownerless", how="default")  # no host has a session, so any mode is ownerless
+    return scope
+
+
+def describe_candidate(snapshot: ProjectSnapshot, candidate: Candidate, words: Sequence[str]) -> Choice:
+    choice = Choice(None, None, [], [], 0, candidate.is_stale and bool(candidate.loops), None, "")
+    ages = []
+    for host, item in candidate.loops:
+        choice.hosts.append(host.adapter.name)
+        choice.modes.append(item.name if isinstance(item, Record) else f"team {item.name}")
+        choice.task = choice.task or host.task_of(item)
+        ages.append(host.age_of(item))
+    choice.hosts, choice.modes = list(dict.fromkeys(choice.hosts)), list(dict.fromkeys(choice.modes))
+
+    commands = snapshot.commands
+    if found := candidate.in_client:
+        session, commands = found.session, snapshot.commands_for(found)
+        choice.client, choice.name, choice.state = session.client, session.name, session.state
+        choice.loops = list(map(describe_loop, session.loops))
+        choice.task = choice.task or shorten(session.task or "") or None
+        ages.append(max(0, int(snapshot.now - session.active_at)) if session.active_at else 0)
+    elif len(choice.hosts) == 1:
+        words = [*words, "--host", *choice.hosts]
+    if candidate.is_gone and candidate.loops:
+        choice.state = "gone"
+    if candidate.kind == "team":
+        choice.team = candidate.name
+    elif candidate.kind == "session":
+        choice.session = candidate.name
+    choice.age_seconds, choice.project = min(ages, default=0), commands.directory
+    choice.command = commands.line(*words, f"--{candidate.kind}", *filter(None, [candidate.name]))
+    return choice

@@ -27,6 +27,7 @@ class Options(NamedTuple):
     env: Mapping[str, str] | None = None  # the caller's variables; by default, this process's
     adapters: Adapters | None = None
     state_folder: Path | None = None  # by default, the user's
+    confirm: Callable[[Sequence[Choice]], bool] | None = None  # asked before all of these are stopped
 
 
 def load_adapters() -> Adapters:

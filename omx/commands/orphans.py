@@ -1,6 +1,5 @@
 """Ends the workers whose team no longer has a record."""
 
-from omx.apply.root_lock import RootLock
 from omx.apply.run import ROUNDS, PlanWalker
 from omx.apply.steps import Executor
 from omx.apply.store import Store
@@ -37,7 +36,7 @@ def orphans(
         raise OmxError(NOT_FOR_WORKERS.format("end other workers"))
 
     project = find_project(runtime, cwd, hosts)
-    walker = PlanWalker() if dry_run else Executor(Store(runtime, None), RootLock(runtime, []))
+    walker = PlanWalker() if dry_run else Executor(Store(runtime, None))
     first = snapshot = observe(runtime, project, caller, with_orphans=True)
     for _ in range(ROUNDS):
         tasks = [task for task in _tasks(snapshot, team_name) if task.key not in walker.outcomes]

@@ -7,13 +7,14 @@ from pathlib import Path
 from omx.apply import records
 from omx.apply.root_lock import RootLock
 from omx.apply.store import Store, Verdict
-from omx.commands.choose import ChoiceNeeded, choose_scope
+from omx.commands.choose import ChoiceNeeded, pick
 from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal, recording
+from omx.commands.session_name import Address, observe_for_session
 from omx.errors import OmxError, Unreadable, explain
 from omx.journal.folder import Journal
 from omx.journal.operation import Operation, Origin
-from omx.observe.project_snapshot import ProjectSnapshot, observe_for_session
+from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record, interpret, named_owner, read_pointer
 from omx.observe.roots import Root
 from omx.observe.snapshot import Snapshot
@@ -35,10 +36,11 @@ def resume(
 ) -> ResumeReport:
     """Turn a session's paused run back on at its phase, from the journal if the host deleted its file."""
     runtime = make_runtime(options)
-    snapshot = observe_for_session(runtime, host, session, cwd)
-    journal = open_journal(runtime, snapshot.project)
-    paused = [*_paused_runs(snapshot), *_deleted_runs(journal, snapshot)]
     try:
+        address = Address(host, None, session, cwd)
+        snapshot = observe_for_session(runtime, address, ["resume"], options.choose if options else None)
+        journal = open_journal(runtime, snapshot.project)
+        paused = [*_paused_runs(snapshot), *_deleted_runs(journal, snapshot)]
         chosen = _in_scope(snapshot, paused, options)
     except ChoiceNeeded as needed:
         summary = "Several sessions have a paused run. Nothing was changed."
@@ -103,7 +105,7 @@ def _in_scope(
             (host, record) for host, record in paused if record.owner and record.owner == host.known_session
         ]
     candidates = group_by_session(HostLoop(*run) for run in paused)
-    scope = choose_scope(snapshot, candidates, ["resume"], options.choose if options else None)
+    scope, _ = pick(snapshot, candidates, ["resume"], options.choose if options else None)
     if scope.kind == "nothing":
         return []
     return [(host, record) for host, record in paused if record.owner == scope.session]

@@ -18,8 +18,8 @@ from omx.journal.operation import Operation
 from omx.observe.caller import Caller
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.roots import ProjectRoots
-from omx.observe.snapshot import TeamRun
-from omx.plan.candidates import active_candidates
+from omx.observe.teams.survey import TeamRun
+from omx.plan.candidates import cancel_candidates
 from omx.plan.planner import make_plan
 from omx.plan.request import Request
 from omx.plan.scope import Scope
@@ -45,7 +45,7 @@ class Unfinished(NamedTuple):
     def settles_scope(self, snapshot: ProjectSnapshot, request: Request) -> bool:
         """Say whether its inferred scope stands: it is recent, and no other session has come to life."""
         inferred = {(scope.kind, scope.name) for scope in self.scopes if scope.how != "known"}
-        for candidate in active_candidates(snapshot.hosts, request.modes):
+        for candidate in cancel_candidates(snapshot, snapshot.hosts, request):
             is_rival = (candidate.kind, candidate.name) not in inferred and not candidate.is_stale
             if is_rival or (candidate.has_other_owner and snapshot.caller.is_inside_a_client()):
                 return False

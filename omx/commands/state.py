@@ -8,24 +8,23 @@ from typing import Any, NamedTuple
 from omx.apply import records
 from omx.apply.root_lock import RootLock
 from omx.apply.store import Verdict
-from omx.commands.cancel import check_modes, check_request, run_cancel
-from omx.commands.choose import choose_scopes
+from omx.commands.cancel import check_modes, run_cancel
+from omx.commands.choose import choose_for_state
 from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal, recording
+from omx.commands.session_name import Address, observe_for_session
 from omx.commands.status import host_status
 from omx.errors import OmxError, Unreadable, UsageError
 from omx.journal.operation import Operation, Origin
 from omx.journal.versions import digest
-from omx.observe.caller import choose_hosts, hosts_accepting, identify_caller
-from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state, observe_for_session
+from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state
 from omx.observe.records import Record, interpret
-from omx.observe.roots import find_project
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.orphans import Leftovers
 from omx.plan.request import Request
 from omx.plan.scope import Scope, records_in, teams_in
 from omx.report.results import HostStatus, ModeState, Report, Status
-from omx.runtime import Directory
+from omx.runtime import Directory, Runtime
 from omx.system import documents
 from omx.text import timestamp
 
@@ -44,7 +43,7 @@ def list_active(
     options: Options | None = None,
 ) -> Status:
     """List the active modes of the known session, or else of every session."""
-    snapshot = observe_for_session(make_runtime(options), host, session, cwd)
+    snapshot = _observe(make_runtime(options), Address(host, None, session, cwd), ["list-active"], options)
     result = Status([], snapshot.warnings, complete=snapshot.is_complete)
     for state in hosts_with_state(snapshot.hosts):
         scope = Scope("session", state.known_session) if state.known_session else Scope("workspace")
@@ -60,9 +59,9 @@ def get_status(
     options: Options | None = None,
 ) -> Status:
     """List the active and paused modes of one session, known or inferred. Raises ChoiceNeeded."""
-    snapshot = observe_for_session(make_runtime(options), host, session, cwd)
+    snapshot = _observe(make_runtime(options), Address(host, None, session, cwd), ["get-status"], options)
     snapshot = snapshot._replace(hosts=hosts_with_state(snapshot.hosts))
-    scopes = choose_scopes(snapshot, Request(), ("state", "get-status"), options.choose if options else None)
+    scopes = choose_for_state(snapshot, Request(), "get-status", options.choose if options else None)
     result = Status([], snapshot.warnings, complete=snapshot.is_complete)
     for state, scope in zip(snapshot.hosts, scopes, strict=True):
         result.hosts.append(_status_of_scope(snapshot, state, scope, with_paused=True))
@@ -78,7 +77,7 @@ def read(
     options: Options | None = None,
 ) -> ModeState:
     """Return a mode's state. Raises ChoiceNeeded, and OmxError if the file cannot be read."""
-    project = observe_for_session(make_runtime(options), host, session, cwd)
+    project = _observe(make_runtime(options), Address(host, None, session, cwd), ["get-status"], options)
     snapshot, scope, record = _locate(project, mode, "read", options)
     if record is None:
         return ModeState(snapshot.adapter.name, scope.session, snapshot.adapter.mode_named[mode].name)
@@ -98,7 +97,7 @@ def write(
 ) -> ModeState:
     """Set these top-level keys and no others, if the state is still the run and the content named."""
     runtime = make_runtime(options)
-    project = observe_for_session(runtime, host, session, cwd)
+    project = _observe(runtime, Address(host, None, session, cwd), ["write", mode], options)
     snapshot, scope, found = _locate(project, mode, "write", options)
     adapter = snapshot.adapter
     if adapter.format_of(adapter.mode_named[mode]) != "json":
@@ -154,11 +153,14 @@ def clear(
 ) -> Report:
     """Remove one mode's files in one session, and leave its linked modes alone."""
     runtime = make_runtime(options)
-    hosts = hosts_accepting(choose_hosts(runtime, host), session)
-    caller = identify_caller(runtime, hosts, session)
     request = Request((mode,), clear=True, grace=runtime.settings.grace)
-    check_request(runtime, hosts, caller, request)
-    return run_cancel(runtime, find_project(runtime, cwd, hosts), caller, request, options)
+    return run_cancel(runtime, Address(host, None, session, cwd), request, options)
+
+
+def _observe(
+    runtime: Runtime, address: Address, words: list[str], options: Options | None
+) -> ProjectSnapshot:
+    return observe_for_session(runtime, address, ["state", *words], options.choose if options else None)
 
 
 def _status_of_scope(
@@ -175,7 +177,7 @@ def _locate(project: ProjectSnapshot, mode: str, verb: str, options: Options | N
     knowing = [host for host in project.hosts if mode in host.adapter.mode_named]
     hosts = hosts_with_state(knowing) or knowing
     ask = options.choose if options else None
-    scopes = choose_scopes(project._replace(hosts=hosts), Request((mode,)), ("state", verb), ask)
+    scopes = choose_for_state(project._replace(hosts=hosts), Request((mode,)), verb, ask)
 
     found = []
     for host, scope in zip(hosts, scopes, strict=True):

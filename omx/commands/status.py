@@ -6,7 +6,7 @@ from omx.command_lines import Commands
 from omx.commands.options import Options, make_runtime
 from omx.observe import fields
 from omx.observe.caller import choose_hosts, identify_caller
-from omx.observe.project_snapshot import hosts_with_state, observe
+from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state, observe
 from omx.observe.records import Record
 from omx.observe.roots import find_project
 from omx.observe.snapshot import Snapshot
@@ -23,6 +23,7 @@ from omx.report.results import (
     UnreadableFile,
     WorkerStatus,
 )
+from omx.report.sessions import agent_status
 from omx.report.still_active import active_elsewhere, without_side_files
 from omx.report.teams import unseen_processes
 from omx.runtime import Directory
@@ -38,10 +39,15 @@ def status(*, host: str | None = None, cwd: Directory = None, options: Options |
     result = Status([], list(snapshot.warnings), complete=snapshot.is_complete)
     for host_snapshot in hosts_with_state(snapshot.hosts):
         result.hosts.append(host_status(snapshot.commands, host_snapshot))
+        _add_states(result.hosts[-1], host_snapshot, snapshot)
         result.notes += [session.remark for session in host_snapshot.leftovers.sessions]
     for host_snapshot in snapshot.hosts:
         result.elsewhere += active_elsewhere(snapshot, host_snapshot)
         result.notes += [notice.message for notice in host_snapshot.notices]
+    for found in snapshot.sessions:
+        if snapshot.is_about(found.client) and (found.goes_on or snapshot.works_here(found)):
+            result.agents.append(agent_status(snapshot, found))
+    result.notes += [error for _, error in snapshot.listed.errors]
     if warning := unseen_processes(snapshot, "status"):
         result.notes.append(warning)
         result.complete = False
@@ -70,6 +76,14 @@ def host_status(commands: Commands, snapshot: Snapshot) -> HostStatus:
         orphans_command=hints.end_orphans(commands, snapshot),
         unreadable=_unreadable(commands, snapshot),
     )
+
+
+def _add_states(status: HostStatus, host: Snapshot, snapshot: ProjectSnapshot) -> None:
+    states: dict[str | None, str] = dict.fromkeys(host.exited, "gone")
+    for found in snapshot.sessions:
+        states[host.name_of(found.id)] = found.session.state
+    for session in status.sessions:
+        session.state = states.get(session.session)
 
 
 def _modes(commands: Commands, snapshot: Snapshot, records: list[Record]) -> list[ModeStatus]:

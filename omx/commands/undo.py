@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from omx.apply.halt import lift_halts
 from omx.apply.root_lock import RootLock
 from omx.apply.store import clear_dead_locks
 from omx.apply.undo import UndoPlan, apply_undo, plan_undo
 from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal, recording
+from omx.commands.session_name import begins_with
 from omx.errors import OmxError, UsageError, explain
 from omx.journal.folder import DAY, Journal
 from omx.journal.operation import Operation
@@ -15,6 +17,7 @@ from omx.observe.caller import Caller, check_session_variables, hosts_accepting,
 from omx.observe.project_snapshot import observe
 from omx.observe.records import read_pointer
 from omx.observe.roots import ProjectRoots, find_project
+from omx.observe.sessions import ClientSessions
 from omx.report.results import UndoReport
 from omx.runtime import Directory, Runtime
 from omx.system import hangup
@@ -75,7 +78,9 @@ def _why_it_may_not_be_meant(
     for folder in journal.damaged:
         if folder.name > source.folder.name:
             return f"The newer operation {folder.name} is damaged, and may be the one that you mean."
-    if newer := runs_started_since(source, observe(runtime, project, caller), plan.touched):
+    if newer := runs_started_since(
+        source, observe(runtime, project, caller, listed=ClientSessions()), plan.touched
+    ):
         whose = f"Session {newer[0].owner}" if newer[0].owner else "An agent"
         modes = some_of(list(dict.fromkeys(record.name for record in newer)))
         return f"{whose} has started {modes} since that {source.header.kind}. After an undo, both would run."
@@ -102,6 +107,8 @@ def _take_back(runtime: Runtime, journal: Journal, plan: UndoPlan, notes: list[s
             verdict = "The undo is not complete; run it again"
         report.restored = [str(path) for path in dict.fromkeys(store.changed)]
         report.summary = f"{verdict}: {count(len(report.restored), 'path')} restored."
+        if report.undone:
+            report.notes += lift_halts(runtime, source, report.restored)
         operation.header.summary = report.summary
     return report
 
@@ -132,11 +139,19 @@ def _known_sessions(project: ProjectRoots, caller: Caller) -> set[str]:
 def _newest(journal: Journal, sessions: set[str]) -> Operation | None:
     for operation in journal.operations():
         header = operation.header
-        if header.kind == "undo" or header.undone_by or (sessions and sessions.isdisjoint(header.sessions)):
+        if header.kind == "undo" or header.undone_by or (sessions and not _concerns(operation, sessions)):
             continue
         if operation.history().has_effect or operation.is_under_way:
             return operation
     return None
+
+
+def _concerns(operation: Operation, sessions: set[str]) -> bool:
+    """Say whether an operation changed one of these sessions, each given by its id or the start of it."""
+    for changed in operation.header.sessions:
+        if any(name == changed or begins_with(changed, name) for name in sessions):
+            return True
+    return False
 
 
 def _named(journal: Journal, project: ProjectRoots, name: str) -> Operation:

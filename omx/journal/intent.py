@@ -9,7 +9,7 @@ from omx.errors import Unreadable
 from omx.journal import formats
 from omx.journal.formats import StoredRun, StoredScope, StoredSelection, StoredTarget, StoredTeam
 from omx.journal.operation import Operation
-from omx.observe.snapshot import TeamRun
+from omx.observe.teams.survey import TeamRun
 from omx.plan.scope import Scope
 from omx.plan.targets import Run, Selection, Target
 from omx.system import files

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from omx.adapter.host import Adapter
 from omx.observe import fields
 from omx.observe.roots import Root
-from omx.system import documents, processes
+from omx.system import documents, visibility
 
 
 class Owner(NamedTuple):
@@ -16,20 +16,25 @@ class Owner(NamedTuple):
     is_around_caller: bool
 
 
-def living_owners(adapter: Adapter, roots: Sequence[Root]) -> dict[str, Owner]:
-    """Return the sessions whose pointer file names a process that is still running."""
+def read_owners(adapter: Adapter, roots: Sequence[Root]) -> tuple[dict[str, Owner], set[str]]:
+    """Return the sessions whose pointer file names a living process, and those whose process has exited."""
     pointer = adapter.sessions.pointer
-    if pointer is None:
-        return {}
-    owners = {}
+    living: dict[str, Owner] = {}
+    exited = set()
     for root in roots:
-        data = documents.peek(root.state / pointer.file)
+        if pointer is None:
+            break
+        path = root.state / pointer.file
+        data = documents.peek(path)
         session, pid = data.get(pointer.field), fields.whole_number(fields.first(data, pointer.pid))
         if not pid or not adapter.sessions.is_valid(session):
             continue
-        if processes.is_running(pid, fields.first(data, pointer.pid_start)):
-            owners[str(session)] = Owner(pid, pid in caller_ancestry())
-    return owners
+        liveness = visibility.liveness(pid, fields.first(data, pointer.pid_start), record=path)
+        if liveness == "alive":
+            living[str(session)] = Owner(pid, pid in caller_ancestry())
+        elif liveness == "gone":
+            exited.add(str(session))
+    return living, exited - living.keys()
 
 
 def caller_ancestry() -> dict[int, list[str]]:

@@ -1,15 +1,23 @@
-"""Takes a snapshot of a whole project: each host's state, as one caller sees it."""
+"""Takes a snapshot of a project: each host's state and each client's sessions, as one caller sees them."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from omx.adapter.client import Client
 from omx.command_lines import Commands
-from omx.observe.caller import Caller, check_session_variables, choose_hosts, hosts_accepting, identify_caller
-from omx.observe.roots import HostRoots, ProjectRoots, find_project
-from omx.observe.snapshot import Snapshot, TeamRun, observe_host, share_out_leftovers
+from omx.observe.caller import Caller
+from omx.observe.roots import ProjectRoots
+from omx.observe.schedules import with_closed_sessions
+from omx.observe.session_links import UUID, link_sessions
+from omx.observe.sessions import ClientSession, ClientSessions, list_sessions
+from omx.observe.snapshot import Snapshot, observe_host, share_out_leftovers
 from omx.observe.teams.orphans import Leftovers
+from omx.observe.teams.survey import TeamRun
 from omx.observe.unread_hosts import UnreadHost, unread_hosts
-from omx.runtime import Directory, Runtime
+from omx.runtime import Runtime
+from omx.system.processes import Process, Table
 
 
 class ProjectSnapshot(NamedTuple):
@@ -17,17 +25,36 @@ class ProjectSnapshot(NamedTuple):
     caller: Caller
     hosts: list[Snapshot]  # of the hosts that the command is about
     other_hosts: list[Snapshot]
+    listed: ClientSessions  # may have other projects' sessions too, if one is looked for by name
+    sessions: list[ClientSession]  # those of this project and the ones below it, and the named one
     warnings: list[str]
     unread_hosts: list[UnreadHost]
+    now: float
 
     @property
     def is_complete(self) -> bool:
         """Say whether omx could look everywhere. Only then may a report give an all-clear."""
-        return self.project.search_warning is None and not self.unread_hosts
+        return not (self.project.search_warning or self.unread_hosts or self.listed.errors)
 
     @property
     def commands(self) -> Commands:
         return self.project.commands
+
+    @property
+    def sessions_here(self) -> list[ClientSession]:
+        return [found for found in self.sessions if self.works_here(found)]
+
+    def works_here(self, found: ClientSession) -> bool:
+        return self.project.holds(found.session.folder)
+
+    def commands_for(self, found: ClientSession) -> Commands:
+        return self.commands if self.works_here(found) else self.commands.inside(found.session.folder)
+
+    def is_about(self, client: Client) -> bool:
+        """Say whether the command reaches a client: one of its hosts runs on it, or it is about all hosts."""
+        if not self.project.other_hosts or client.name == self.caller.client:
+            return True
+        return any(client.name in host.clients for host in self.hosts)
 
 
 def observe(
@@ -37,32 +64,47 @@ def observe(
     *,
     with_orphans: bool = False,
     known_teams: Mapping[str, Sequence[TeamRun]] | None = None,
+    listed: ClientSessions | None = None,
 ) -> ProjectSnapshot:
-    """Read the project. `known_teams` has, for each host, what an earlier snapshot proved about its teams."""
+    """Read the project.
+
+    `known_teams` has, for each host, what an earlier snapshot proved about its teams. `listed` has the
+    clients' sessions, if they were listed before.
+    """
+    table = Table()
+    if listed is None:
+        listed = list_sessions(runtime, functools.partial(_is_wanted, project, caller), table)
+        listed = with_closed_sessions(runtime, listed, project.state_bases)
     hosts = []
     for host in project.hosts:
         teams = (known_teams or {}).get(host.adapter.name, ())
-        hosts.append(_observe_for_caller(runtime, host, caller, with_orphans, teams))
+        observe_as = functools.partial(
+            observe_host, runtime, host, thorough=with_orphans, noted=teams, table=table
+        )
+        hosts.append(_observe_for_caller(observe_as, host.adapter.name, caller))
     share_out_leftovers(hosts)
 
     other_hosts = []
     for host in project.other_hosts:
         if host.roots:
-            snapshot = observe_host(runtime, host, None)
+            snapshot = observe_host(runtime, host, None, table=table)
             snapshot.leftovers = Leftovers()  # the same processes may fit the command's own hosts
             other_hosts.append(snapshot)
-    warnings, unread = _warnings(runtime, project), unread_hosts(runtime, project)
-    return ProjectSnapshot(project, caller, hosts, other_hosts, warnings, unread)
 
-
-def observe_for_session(
-    runtime: Runtime, host: str | None, session: str | None, cwd: Directory
-) -> ProjectSnapshot:
-    """Take a snapshot for a command whose only options are `--host`, `--session` and `-C`."""
-    hosts = hosts_accepting(choose_hosts(runtime, host), session)
-    caller = identify_caller(runtime, hosts, session)
-    check_session_variables(runtime, hosts, caller)
-    return observe(runtime, find_project(runtime, cwd, hosts), caller)
+    sessions = _sessions_of_project(project, caller, listed, [*hosts, *other_hosts])
+    for snapshot in (*hosts, *other_hosts):
+        link_sessions(runtime, snapshot, listed, caller, table)
+    return ProjectSnapshot(
+        project=project,
+        caller=caller,
+        hosts=hosts,
+        other_hosts=other_hosts,
+        listed=listed,
+        sessions=sessions,
+        warnings=[*_warnings(runtime, project), *listed.warnings],
+        unread_hosts=unread_hosts(runtime, project),
+        now=runtime.clock.now(),
+    )
 
 
 def hosts_with_state(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
@@ -77,20 +119,43 @@ def _has_own_state_folder(snapshot: Snapshot) -> bool:
     return any(root.state != root.path and root.shared_with != "anyone" for root in snapshot.host_roots.roots)
 
 
-def _observe_for_caller(
-    runtime: Runtime, host: HostRoots, caller: Caller, with_orphans: bool, teams: Sequence[TeamRun]
-) -> Snapshot:
-    first = caller.first_session_for(host.adapter.name)
-    snapshot = observe_host(runtime, host, first, thorough=with_orphans, noted=teams)
+def _is_wanted(project: ProjectRoots, caller: Caller, session: str, folder: Path) -> bool:
+    named = caller.named_session
+    may_be_a_name = named is not None and caller.client is None and not UUID.search(named)
+    return may_be_a_name or _concerns(project, caller, session, folder)
+
+
+def _concerns(project: ProjectRoots, caller: Caller, session: str, folder: Path) -> bool:
+    if session == caller.named_session:
+        return True
+    return project.holds(folder) or project.has_below(folder)
+
+
+def _sessions_of_project(
+    project: ProjectRoots, caller: Caller, listed: ClientSessions, hosts: Sequence[Snapshot]
+) -> list[ClientSession]:
+    """Pick the sessions that concern the project. A team's workers are left to the team's own steps."""
+    workers: set[Process] = set()
+    for host in hosts:
+        for team_workers in host.survey.workers.values():
+            workers.update(team_workers.processes)
+    sessions = []
+    for found in listed.sessions:
+        is_worker = found.session.process in workers and found.id != caller.named_session
+        if not is_worker and _concerns(project, caller, found.id, found.session.folder):
+            sessions.append(found)
+    return sessions
+
+
+def _observe_for_caller(observe_as: Callable[[str | None], Snapshot], host: str, caller: Caller) -> Snapshot:
+    snapshot = observe_as(caller.first_session_for(host))
     if caller.named_session is not None or snapshot.known_session not in snapshot.leader_sessions:
         return snapshot
     # A worker inherits its leader's variables, so its own session is the first that is not the leader's.
-    own = None
-    for name in caller.sessions_for(host.adapter.name):
-        if snapshot.aliases.get(name, name) not in snapshot.leader_sessions:
-            own = name
-            break
-    return observe_host(runtime, host, own, thorough=with_orphans, noted=teams)
+    for name in caller.sessions_for(host):
+        if snapshot.name_of(name) not in snapshot.leader_sessions:
+            return observe_as(name)
+    return observe_as(None)
 
 
 def _warnings(runtime: Runtime, project: ProjectRoots) -> list[str]:

@@ -48,6 +48,7 @@ class ProjectRoots(NamedTuple):
     folder: Path
     hosts: list[HostRoots]  # those that the command is about
     other_hosts: list[HostRoots]  # what is active on these is only named
+    bases: list[Path]  # the folders of this project that hold a root
     other_projects: list[Path]  # the checkouts below this one, and its linked worktrees
     search_warning: str | None  # set if the search stopped short, so that some state may not have been seen
     commands: Commands
@@ -63,11 +64,23 @@ class ProjectRoots(NamedTuple):
             found += host.roots
         return found
 
+    @property
+    def state_bases(self) -> list[Path]:
+        """List the folders of this project in which an agent may have been started."""
+        return (
+            list(dict.fromkeys([*self.hosts[0].project.ancestry, *self.bases])) if self.hosts else self.bases
+        )
+
+    def has_below(self, folder: Path) -> bool:
+        """Say whether a folder is in a linked worktree, or anywhere below the one that omx was called in."""
+        return self.other_project_at(folder) is not None or folder.is_relative_to(self.folder)
+
     def holds(self, folder: Path | None) -> bool:
         """Say whether something that works in this folder works in this project, and in no other."""
         if folder is None or self.other_project_at(folder):
             return False
-        return any(host.project.holds(folder) for host in self.hosts)
+        projects = {host.project for host in (*self.hosts, *self.other_hosts)}
+        return any(project.holds(folder) for project in projects)
 
     def other_project_at(self, folder: Path) -> Path | None:
         above = [project for project in self.other_projects if folder.is_relative_to(project)]
@@ -80,13 +93,35 @@ def find_project(runtime: Runtime, cwd: Directory, hosts: Sequence[Adapter]) -> 
     names = {adapter.name for adapter in hosts}
     others = [adapter for adapter in runtime.adapters.all if adapter.name not in names]
     search = _search(runtime, folder, [*hosts, *others])
+    return _project_roots(runtime, folder, hosts, others, search, is_named=cwd is not None)
+
+
+def project_with_bases(
+    runtime: Runtime, folder: Path, bases: list[Path], *, is_named: bool = True
+) -> ProjectRoots:
+    """Find every host's roots without a search, where the folders that may hold one are known."""
+    search = Search(runtime, folder)
+    search.bases = bases
+    return _project_roots(runtime, folder, runtime.adapters.all, [], search, is_named=is_named)
+
+
+def _project_roots(
+    runtime: Runtime,
+    folder: Path,
+    hosts: Sequence[Adapter],
+    others: Sequence[Adapter],
+    search: Search,
+    *,
+    is_named: bool,
+) -> ProjectRoots:
     return ProjectRoots(
         folder=folder,
         hosts=[_host_roots(runtime, adapter, folder, search) for adapter in hosts],
         other_hosts=[_host_roots(runtime, adapter, folder, search) for adapter in others],
+        bases=search.bases,
         other_projects=list(search.other_projects),
         search_warning=search.warning,
-        commands=Commands(runtime.program, None if cwd is None else str(folder)),
+        commands=Commands(runtime.program, str(folder) if is_named else None),
     )
 
 

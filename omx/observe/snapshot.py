@@ -7,15 +7,14 @@ from pathlib import Path
 from omx.adapter.host import Adapter
 from omx.observe import fields
 from omx.observe.notices import Notice, find_notices
-from omx.observe.owners import Owner, living_owners
+from omx.observe.owners import Owner, read_owners
 from omx.observe.record_reader import RecordReader
 from omx.observe.records import Record, read_pointer
 from omx.observe.roots import HostRoots, Root
 from omx.observe.shared_roots import SharedRoot, sessions_of
 from omx.observe.teams.config import Team, read_teams
 from omx.observe.teams.orphans import Leftovers
-from omx.observe.teams.survey import TeamRun as TeamRun
-from omx.observe.teams.survey import TeamSurvey, survey_teams
+from omx.observe.teams.survey import TeamRun, TeamSurvey, survey_teams
 from omx.observe.tracked import tracked_strangers
 from omx.runtime import Runtime
 from omx.strategies.protocol import host_strategies, strategies_of
@@ -25,13 +24,15 @@ from omx.text import shorten
 
 @dataclass
 class Snapshot:
-    """Filled in by this module, and only read afterwards."""
+    """Holds what was read of one host. Only the observers change it."""
 
     host_roots: HostRoots
     now: float
     known_session: str | None = None  # the one that the caller named or runs in, by the host's name for it
     aliases: dict[str, str] = field(default_factory=dict)
     owners: dict[str, Owner] = field(default_factory=dict)  # of the sessions whose client is alive
+    exited: set[str] = field(default_factory=set)  # the sessions whose client is known to be gone
+    clients: set[str] = field(default_factory=set)  # the names of those that the host runs on
     records: list[Record] = field(default_factory=list)
     foreign: list[Record] = field(default_factory=list)  # other projects', in a root that we share
     listing: dict[Root, dict[Path, list[str]]] = field(default_factory=dict)
@@ -47,6 +48,18 @@ class Snapshot:
     @property
     def adapter(self) -> Adapter:
         return self.host_roots.adapter
+
+    @property
+    def session_names(self) -> set[str]:
+        """Return the sessions that have a record or a team here."""
+        names = {record.owner for record in self.records if record.owner}
+        for team in self.teams:
+            names.update(team.owners)
+        return names
+
+    def name_of(self, session: str) -> str:
+        """Return the host's own name for a session."""
+        return self.aliases.get(session, session)
 
     def is_stale(self, item: Record | Team) -> bool:
         if isinstance(item, Team) and self.survey.workers[item.key].may_be_running:
@@ -76,13 +89,13 @@ def observe_host(
     noted: Sequence[TeamRun] = (),
     table: processes.Table | None = None,
 ) -> Snapshot:
-    """Processes and panes are looked at if there is a team, or `thorough` asks for orphans anyway."""
+    """Read a host's state. Processes and panes are read if there is a team, or if `thorough` is set."""
     adapter, layout = host_roots.adapter, host_roots.adapter.teams.tmux
     snapshot = Snapshot(host_roots, runtime.clock.now())
     for root in host_roots.roots:
         snapshot.aliases |= read_pointer(adapter, root)[1]
     known = snapshot.known_session = snapshot.aliases.get(known or "", known)
-    snapshot.owners = living_owners(adapter, host_roots.roots)
+    snapshot.owners, snapshot.exited = read_owners(adapter, host_roots.roots)
 
     for root in host_roots.roots:
         reader = RecordReader(runtime, adapter, root, snapshot.aliases)

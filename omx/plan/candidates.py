@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
+from omx.observe.sessions import ClientSession
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
+from omx.plan.halts import may_halt
+from omx.plan.request import Request
 from omx.plan.scope import Scope, binds_caller
 
-Kind = Literal["session", "team"]
+Kind = Literal["session", "team", "ownerless"]
 
 
 class HostLoop(NamedTuple):
@@ -24,19 +28,76 @@ class Candidate(NamedTuple):
     kind: Kind
     name: str
     loops: list[HostLoop]
+    in_client: ClientSession | None = None  # the same session, as its client lists it
+
+    @property
+    def is_gone(self) -> bool:
+        if self.in_client:
+            return not self.in_client.is_alive
+        return all(self.name in snapshot.exited for snapshot, _ in self.loops)
 
     @property
     def is_stale(self) -> bool:
+        if self.in_client and self.in_client.is_alive:
+            return False
         return all(snapshot.is_stale(item) for snapshot, item in self.loops)
+
+    @property
+    def has_loop(self) -> bool:
+        return bool(self.loops or (self.in_client and self.in_client.session.loops))
 
     @property
     def has_other_owner(self) -> bool:
         """Say whether it belongs to a living client that the caller does not run in."""
+        if self.in_client and self.in_client.is_alive:
+            return not self.in_client.is_callers
         for snapshot, _ in self.loops:
             owner = snapshot.owners.get(self.name)
             if self.kind == "session" and owner and not owner.is_around_caller:
                 return True
         return False
+
+    @property
+    def rank(self) -> int:
+        """Say how likely it is to be meant. The lowest rank is the likeliest."""
+        if self.is_gone:
+            return 4 if self.is_stale else 3
+        if self.is_stale:
+            return 2
+        return 0 if self.has_loop else 1
+
+    def scope_on(self, host: Snapshot, picked: Scope) -> Scope:
+        """Say what this candidate is to one host. A live session is nothing to another client's hosts."""
+        if self.in_client is None:
+            return picked
+        has_state = any(loop.snapshot.adapter is host.adapter for loop in self.loops)
+        if not has_state and self.in_client.client.name not in host.clients:
+            return Scope("nothing", how="default")
+        return Scope("session", host.name_of(self.in_client.id), picked.how)
+
+
+def cancel_candidates(
+    snapshot: ProjectSnapshot, hosts: Sequence[Snapshot], request: Request
+) -> list[Candidate]:
+    """List who has an active mode or a team on these hosts, and each other session that would be halted."""
+    candidates = active_candidates(hosts, request.modes)
+    # State that names no session is a loop too, so a session that is only busy has to be able to run it.
+    with_ownerless_loop = [
+        host for host in hosts if any(record.active and not record.owner for record in host.records)
+    ]
+    for session in snapshot.sessions_here:
+        place = place_of(session, candidates)
+        if place is not None:
+            candidates[place] = candidates[place]._replace(in_client=session)
+            continue
+        could_run_it = not with_ownerless_loop or any(
+            session.client.name in host.clients for host in with_ownerless_loop
+        )
+        if may_halt(snapshot, request, session) and (
+            session.session.loops or (session.may_be_busy and could_run_it)
+        ):
+            candidates.append(Candidate("session", session.id, [], session))
+    return candidates
 
 
 def active_candidates(snapshots: Sequence[Snapshot], modes: Sequence[str] = ()) -> list[Candidate]:
@@ -72,15 +133,17 @@ def group_by_session(loops: Iterable[HostLoop]) -> list[Candidate]:
     return list(candidates.values())
 
 
-def infer_scope(candidates: Sequence[Candidate]) -> Scope | None:
-    """Pick the only candidate, or the only one that is not stale. None means that the user has to choose."""
-    if not candidates:
-        return Scope("ownerless", how="default")
-    if len(candidates) == 1:
-        return Scope(candidates[0].kind, candidates[0].name, "inferred")
-    fresh = [candidate for candidate in candidates if not candidate.is_stale]
-    if len(fresh) == 1:
-        return Scope(fresh[0].kind, fresh[0].name, "freshest")
+def likeliest(candidates: Sequence[Candidate]) -> Candidate | None:
+    """Pick the candidate that outranks all others. None means that the user has to choose."""
+    best = min(candidate.rank for candidate in candidates)
+    leaders = [candidate for candidate in candidates if candidate.rank == best]
+    return leaders[0] if len(leaders) == 1 else None
+
+
+def place_of(session: ClientSession, candidates: Sequence[Candidate]) -> int | None:
+    for place, candidate in enumerate(candidates):
+        if any(host.name_of(session.id) == candidate.name for host, _ in candidate.loops):
+            return place
     return None
 
 

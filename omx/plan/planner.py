@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.plan.context import Context
+from omx.plan.halts import halt_tasks, sessions_in
 from omx.plan.modes import mode_task
 from omx.plan.request import Request
 from omx.plan.reset import reset_tasks
+from omx.plan.scope import Scope
 from omx.plan.steps import Task
-from omx.plan.targets import Selection
+from omx.plan.targets import Selection, select
 from omx.plan.teams import TeamPlanner
 from omx.strategies.protocol import host_strategies
 
@@ -19,6 +21,8 @@ class Plan(NamedTuple):
     request: Request
     contexts: list[Context]  # one for each host that the command is about
     tasks: list[Task]
+    halts: list[Task]  # these run before all others
+    picked: Scope | None  # what was inferred or chosen, if the caller stated no scope
 
     @property
     def selections(self) -> list[Selection]:
@@ -29,11 +33,25 @@ class Plan(NamedTuple):
         return any(context.resets_project for context in self.contexts)
 
 
-def make_plan(snapshot: ProjectSnapshot, request: Request, selections: Sequence[Selection]) -> Plan:
+def make_plan(
+    snapshot: ProjectSnapshot, request: Request, selections: Sequence[Selection], picked: Scope | None = None
+) -> Plan:
     contexts = []
     for host, selection in zip(snapshot.hosts, selections, strict=True):
         contexts.append(Context(host, selection, request, snapshot.commands))
-    return Plan(snapshot, request, contexts, _tasks(contexts))
+    sessions = sessions_in(snapshot, [selection.scope for selection in selections], picked)
+    return Plan(
+        snapshot, request, contexts, _tasks(contexts), halt_tasks(snapshot, request, sessions), picked
+    )
+
+
+def plan_after_halts(plan: Plan, snapshot: ProjectSnapshot) -> Plan:
+    """Add what the scope's agents started between the first snapshot and their halt."""
+    scopes = [selection.scope for selection in plan.selections]
+    selections = []
+    for context, later in zip(plan.contexts, select(snapshot, scopes, plan.request), strict=True):
+        selections.append(context.selection.joined(later, context.adapter))
+    return make_plan(snapshot, plan.request, selections, plan.picked)._replace(halts=plan.halts)
 
 
 def plan_again(plan: Plan, snapshot: ProjectSnapshot) -> Plan:

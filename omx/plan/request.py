@@ -13,6 +13,8 @@ class Request(NamedTuple):
     grace: float = 0
     responded: tuple[str, ...] = ()
     unresponsive: tuple[str, ...] = ()
+    modes_only: bool = False
+    kill: bool = False  # close a client that no gentler route stops
     dry_run: bool = False
     undoable: bool = True
     from_user: bool = False  # the caller runs inside the session, but speaks for its user
@@ -20,3 +22,19 @@ class Request(NamedTuple):
     @property
     def resets(self) -> bool:
         return self.force or self.all or self.clear
+
+    @property
+    def halts(self) -> bool:
+        """Say whether the agent is to stop too. Naming a mode or a team ends only that."""
+        return not (self.modes or self.modes_only or self.ownerless or self.team is not None)
+
+    @property
+    def words(self) -> list[str]:
+        """Return the command that makes this request, but for the options that choose its scope."""
+        words = ["state", "clear"] if self.clear else ["cancel"]
+        words += self.modes
+        if self.modes_only:
+            words.append("--modes-only")
+        if self.kill:
+            words.append("--kill")
+        return words

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from omx.observe.caller import Caller
+from omx.adapter.host import Adapter
+from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team, team_name
@@ -27,14 +28,12 @@ class Scope:
         return self.kind == "team" and self.how == "known"
 
 
-def stated_scopes(snapshots: Sequence[Snapshot], request: Request, caller: Caller) -> list[Scope | None]:
+def stated_scopes(snapshot: ProjectSnapshot, request: Request) -> list[Scope | None]:
     """Return, for each host, the scope that the flags and the caller's variables settle, if they do."""
-    knowing = []
-    if caller.named_session is not None:
-        knowing = [snapshot.adapter for snapshot in snapshots if _has_known_session(snapshot)]
+    knowing = _hosts_that_know_the_named_session(snapshot)
     scopes: list[Scope | None] = []
-    for snapshot in snapshots:
-        scope, adapter = _stated_scope(request, snapshot.known_session, caller), snapshot.adapter
+    for host in snapshot.hosts:
+        scope, adapter = _stated_scope(snapshot, request, host.known_session), host.adapter
         # A session that one host knows is none of another's business, unless they share a client.
         is_stranger = knowing and adapter not in knowing and not any(map(adapter.shares_client_with, knowing))
         if scope and scope.session and is_stranger:
@@ -100,7 +99,7 @@ def binds_caller(snapshot: Snapshot, team: Team) -> bool:
     return bool(layout and layout.ownerless_binds_everyone) or team.key in snapshot.survey.led_by_caller
 
 
-def _stated_scope(request: Request, session: str | None, caller: Caller) -> Scope | None:
+def _stated_scope(snapshot: ProjectSnapshot, request: Request, session: str | None) -> Scope | None:
     if request.team is not None:
         return Scope("team", request.team)
     if request.all:
@@ -109,17 +108,20 @@ def _stated_scope(request: Request, session: str | None, caller: Caller) -> Scop
         return Scope("ownerless")
     if session:
         return Scope("session", session)
-    if caller.is_worker:
+    if snapshot.caller.is_worker:
         return Scope("nothing")
-    if request.force:
+    is_about_one_session = snapshot.caller.named_session or any(
+        found.is_callers for found in snapshot.sessions
+    )
+    if request.force and not is_about_one_session:
         return Scope("workspace")
     return None
 
 
-def _has_known_session(snapshot: Snapshot) -> bool:
-    if any(record.owner == snapshot.known_session for record in snapshot.records):
-        return True
-    return any(snapshot.known_session in team.owners for team in snapshot.teams)
+def _hosts_that_know_the_named_session(snapshot: ProjectSnapshot) -> list[Adapter]:
+    if snapshot.caller.named_session is None:
+        return []
+    return [host.adapter for host in snapshot.hosts if host.known_session in host.session_names]
 
 
 def _records_of_team(snapshot: Snapshot, name: str, teams: Sequence[Team]) -> list[Record]:

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter.base import Values
+from omx.clients.protocol import StoredEntry
 from omx.observe.records import Record
 from omx.observe.roots import Root
+from omx.observe.sessions import ClientSession
 from omx.observe.teams.config import Team
 from omx.observe.teams.workers import Workers
 from omx.strategies.protocol import StrategyStep
@@ -78,8 +80,31 @@ class Refuse(NamedTuple):
     why: str
 
 
-Step = EndRecord | Patch | Write | Preserve | Remove | StopWorkers | StripOverlay | StrategyStep | Refuse
-Key = tuple[str, str | None, str]  # host, session, subject
+class HaltSession(NamedTuple):
+    target: ClientSession
+    kill: bool = False  # close the client if no gentler route works
+
+
+class RemoveEntry(NamedTuple):
+    """Takes a session's scheduled prompt out of a file that other sessions use too."""
+
+    entry: StoredEntry
+
+
+Step = (
+    HaltSession
+    | RemoveEntry
+    | EndRecord
+    | Patch
+    | Write
+    | Preserve
+    | Remove
+    | StopWorkers
+    | StripOverlay
+    | StrategyStep
+    | Refuse
+)
+Key = tuple[str, str | None, str]  # the host or the client, the session, the subject
 
 
 class NativeOutcome(NamedTuple):

@@ -8,17 +8,18 @@ from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state
 from omx.observe.snapshot import Snapshot
 from omx.plan.planner import Plan
 from omx.plan.scope import Scope
-from omx.plan.steps import Task
+from omx.plan.steps import RemoveEntry, Task
 from omx.report import hints, left_over
 from omx.report.closing import closing_lines
 from omx.report.results import Action, Choice, Report
+from omx.report.sessions import add_halt, sessions_going_on
 from omx.report.still_active import still_active
 from omx.report.teams import add_teams
 from omx.text import count
 
 _HOW_IT_WAS_INFERRED = {
     "inferred": " (inferred: the only one active)",
-    "freshest": " (inferred: the only one that is not stale)",
+    "freshest": " (inferred: the others are stale, gone or have no loop)",
 }
 _SCOPES_WITHOUT_A_NAME = {
     "workspace": "the whole project",
@@ -31,14 +32,17 @@ def cancel_report(first: Plan, last: Plan, walker: PlanWalker) -> Report:
     outcomes = [outcome for outcome in walker.outcomes.values() if outcome.status != "superseded"]
     shown = _hosts_to_show(first.snapshot, outcomes)
     scope = _main_scope(first, shown)
-    report = _start_report(first.snapshot, shown, outcomes)
-    report.dry_run, report.legacy_cleanup_run = first.request.dry_run, first.resets_project
-    _describe_scope(report, scope)
+    report = _start_report(first.snapshot, shown, outcomes, dry_run=first.request.dry_run)
+    report.legacy_cleanup_run = first.resets_project
+    report.project = str(first.snapshot.project.folder)
+    _describe_scope(report, first.snapshot, scope)
     _list_modes(report, first, shown, outcomes)
     for context in last.contexts:
         report.errors += left_over.unreadable_errors(context)
     report.errors += _unread_host_errors(last.snapshot, has_ended_any=bool(report.actions))
     report.still_active = still_active(last.snapshot, scope.session)
+    report.still_active += sessions_going_on(first.snapshot, _stopped_sessions(first, walker))
+    _add_listing_errors(report, first)
     for context in first.contexts:
         add_teams(
             report, context, [outcome for outcome in outcomes if outcome.task.host == context.adapter.name]
@@ -62,8 +66,9 @@ def choice_report(snapshot: ProjectSnapshot, choices: list[Choice], *, dry_run: 
 def orphans_report(
     snapshot: ProjectSnapshot, walker: PlanWalker, team_name: str | None, *, dry_run: bool
 ) -> Report:
-    report = _start_report(snapshot, hosts_with_state(snapshot.hosts), list(walker.outcomes.values()))
-    report.dry_run = dry_run
+    report = _start_report(
+        snapshot, hosts_with_state(snapshot.hosts), list(walker.outcomes.values()), dry_run=dry_run
+    )
     for host in snapshot.hosts:
         for team in host.teams:
             if team.name == team_name:
@@ -74,6 +79,26 @@ def orphans_report(
     if not walker.outcomes:
         report.closing = ["No orphaned workers found."]
     return _sum_up(report)
+
+
+def _stopped_sessions(plan: Plan, walker: PlanWalker) -> set[str | None]:
+    failed = {task.session for task in plan.halts if walker.is_lost(task.key)}
+    return {task.session for task in plan.halts} - failed
+
+
+def _add_listing_errors(report: Report, plan: Plan) -> None:
+    """Name the clients that did not list their sessions. That fails a cancel which may have meant one."""
+    snapshot = plan.snapshot
+    has_its_session = bool(report.halts) or any(
+        found.is_callers or found.id == report.session for found in snapshot.sessions
+    )
+    is_inside = snapshot.caller.client is not None and not plan.request.from_user
+    may_have_meant_one = plan.request.halts and (plan.resets_project or not (has_its_session or is_inside))
+    for client, error in snapshot.listed.errors:
+        if may_have_meant_one and snapshot.is_about(client):
+            report.errors.append(error)
+        else:
+            report.notes.append(error)
 
 
 def _unread_host_errors(snapshot: ProjectSnapshot, *, has_ended_any: bool) -> list[str]:
@@ -93,24 +118,34 @@ def _hosts_to_show(snapshot: ProjectSnapshot, outcomes: Sequence[Outcome]) -> li
     """Pick the hosts that have state or were acted on, or else the caller's own."""
     names = {host.adapter.name for host in hosts_with_state(snapshot.hosts)}
     for outcome in outcomes:
-        if outcome.paths or outcome.stopped or outcome.status != "done":
+        is_clients = outcome.halt or any(isinstance(step, RemoveEntry) for step in outcome.task.steps)
+        if not is_clients and (outcome.paths or outcome.stopped or outcome.status != "done"):
             names.add(outcome.task.host)
     shown = [host for host in snapshot.hosts if host.adapter.name in names]
-    if not shown and snapshot.project.other_hosts:
+    if not shown and snapshot.project.other_hosts and not outcomes:
         return snapshot.hosts[:1]
     return shown
 
 
 def _main_scope(plan: Plan, shown: Sequence[Snapshot]) -> Scope:
+    if plan.picked and plan.picked.name:
+        return plan.picked
     names = {host.adapter.name for host in shown}
     scopes = [selection.scope for selection in plan.selections if selection.host in names or not names]
-    return next((scope for scope in scopes if scope.kind != "nothing"), scopes[0])
+    named = plan.snapshot.caller.named_session
+    if (
+        named
+        and plan.snapshot.listed.with_id(named)
+        and all(scope.how == "default" or scope.kind == "nothing" for scope in scopes)
+    ):
+        return Scope("session", named)
+    return next((scope for scope in scopes if scope.kind != "nothing"), Scope("nothing"))
 
 
 def _start_report(
-    snapshot: ProjectSnapshot, shown: Sequence[Snapshot], outcomes: Sequence[Outcome]
+    snapshot: ProjectSnapshot, shown: Sequence[Snapshot], outcomes: Sequence[Outcome], *, dry_run: bool
 ) -> Report:
-    report = Report(notes=list(snapshot.warnings))
+    report = Report(notes=list(snapshot.warnings), dry_run=dry_run)
     _name_hosts(report, shown)
     report.heading = " and ".join(report.hosts.values())
     for host in shown:
@@ -130,6 +165,9 @@ def _name_hosts(report: Report, hosts: Sequence[Snapshot]) -> None:
 def _add_outcome(report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> None:
     task, status = outcome.task, outcome.status
     if status == "superseded":
+        return
+    if outcome.halt and (target := snapshot.listed.with_id(str(task.session))):
+        add_halt(report, snapshot, target, outcome.halt)
         return
     paths = list(map(str, outcome.paths))
     action = Action(task.host, task.session, task.mode, status, None, task.reason, [], [], paths)
@@ -158,7 +196,7 @@ def _notes(snapshot: ProjectSnapshot, task: Task) -> list[str]:
     return [" ".join([*task.notes, f"{purpose}: {hints.resume(snapshot, task.host, task.session)}"])]
 
 
-def _describe_scope(report: Report, scope: Scope) -> None:
+def _describe_scope(report: Report, snapshot: ProjectSnapshot, scope: Scope) -> None:
     report.scope, report.session = scope.kind, scope.session
     if scope.kind == "team":
         report.team = scope.name
@@ -166,6 +204,8 @@ def _describe_scope(report: Report, scope: Scope) -> None:
         report.session_source = "inferred" if scope.how == "freshest" else scope.how
     place = _SCOPES_WITHOUT_A_NAME.get(scope.kind)
     place = place or f"{scope.kind} {scope.name}{_HOW_IT_WAS_INFERRED.get(scope.how, '')}"
+    if not report.heading and (found := snapshot.listed.with_id(scope.session or "")):
+        report.heading = found.client.title
     if report.heading:
         report.heading += f", {place}"
 

@@ -23,9 +23,9 @@ def closing_lines(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snap
     if report.actions or report.teams:
         return []
     if report.still_active or not plan.snapshot.is_complete:
-        what = f"team {request.team}" if request.team else " or ".join(request.modes) or "mode"
+        what = f"team {request.team}" if request.team else " or ".join(request.modes)
         where = f"in session {scope.session}" if scope.session else "here"
-        return [f"omx found no {what} to cancel {where}."]
+        return [f"omx found {f'no {what}' if what else 'nothing'} to cancel {where}."]
     return _nothing_found(report, plan, scope, shown)
 
 
@@ -33,7 +33,10 @@ def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[
     if any(team.unconfirmed for team in report.teams):
         return []
     reset_hosts = {adapter.name for adapter in plan.snapshot.project.adapters}
-    if any(active.host in reset_hosts for active in report.still_active) or not plan.snapshot.is_complete:
+    if (
+        any(active.client or active.host in reset_hosts for active in report.still_active)
+        or not plan.snapshot.is_complete
+    ):
         return [] if report.actions else ["omx found nothing to reset here."]
     for host in plan.snapshot.hosts:
         if any(notice.blocks_start for notice in host.notices):

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from omx.text import shorten
+
 
 @dataclass
 class Document:
@@ -57,6 +59,55 @@ class Active:
     file: str | None
     command: str
     project: str | None = None  # set if it is in another project
+    client: str | None = None  # set if it is the client's own doing; `host` then repeats it
+
+
+@dataclass
+class LoopStatus:
+    kind: str
+    name: str
+
+    @property
+    def description(self) -> str:
+        return f"the {self.kind}" if self.name == self.kind else f"{self.kind} {shorten(self.name, 60)!r}"
+
+
+@dataclass
+class HaltReport:
+    """Says what became of one session that a cancel set out to halt."""
+
+    client: str
+    session: str
+    name: str | None
+    stopped: bool
+    state: str
+    route: str | None
+    ended: list[LoopStatus] = field(default_factory=list)
+    suspended: list[LoopStatus] = field(default_factory=list)  # the user's next prompt can bring them back
+    running: list[LoopStatus] = field(default_factory=list)
+    background_shells: list[str] = field(default_factory=list)
+    resume_command: str | None = None  # if its client has closed
+
+
+@dataclass
+class AgentStatus:
+    """Describes a session as its client lists it."""
+
+    client: str
+    title: str
+    session: str
+    name: str | None
+    project: str
+    pid: int | None
+    state: str
+    loops: list[LoopStatus]
+    background_shells: list[str]
+    task: str | None
+    command: str
+
+    @property
+    def goes_on(self) -> bool:
+        return self.state in ("busy", "unknown") or bool(self.loops)
 
 
 @dataclass
@@ -69,6 +120,11 @@ class Choice:
     stale: bool
     task: str | None
     command: str
+    client: str | None = None
+    name: str | None = None
+    state: str | None = None  # None if no client says
+    loops: list[str] = field(default_factory=list)  # the client's own, beside the modes
+    project: str | None = None
 
 
 @dataclass
@@ -85,7 +141,7 @@ class Report(Document):
     dry_run: bool = False
     host: str | None = None  # None unless it is exactly one
     hosts: dict[str, str] = field(default_factory=dict)  # name: title
-    scope: Literal["session", "team", "ownerless", "workspace", "nothing"] | None = None
+    scope: Literal["session", "team", "ownerless", "workspace", "nothing", "everywhere"] | None = None
     session: str | None = None
     team: str | None = None
     session_source: Literal["known", "inferred", "chosen"] | None = None
@@ -100,6 +156,9 @@ class Report(Document):
     choices: list[Choice] = field(default_factory=list)
     operation: str | None = None
     undo_command: str | None = None
+    halts: list[HaltReport] = field(default_factory=list)
+    project: str | None = None
+    parts: list["Report"] = field(default_factory=list)  # one for each agent, under --everywhere
 
 
 @dataclass
@@ -122,6 +181,7 @@ class ModeStatus:
 class SessionStatus:
     session: str | None
     modes: list[ModeStatus]
+    state: str | None = None  # None if no client says
 
 
 @dataclass
@@ -172,6 +232,7 @@ class Status(Document):
     notes: list[str] = field(default_factory=list)
     format: int = 1
     elsewhere: list[Active] = field(default_factory=list)  # in the projects below, and in linked worktrees
+    agents: list[AgentStatus] = field(default_factory=list)
     complete: bool = True  # False if omx could not look everywhere; the notes say why
 
 

@@ -2,16 +2,23 @@
 
 from collections.abc import Iterator
 
-from omx.report.results import HostStatus, ModeStatus, Status, TeamStatus
+from omx.report.results import AgentStatus, HostStatus, ModeStatus, Status, TeamStatus
 from omx.report.text import LONGEST_LIST, Line, active_lines, capped, count_rest
 from omx.text import duration
 
 
 def status_lines(status: Status) -> Iterator[Line]:
+    for agent in status.agents[:LONGEST_LIST]:
+        yield from _agent_lines(agent)
+    yield from count_rest(len(status.agents))
     for host in status.hosts:
         yield from _host_lines(host)
     yield from active_lines(status.elsewhere, "Active")
-    if all(host.is_idle for host in status.hosts) and not status.elsewhere:
+    if (
+        all(host.is_idle for host in status.hosts)
+        and not status.elsewhere
+        and not any(agent.goes_on for agent in status.agents)
+    ):
         if status.complete:
             yield "plain", "Nothing is active here."
         else:
@@ -19,10 +26,22 @@ def status_lines(status: Status) -> Iterator[Line]:
     yield from capped("faint", "· ", status.notes)
 
 
+def _agent_lines(agent: AgentStatus) -> Iterator[Line]:
+    name = f" {agent.name!r}" if agent.name else ""
+    yield "heading", f"{agent.title}, session {agent.session}{name}: {agent.state}"
+    yield from capped("good", "  ● ", [loop.description for loop in agent.loops])
+    yield from capped("plain", "  ○ background shell: ", agent.background_shells)
+    if agent.task:
+        yield "plain", f"    task: {agent.task}"
+    if agent.goes_on:
+        yield "faint", f"    end:  {agent.command}"
+
+
 def _host_lines(host: HostStatus) -> Iterator[Line]:
     for session in host.sessions[:LONGEST_LIST]:
         whose = f"session {session.session}" if session.session else "no session"
-        yield "heading", f"{host.title}, {whose}"
+        state = f": {session.state}" if session.state else ""
+        yield "heading", f"{host.title}, {whose}{state}"
         for mode in session.modes:
             yield from _mode_lines(mode)
     yield from count_rest(len(host.sessions))

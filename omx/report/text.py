@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from omx.report.results import Action, Active, Choice, Report, TeamReport
@@ -31,14 +32,10 @@ def as_text(report: Report, cwd: str | None = None) -> str:
 def report_lines(report: Report) -> Iterator[Line]:
     if report.choices:
         yield from choice_lines(report.summary, report.choices)
-    if report.heading and (report.actions or report.teams or report.errors):
-        yield "heading", report.heading + (" (dry run)" if report.dry_run else "")
-    yield from _action_lines(report)
-    for team in report.teams:
-        yield from _team_lines(team, is_foreseen=report.dry_run)
-    shown_as_actions = {action.message for action in report.actions}
-    yield from capped("bad", "  ✗ ", [error for error in report.errors if error not in shown_as_actions])
-    yield from capped("warning", "  ! ", report.manual_steps)
+    if report.parts:
+        yield from _part_lines(report)
+    else:
+        yield from _outcome_lines(report)
     yield from capped("faint", "  · ", report.notes)
     for index, line in enumerate(report.closing):
         is_detail = index > 0 and not report.legacy_cleanup_run
@@ -48,6 +45,29 @@ def report_lines(report: Report) -> Iterator[Line]:
         yield "plain", "This was a dry run: nothing was changed."
     if report.undo_command:
         yield "plain", f"To take this back: {report.undo_command}"
+
+
+def _part_lines(report: Report) -> Iterator[Line]:
+    """Yield each agent's outcome under its project, those with errors first."""
+    errors_of_parts = set()
+    for part in report.parts:
+        errors_of_parts.update(part.errors)
+    for part in sorted(report.parts, key=lambda part: not part.errors)[:LONGEST_LIST]:
+        yield from _outcome_lines(replace(part, heading=f"{part.project}: {part.heading}"))
+        yield from capped("faint", "  · ", part.notes)
+    yield from count_rest(len(report.parts))
+    yield from capped("bad", "✗ ", [error for error in report.errors if error not in errors_of_parts])
+
+
+def _outcome_lines(report: Report) -> Iterator[Line]:
+    if report.heading and (report.actions or report.teams or report.errors):
+        yield "heading", report.heading + (" (dry run)" if report.dry_run else "")
+    yield from _action_lines(report)
+    for team in report.teams:
+        yield from _team_lines(team, is_foreseen=report.dry_run)
+    shown_as_actions = {action.message for action in report.actions}
+    yield from capped("bad", "  ✗ ", [error for error in report.errors if error not in shown_as_actions])
+    yield from capped("warning", "  ! ", report.manual_steps)
 
 
 def capped(tone: Tone, prefix: str, texts: Sequence[str]) -> Iterator[Line]:
@@ -71,11 +91,19 @@ def choice_lines(summary: str, choices: Sequence[Choice]) -> Iterator[Line]:
 
 
 def describe_choice(choice: Choice) -> str:
-    name = f"session {choice.session}" if choice.session else f"team {choice.team}"
+    name = "no session"
+    if choice.session or choice.team:
+        name = f"session {choice.session}" if choice.session else f"team {choice.team}"
     age = f"{duration(choice.age_seconds)} ago"
     if choice.stale:
         age += ", stale"
-    return f"{name}: {some_of(choice.modes)} ({age}) {choice.task or ''}".rstrip()
+    if choice.name:
+        name += f" {choice.name!r}"
+    if choice.project:
+        name += f" in {choice.project}"
+    facts = ", ".join(filter(None, [choice.state, age]))
+    loops = some_of([*choice.modes, *choice.loops]) or "no loop"
+    return f"{name}: {loops} ({facts}) {choice.task or ''}".rstrip()
 
 
 def active_lines(active: Sequence[Active], opening: str) -> Iterator[Line]:

@@ -1,0 +1,127 @@
+"""Cancels agents in several projects at once: all halts first, then the projects side by side."""
+
+import functools
+from collections.abc import Sequence
+
+from omx.apply.steps import Executor
+from omx.apply.store import Store
+from omx.commands.carry_out import add_sessions, end_modes, foresee_report, offer_undo
+from omx.commands.choose import describe_candidate
+from omx.commands.options import Options
+from omx.commands.recording import open_journal, recording
+from omx.errors import OmxError, explain
+from omx.journal.halts import save_halts
+from omx.journal.operation import Operation
+from omx.observe.caller import identify_caller
+from omx.observe.machine import observe_machine
+from omx.observe.project_snapshot import observe
+from omx.observe.roots import project_with_bases
+from omx.plan.agents import Agent, list_agents
+from omx.plan.planner import Plan, make_plan
+from omx.plan.request import Request
+from omx.plan.scope import Scope
+from omx.plan.targets import select
+from omx.report.everywhere import merged_report, unconfirmed_report
+from omx.report.results import Report
+from omx.runtime import Directory, Runtime, working_directory
+from omx.system import crash_log, hangup
+from omx.system.turn_taking import SharedClock
+
+_SPARE_SECONDS = 10  # of the deadline, for SIGKILL and for a host's hook that is in mid-write
+
+
+def cancel_everywhere(
+    runtime: Runtime, cwd: Directory, request: Request, options: Options | None, *, yes: bool
+) -> Report:
+    """Cancel each agent that is busy or has a loop, once the user has agreed to the list."""
+    machine = observe_machine(runtime, working_directory(cwd))
+    agents = [agent for agent in list_agents(machine) if _has_something_to_stop(agent)]
+    if agents and not (yes or request.dry_run):
+        choices = [describe_candidate(*agent, ["cancel"]) for agent in agents]
+        if not (options and options.confirm and options.confirm(choices)):
+            commands = project_with_bases(
+                runtime, working_directory(cwd), [], is_named=cwd is not None
+            ).commands
+            return unconfirmed_report(
+                choices, commands.line(*request.words, "--everywhere", "--yes"), machine.warnings
+            )
+    errors = [error for _, error in machine.listed.errors]
+    notes = [warning for warning in machine.warnings if warning not in errors]
+    return cancel_agents(runtime, cwd, agents, request, errors=errors, notes=notes)
+
+
+def cancel_agents(
+    runtime: Runtime,
+    cwd: Directory,
+    agents: Sequence[Agent],
+    request: Request,
+    *,
+    errors: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> Report:
+    """Cancel these agents in one operation, which belongs to the project at `cwd`."""
+    plans = [_plan(runtime, agent, request) for agent in agents]
+    if request.dry_run or not plans:
+        return merged_report(list(map(foresee_report, plans)), errors, notes, dry_run=request.dry_run)
+
+    def prepare(operation: Operation) -> None:
+        add_sessions(operation, plans)
+        operation.header.sessions += identify_caller(runtime, []).inherited_sessions
+        save_halts(operation, [task for plan in plans for task in plan.halts])
+
+    here = project_with_bases(runtime, working_directory(cwd), [], is_named=cwd is not None)
+    journal = open_journal(runtime, here)
+    with hangup.deferred():
+        operation = journal.begin("cancel", journal.tops[0], prepare) if request.undoable else None
+        with recording(runtime, journal, operation) as store:
+            report = merged_report(_carry_out_all(store, plans), errors, notes, dry_run=False)
+            if operation:
+                operation.header.summary, operation.header.status = report.summary, "done"
+    offer_undo(report, operation, here.commands.line("undo"))
+    return report
+
+
+def _has_something_to_stop(agent: Agent) -> bool:
+    in_client = agent.candidate.in_client
+    if in_client and in_client.is_callers:  # The caller's own turn goes on, so only its modes can end.
+        return bool(agent.candidate.loops)
+    return agent.goes_on
+
+
+def _plan(runtime: Runtime, agent: Agent, request: Request) -> Plan:
+    snapshot, candidate = agent
+    picked = Scope(candidate.kind, candidate.name or None)
+    if candidate.in_client:
+        # A session's records count in a shared root only if the session is known.
+        caller = snapshot.caller._replace(named_session=candidate.name)
+        snapshot = observe(runtime, snapshot.project, caller, listed=snapshot.listed)
+    scopes = [candidate.scope_on(host, picked) for host in snapshot.hosts]
+    return make_plan(snapshot, request, select(snapshot, scopes, request), picked)
+
+
+def _carry_out_all(store: Store, plans: Sequence[Plan]) -> list[Report]:
+    runtime, settings = store.runtime, store.runtime.settings
+    halter = Executor(store)
+    halter.run([task for plan in plans for task in plan.halts])
+
+    waits = plans[0].request.grace + settings.interrupt_wait + settings.terminate_wait + settings.lock_wait
+    clock = SharedClock(runtime.clock, waits + _SPARE_SECONDS)
+    jobs = []
+    for plan in plans:
+        executor = Executor(Store(runtime._replace(clock=clock), store.operation))
+        executor.outcomes = {task.key: halter.outcomes[task.key] for task in plan.halts}
+        jobs.append(functools.partial(_end_modes_of_one, executor, plan))
+    return clock.run_all(jobs)
+
+
+def _end_modes_of_one(executor: Executor, plan: Plan) -> Report:
+    """End one agent's modes. Whatever goes wrong is that agent's error, and holds up no other."""
+    runtime, folder = executor.runtime, plan.snapshot.project.folder
+    try:
+        report = end_modes(executor, plan, observes_first=True)
+    except Exception as error:
+        if not isinstance(error, OmxError | OSError):
+            crash_log.record(runtime.state_folder, "cancel --everywhere", error)
+        report = Report(errors=[f"{folder}: {explain(error)}"], dependencies_cleared=False, exit_code=1)
+    report.project = str(folder)
+    return report

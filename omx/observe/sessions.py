@@ -1,0 +1,89 @@
+"""Asks each client for its sessions, and picks out those that concern a project."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from omx.adapter.client import Client
+from omx.clients.drivers import driver_of
+from omx.clients.protocol import Driver, Listing, Session
+from omx.runtime import Runtime
+from omx.system import crash_log, files
+from omx.system.processes import Table
+
+Wanted = Callable[[str, Path], bool]
+
+
+class ClientSession(NamedTuple):
+    """Pairs a session with its client, and with the driver that can halt it."""
+
+    session: Session
+    client: Client
+    driver: Driver
+    is_callers: bool
+
+    @property
+    def id(self) -> str:
+        return self.session.id
+
+    @property
+    def is_alive(self) -> bool:
+        return self.session.state != "gone"
+
+    @property
+    def may_be_busy(self) -> bool:
+        return self.session.state in ("busy", "unknown")
+
+    @property
+    def goes_on(self) -> bool:
+        """Say whether the agent may work again without a word from its user."""
+        return self.may_be_busy or bool(self.session.loops)
+
+
+class ClientSessions(NamedTuple):
+    sessions: Sequence[ClientSession] = ()
+    warnings: Sequence[str] = ()
+    errors: Sequence[tuple[Client, str]] = ()  # for each client that may run sessions which were not listed
+    fully_listed: Sequence[str] = ()  # the clients of which a session that is not listed has exited
+
+    def with_id(self, session: str) -> ClientSession | None:
+        return next((found for found in self.sessions if found.id == session), None)
+
+
+def list_sessions(runtime: Runtime, wanted: Wanted, table: Table) -> ClientSessions:
+    """List the wanted sessions of every client. One whose driver fails does not hide the others'."""
+    sessions: list[ClientSession] = []
+    warnings: list[str] = []
+    errors, fully_listed = [], []
+    for client in runtime.adapters.clients:
+        if not os.path.isdir(files.expand(client.home, runtime.env)):
+            continue
+        try:
+            listing, found = _ask(runtime, client, wanted, table)
+        except Exception as error:
+            log = crash_log.record(runtime.state_folder, f"listing {client.name}", error)
+            cause = f"omx could not list the sessions of {client.title} ({crash_log.describe(error)})."
+            listing, found = Listing(errors=[cause + (f" The details are in {log}" if log else "")]), []
+        if listing is None:
+            continue
+        sessions += found
+        warnings += listing.warnings
+        errors += [(client, error) for error in listing.errors]
+        if not (listing.errors or listing.warnings):
+            fully_listed.append(client.name)
+    sessions.sort(key=lambda found: found.session.active_at, reverse=True)
+    return ClientSessions(sessions, warnings, errors, fully_listed)
+
+
+def _ask(
+    runtime: Runtime, client: Client, wanted: Wanted, table: Table
+) -> tuple[Listing | None, list[ClientSession]]:
+    driver = driver_of(runtime, client)
+    if driver is None:
+        return None, []
+    listing = driver.list_sessions(wanted, table)
+    found = []
+    for session in listing.sessions:
+        found.append(ClientSession(session, client, driver, driver.is_callers(session)))
+    return listing, found

@@ -1,0 +1,57 @@
+"""Decides which sessions a cancel halts, and plans the tasks that halt them."""
+
+from collections.abc import Iterable, Sequence
+
+from omx.observe.project_snapshot import ProjectSnapshot
+from omx.observe.sessions import ClientSession
+from omx.plan.request import Request
+from omx.plan.scope import Scope
+from omx.plan.steps import HaltSession, RemoveEntry, Task
+
+
+def may_halt(snapshot: ProjectSnapshot, request: Request, session: ClientSession) -> bool:
+    """Say whether the request would halt this session, if it were in the scope.
+
+    A model that calls omx has finished and still has to answer, so only its user halts its own session.
+    """
+    if not request.halts or snapshot.caller.is_worker or not snapshot.is_about(session.client):
+        return False
+    return request.from_user or not session.is_callers
+
+
+def sessions_in(
+    snapshot: ProjectSnapshot, scopes: Sequence[Scope], picked: Scope | None = None
+) -> list[ClientSession]:
+    """List the clients' sessions that these scopes reach. `picked` was inferred or chosen."""
+    if any(scope.kind == "workspace" for scope in scopes):
+        return snapshot.sessions_here
+    reached, named = [], (snapshot.caller.named_session, picked and picked.session)
+    for session in snapshot.sessions:
+        if session.id in named or (session.is_callers and picked and not picked.name):
+            reached.append(session)
+            continue
+        for host, scope in zip(snapshot.hosts, scopes, strict=True):
+            if host.name_of(session.id) == scope.session:
+                reached.append(session)
+                break
+    return reached
+
+
+def halt_tasks(snapshot: ProjectSnapshot, request: Request, sessions: Iterable[ClientSession]) -> list[Task]:
+    """Plan a halt for each session that could go on, and then the removal of its stored schedules."""
+    halts, removals = [], []
+    for session in sessions:
+        if not may_halt(snapshot, request, session):
+            continue
+        client, loops = session.client.name, session.session.loops
+        if session.is_alive and (session.goes_on or session.session.background_shells):
+            step = HaltSession(session, request.kill)
+            halts.append(Task((client, session.id, "the agent"), "in the scope", (step,), goes_first=True))
+        for loop in loops:
+            if loop.entry:
+                key = client, session.id, f"{loop.kind} {loop.entry.value} in {loop.entry.path}"
+                message = f"Removed the {loop.kind} {loop.name!r} from {loop.entry.path}"
+                removals.append(
+                    Task(key, "its session was stopped", (RemoveEntry(loop.entry),), message=message)
+                )
+    return [*halts, *removals]

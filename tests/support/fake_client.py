@@ -1,0 +1,67 @@
+"""A stand-in for a client's driver, so that the choice and the report can be tested without the client."""
+
+import time
+import uuid
+
+from omx.apply import halt
+from omx.clients.protocol import Halted, Listing, Loop, Route, RouteFailed, Session
+from omx.observe import schedules, sessions
+
+GOAL = Loop("goal", "make it green", "make it green", "/goal make it green", "type /goal clear")
+
+
+class FakeClient:
+    """Lists the sessions that a test starts, and notes which of them are halted, killed and lifted."""
+
+    def __init__(self, box, monkeypatch, name="claude-code", home=".claude"):
+        self.box, self.name = box, name
+        self.sessions, self.errors, self.callers = {}, [], None
+        self.halted, self.killed, self.lifted = [], [], []
+        self.on_halt = lambda session: Halted("idle", ended=session.loops)
+        (box.home / home).mkdir(exist_ok=True)
+        for module in (sessions, schedules, halt):
+            monkeypatch.setattr(module, "driver_of", self._or(module.driver_of))
+
+    def _or(self, other):
+        return lambda runtime, client: self if client.name == self.name else other(runtime, client)
+
+    def start(self, state="busy", session=None, folder=None, **fields):
+        session = session or str(uuid.uuid4())
+        fields = {"active_at": time.time()} | fields
+        self.sessions[session] = Session(self.name, session, folder or self.box.repo, state, **fields)
+        return session
+
+    def fail(self, session):
+        raise RouteFailed("it did not answer")
+
+    def list_sessions(self, wanted, table):
+        found = [session for session in self.sessions.values() if wanted(session.id, session.folder)]
+        return Listing(found, errors=self.errors)
+
+    def is_callers(self, session):
+        return session.id == self.callers
+
+    def routes(self, session):
+        def attempt():
+            halted = self.on_halt(session)
+            self.halted.append(session.id)
+            self.sessions[session.id] = session._replace(state=halted.state, loops=halted.running)
+            return halted
+
+        return [Route("the stand-in route", attempt)]
+
+    def kill(self, session):
+        self.killed.append(self.sessions.pop(session.id).id)
+        return Halted("gone")
+
+    def manual_step(self, session):
+        return "Press Escape in it."
+
+    def resume_command(self, session):
+        return ["client", "--resume", session.id]
+
+    def lift(self, session_id):
+        self.lifted.append(session_id)
+
+    def usage(self, session):
+        return None
