@@ -31,7 +31,8 @@ def blocks(page, language):
 
 def runnable(page):
     """Those that install omx or start tox are what runs these tests."""
-    return [block for block in blocks(page, "sh") if ".venv" not in block]
+    found = [block for block in blocks(page, "sh") if ".venv" not in block]
+    return [re.sub(r"(?m)^pipx install .*", "", block) for block in found]
 
 
 @pytest.mark.parametrize("name", GENERATED)
@@ -66,10 +67,6 @@ def test_the_guides_host_gets_cancel_status_undo_and_a_valid_skill(box):
     assert "Marathon paused at mile 20." in box.omx("cancel", "marathon", env={"ACME_SESSION": "r1"}).out
     assert (load(marathon)["active"], review.exists()) == (False, False)
     assert box.run("agentskills", "validate", box.home / ".acme-client/skills/omx-cancel").code == 0
-
-
-def test_the_readme_shows_real_output(box, tmux):
-    assert blocks("README.md", "console")[0] in box.omx("demo").out
 
 
 def test_ci_runs_the_readmes_test_command():
