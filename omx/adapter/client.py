@@ -21,6 +21,7 @@ class Trigger(Table):
     text: str = "prompt"
     arguments: str | None = None
     matcher: str | None = None
+    note: str | None = None
 
     @property
     def is_models_call(self) -> bool:
@@ -52,8 +53,10 @@ class Hook(Table):
     file: UserPath
     format: Literal["json-groups", "toml-tables"]
     prompt: Trigger
+    mid_turn: Trigger | None = None
     takeovers: tuple[Trigger, ...] = ()
     session: str | None = None
+    needs_session: bool = True
     matches_prompt: bool = False
     disabled_by: str | None = None
     switches: tuple[Switch, ...] = ()
@@ -61,6 +64,14 @@ class Hook(Table):
     commands: UserPath | None = None
     posix_on_windows: bool = False
     timeout: Annotated[int, Rules(ge=20)] = 30
+
+    @property
+    def prompts(self) -> list[Trigger]:
+        return [self.prompt, self.mid_turn] if self.mid_turn else [self.prompt]
+
+    def trigger_for(self, event: str) -> Trigger:
+        triggers = (*self.prompts, *self.takeovers)
+        return next((trigger for trigger in triggers if trigger.event == event), self.prompt)
 
 
 class Schedules(Table):

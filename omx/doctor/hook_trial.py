@@ -25,7 +25,7 @@ _HARMLESS_VARIABLE = re.compile(
 
 def try_stop_word(hook: Hook, entry: HookEntry, env: Mapping[str, str]) -> str | None:
     """Give the hook one of its words. Returns why it did not answer as it should, or None if it did."""
-    trigger = next((trigger for trigger in hook.takeovers if trigger.event == entry.event), hook.prompt)
+    trigger = hook.trigger_for(entry.event)
     text: Any = next(iter(words_of(entry.command)), "")
     for key in reversed(trigger.text.split(".")):
         text = {key: text}

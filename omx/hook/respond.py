@@ -35,10 +35,10 @@ def respond(invocation: Invocation, payload: Payload) -> str | None:
         raise OmxError(f"The adapter of {invocation.client} no longer describes a hook.")
     modes = {name for host in adapters.hosts_of(invocation.client) for name in host.mode_named}
     call = _Call(invocation, payload, adapters, hook)
-    for trigger in hook.takeovers:
-        if trigger.event == invocation.event and invocation.answer_form is None:
-            return call.answer_takeover(trigger, modes)
-    return call.answer_prompt(hook.prompt, modes)
+    trigger = hook.trigger_for(invocation.event)
+    if trigger in hook.prompts:
+        return call.answer_prompt(trigger, modes)
+    return call.answer_takeover(trigger, modes)
 
 
 class _Call:
@@ -53,6 +53,8 @@ class _Call:
             text = self._text_of(self._cancel(modes, from_user=True))
         except Exception as error:
             text = explain_failure(self.invocation.client, self.payload, modes, error)
+        if trigger.note:
+            text += f"\n{trigger.note}"
         return in_form(trigger.answer, trigger.event, text)
 
     def answer_takeover(self, trigger: Trigger, known_modes: Collection[str]) -> str | None:
@@ -100,9 +102,11 @@ class _Call:
         if self.hook.session is None:
             return None
         session = self._field(self.hook.session)
-        if not is_plain_name(session):
+        if is_plain_name(session):
+            return str(session)
+        if self.hook.needs_session:
             raise OmxError(f"The client gave {shorten(repr(session))} as the session's id.")
-        return str(session)
+        return None
 
     def _cwd(self) -> Path:
         cwd = files.absolute(self.payload.get("cwd"))

@@ -39,10 +39,13 @@ def _arguments(command: str) -> list[str]:
         return []
 
 
-def prompt_entry(client: Client, hook: Hook, words: Sequence[str]) -> HookEntry:
-    matcher = "|".join(map(_any_case, words)) if hook.matches_prompt else hook.prompt.matcher
-    command = _command(client, hook.prompt, f"--answer={hook.prompt.answer}", words)
-    return HookEntry(hook.prompt.event, matcher, command, hook.timeout)
+def prompt_entries(client: Client, hook: Hook, words: Sequence[str]) -> list[HookEntry]:
+    entries = []
+    for trigger in hook.prompts:
+        matcher = "|".join(map(_any_case, words)) if hook.matches_prompt else trigger.matcher
+        command = _command(client, trigger, f"--answer={trigger.answer}", words)
+        entries.append(HookEntry(trigger.event, matcher, command, hook.timeout))
+    return entries
 
 
 def takeover_entries(client: Client, hook: Hook, skill_name: str) -> list[HookEntry]:

@@ -46,7 +46,7 @@ class PromptHook:
     def install(self, writer: Writer, part: Part, take_over: Collection[str] | None = None) -> None:
         """Install the hook. By default it goes on answering the cancel skills that it answers now."""
         self.settings.check_shell()
-        wanted = [hook_command.prompt_entry(self.client, self.config, self.words)]
+        wanted = hook_command.prompt_entries(self.client, self.config, self.words)
         for name in sorted(self.taken_over() if take_over is None else take_over):
             wanted += hook_command.takeover_entries(self.client, self.config, name)
         is_changed = self.settings.update(writer, self._is_own, wanted)

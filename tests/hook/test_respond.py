@@ -205,7 +205,7 @@ def test_the_idle_path_imports_nothing(box, client):
 
 
 def test_kimi_code_starts_the_hook_only_for_the_word(box):
-    (table,) = Client(box, "kimi-code").entries.values()
+    table = Client(box, "kimi-code").entries["UserPromptSubmit"]
     assert table.keys() == {"event", "matcher", "command", "timeout"}
     found = [bool(re.search(table["matcher"], text)) for text in (" StopOMC ", "cancelomc", "stop it")]
     assert found == [True, True, False]

@@ -67,7 +67,7 @@ def test_install_then_uninstall_restores_every_byte(box, hook, host, text):
     options = ["--replace-cancel"] if host == "claude" else []
 
     assert hook("install", host, *options).code == 0
-    assert str(parsed(file)["hooks"]).count("omx-cli hook") == (3 if host == "claude" else 1)
+    assert str(parsed(file)["hooks"]).count("omx-cli hook") == (3 if host == "claude" else 2)
     assert file.stat().st_mode & 0o777 == 0o640
     if "\r\n" in text:
         assert file.read_bytes().count(b"\n") == file.read_bytes().count(b"\r\n")
@@ -110,7 +110,7 @@ def test_both_kimi_clients_get_it_and_a_broken_one_does_not_hold_up_the_other(bo
     assert len(parsed(old)["hooks"]) == 1
     save(new, "")
     assert hook("install", "kimi").code == 0
-    assert [len(parsed(file)["hooks"]) for file in (new, old)] == [1, 1]
+    assert [len(parsed(file)["hooks"]) for file in (new, old)] == [2, 1]
     assert hook("uninstall", "kimi").code == 0
     assert (new.read_text(), old.read_text()) == ("", "hooks = []\n")
 
@@ -130,7 +130,7 @@ def test_later_edits_to_json_stay(box, hook):
 def test_later_edits_to_toml_stay(box, hook):
     file = save(box.home / FILES["kimi"], 'model = "m"\n')
     hook("install", "kimi")
-    edited = file.read_text().replace("timeout = 30", "# slow machine\ntimeout = 60")
+    edited = file.read_text().replace("timeout = 30", "# slow machine\ntimeout = 60", 1)
     save(file, f"# top\n{edited}\n# mine\n{TABLE}")
     assert hook("uninstall", "kimi").code == 0
     assert file.read_text() == f'# top\nmodel = "m"\n# slow machine\n\n# mine\n{TABLE}'
