@@ -123,7 +123,7 @@ def _warning(record: Record) -> str | None:
         return "omx does not know this mode"
     if record.integrity_error:
         return f"it fails the host's integrity check: {record.integrity_error}"
-    return record.exemption
+    return record.exemption or record.held_by
 
 
 def _team(commands: Commands, snapshot: Snapshot, team: Team) -> TeamStatus:

@@ -29,6 +29,7 @@ class Record(NamedTuple):
     touched: float = 0
     read_error: str | None = None  # why it cannot be read
     integrity_error: str | None = None  # why the host rejects it, and blocks
+    held_by: str | None = None  # why it is active although the field of that name does not say so
     side_files: tuple[Path, ...] = ()
     is_auxiliary: bool = False  # a strategy found it, and it is not the mode's own state
     is_shared: bool = False  # the file is other sessions' too, so only this one's part of it ends

@@ -46,7 +46,7 @@ class CompletionAudit(Strategy[None]):
         audit = _audit_of(record.data, record.root.base)
         if audit.get("passed") is True and _has_content(audit, _CHECKLIST) and _has_content(audit, _EVIDENCE):
             return record
-        return record._replace(active=True)
+        return record._replace(active=True, held_by="no audit has passed, so the host blocks")
 
 
 def _audit_of(data: Data, project: Path) -> Data:

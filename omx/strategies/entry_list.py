@@ -6,15 +6,14 @@ from typing import Any
 
 from omx.adapter.host import Adapter
 from omx.adapter.modes import Entries
-from omx.apply import records
 from omx.apply.store import Store, Verdict
-from omx.journal.operation import Origin
 from omx.observe import fields
 from omx.observe.record_reader import RecordReader
 from omx.observe.records import Record, named_owner
 from omx.plan.context import Context
 from omx.plan.targets import Target, named_modes
-from omx.strategies.protocol import Ending, StepResult, Strategy, StrategyStep
+from omx.strategies.protocol import Ending, Strategy
+from omx.strategies.shared_file import EditSharedFile
 from omx.system.documents import Data
 
 
@@ -53,18 +52,13 @@ class EntryList(Strategy[Entries]):
 
 
 @dataclass(frozen=True)
-class EndEntries(StrategyStep):
+class EndEntries(EditSharedFile):
     """Ends a session's entries, and removes the file once no entry is live."""
 
-    record: Record
     adapter: Adapter
     entries: Entries
     modes: frozenset[str] | None  # None ends the entries of every mode
     session_ids: frozenset[str | None]
-
-    @property
-    def paths(self) -> list[Path]:
-        return [self.record.path]
 
     @property
     def removed_paths(self) -> list[Path]:
@@ -81,14 +75,7 @@ class EndEntries(StrategyStep):
             return bool(self._to_end(self.record.data))
         return self._is_of_wanted_mode(self.record.data)  # with no list, the top level is the one entry
 
-    def perform(self, store: Store, origin: Origin) -> StepResult:
-        store.change(self.record.path, origin, lambda: self._decide(store))
-        return StepResult()
-
-    def _decide(self, store: Store) -> bytes | Verdict:
-        data = records.load(store, self.record.path)
-        if data is None:
-            return Verdict.KEEP
+    def edit(self, store: Store, data: dict[str, Any]) -> Verdict | None:
         ended = self._to_end(data)
         for entry in ended:
             entry.update(self.entries.set)
@@ -103,7 +90,7 @@ class EndEntries(StrategyStep):
             for key in (name, "phase"):
                 if key in remaining[0]:
                     data[key] = remaining[0][key]
-        return records.dump(self.record.path, data)
+        return None
 
     def _to_end(self, data: Data) -> list[dict[str, Any]]:
         found = []

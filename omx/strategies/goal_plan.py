@@ -5,20 +5,17 @@ that is put back to `pending` keeps all its text, and is the one that the next r
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from omx.adapter.modes import Mode
-from omx.apply import records
 from omx.apply.store import Store, Verdict
-from omx.journal.operation import Origin
 from omx.observe import fields
 from omx.observe.record_reader import RecordReader
 from omx.observe.records import Record
 from omx.plan.context import Context
 from omx.plan.targets import Target
-from omx.strategies.protocol import Ending, StepResult, Strategy, StrategyStep
+from omx.strategies.protocol import Ending, Strategy
+from omx.strategies.shared_file import EditSharedFile
 from omx.system import files
 from omx.system.documents import Data
 from omx.text import shorten
@@ -50,6 +47,7 @@ class GoalPlan(Strategy[None]):
             touched=files.modified(path),
             is_auxiliary=True,
             is_shared=True,
+            held_by="the plan has a current goal, so the host blocks a turn that speaks of completing it",
         )
         return [record]
 
@@ -60,32 +58,16 @@ class GoalPlan(Strategy[None]):
             ending.details.append(f"the current goal is released: {record.data['task']}")
 
 
-@dataclass(frozen=True)
-class ReleaseGoal(StrategyStep):
-    record: Record
-
-    @property
-    def paths(self) -> list[Path]:
-        return [self.record.path]
-
-    @property
-    def ended_record(self) -> Record:
-        return self.record
-
-    def perform(self, store: Store, origin: Origin) -> StepResult:
-        store.change(self.record.path, origin, lambda: self._decide(store))
-        return StepResult()
-
-    def _decide(self, store: Store) -> bytes | Verdict:
-        plan = records.load(store, self.record.path) or {}
-        goals = _current_goals(plan)
+class ReleaseGoal(EditSharedFile):
+    def edit(self, store: Store, data: dict[str, Any]) -> Verdict | None:
+        goals = _current_goals(data)
         if not goals:
             return Verdict.KEEP
         for goal in goals:
             if goal.get("status") == "in_progress":  # one that waits for a review or a decision still does
                 goal["status"] = "pending"
-        plan.pop("activeGoalId", None)
-        return records.dump(self.record.path, plan)
+        data.pop("activeGoalId", None)
+        return None
 
 
 def _current_goals(plan: Data) -> list[dict[str, Any]]:

@@ -20,9 +20,9 @@ class OpenQuestion(Strategy[None]):
 
     def interpret(self, record: Record) -> Record:
         has_ended = _word(record.data, "current_phase") in _ENDED_PHASES
-        if _is_pending(record.data) and not has_ended:
-            return record._replace(active=True)
-        return record
+        if record.active or has_ended or not _is_pending(record.data):
+            return record
+        return record._replace(active=True, held_by="a question is pending, so the host blocks")
 
     def plan_ending(self, context: Context, target: Target, record: Record, ending: Ending) -> None:
         if ending.edit and _is_pending(record.data):

@@ -4,13 +4,11 @@ The top level of the file repeats the current work. In a file with no map it is 
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from omx.adapter.modes import Works
 from omx.apply import records
 from omx.apply.store import Store, Verdict
-from omx.journal.operation import Origin
 from omx.observe import fields
 from omx.observe.record_reader import RecordReader
 from omx.observe.records import Record, interpret
@@ -18,7 +16,8 @@ from omx.plan.context import Context
 from omx.plan.modes import edit_for
 from omx.plan.steps import Edit
 from omx.plan.targets import Target
-from omx.strategies.protocol import Ending, StepResult, Strategy, StrategyStep
+from omx.strategies.protocol import Ending, Strategy
+from omx.strategies.shared_file import EditSharedFile
 from omx.system.documents import Data
 
 Work = dict[str, Any]
@@ -79,36 +78,20 @@ class WorkMap(Strategy[Works]):
 
 
 @dataclass(frozen=True)
-class LeaveWorks(StrategyStep):
+class LeaveWorks(EditSharedFile):
     """Ends each active work of a session. Where another session drives the work too, this one just leaves."""
 
-    record: Record
     work_map: WorkMap
-    edit: Edit
+    ending_edit: Edit
 
-    @property
-    def paths(self) -> list[Path]:
-        return [self.record.path]
-
-    @property
-    def ended_record(self) -> Record:
-        return self.record
-
-    def perform(self, store: Store, origin: Origin) -> StepResult:
-        store.change(self.record.path, origin, lambda: self._decide(store))
-        return StepResult()
-
-    def _decide(self, store: Store) -> bytes | Verdict:
-        data = records.load(store, self.record.path)
-        if data is None:
-            return Verdict.KEEP
+    def edit(self, store: Store, data: Work) -> Verdict | None:
         works = self.work_map.works_in(data)
-        if works[:1] != [data]:
+        if not any(work is data for work in works):
             works.append(data)  # the top level's copy has to stay like the work that it repeats
         ours = [work for work in works if self._is_ours(work)]
         for work in ours:
             self._leave(store, work)
-        return records.dump(self.record.path, data) if ours else Verdict.KEEP
+        return None if ours else Verdict.KEEP
 
     def _is_ours(self, work: Work) -> bool:
         if self.record.owner not in self.work_map.sessions_of(work):
@@ -117,7 +100,7 @@ class LeaveWorks(StrategyStep):
 
     def _leave(self, store: Store, work: Work) -> None:
         if self.work_map.sessions_of(work) == [self.record.owner]:
-            edited = records.edited(store, work, self.edit)
+            edited = records.edited(store, work, self.ending_edit)
             work.clear()
             work.update(edited)
             return

@@ -71,7 +71,7 @@ def test_stdout_is_one_json_document(box, modes, code):
 @pytest.mark.parametrize(
     ("arguments", "text"),
     [
-        (["--host", "nope"], "claude, codex, kimi, ralph-loop"),
+        (["--host", "nope"], "The hosts are: claude, codex, "),
         (["ralhp", "--host", "kimi"], "autopilot, ralph, ultrawork"),
         (["--grace", "-1"], "--grace"),
         (["--grace", "nan"], "--grace"),

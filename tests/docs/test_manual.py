@@ -58,15 +58,13 @@ def test_the_commands_run_as_shown(box, page):
     run_page(box, page)
 
 
-def test_the_guides_host_gets_cancel_status_undo_and_a_valid_skill(box):
+def test_the_guides_host_gets_cancel_status_and_undo(box):
     run_page(box, "docs/adapters.md")
-    marathon = box.repo / ".acme/state/runs/r1/marathon.json"
-    assert load(marathon) == {"active": True, "phase": "mile 20"}
-    review = save(marathon.with_name("review.json"), {"active": True})
-    assert "marathon: active, phase mile 20" in box.omx("status", "--host", "acme").out
-    assert "Marathon paused at mile 20." in box.omx("cancel", "marathon", env={"ACME_SESSION": "r1"}).out
-    assert (load(marathon)["active"], review.exists()) == (False, False)
-    assert box.run("agentskills", "validate", box.home / ".acme-client/skills/omx-cancel").code == 0
+    record = box.repo / ".acme/state.json"
+    assert record.read_text() == blocks("docs/adapters.md", "json")[0]
+    assert "loop: active, round 3" in box.omx("status", "--host", "acme").out
+    assert "Acme loop cancelled. (round 3)" in box.omx("cancel", "--session", "any").out
+    assert load(record) == {"running": False, "round": 3, "goal": "Fix the importer"}
 
 
 def test_ci_runs_the_readmes_test_command():

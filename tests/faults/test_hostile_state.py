@@ -23,7 +23,7 @@ BROKEN = {
     "cut short": (lambda path: save(path, '{"active": tr'), "not valid JSON"),
     "empty": (lambda path: save(path, ""), "empty"),
     "a list": (lambda path: save(path, [1]), "not a JSON object"),
-    "binary": (lambda path: save(path, b'{"a": "\xff\xfe"}'), "not valid JSON"),
+    "binary": (lambda path: save(path, b'{"a": \xff\xfe}'), "not valid JSON"),
     "deep": (lambda path: save(path, '{"a":' + "[" * 500_000), "nested too deeply"),
     "huge": (lambda path: save(path, b" " * (17 << 20)), "larger than 16 MiB"),
     "a pipe": (os.mkfifo, "not a regular file"),

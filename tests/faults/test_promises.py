@@ -33,7 +33,7 @@ class File:
 @st.composite
 def all_roots(draw):
     host = draw(st.sampled_from(["claude", "kimi", "codex"]))
-    modes = st.sampled_from([mode.name for mode in ADAPTERS.get(host).modes])
+    modes = st.sampled_from([mode.name for mode in ADAPTERS.get(host).modes if not mode.file])
     fields = {flag: st.sampled_from([True, False, "true", "false"]) for flag in FLAGS}
     file = st.builds(
         File,

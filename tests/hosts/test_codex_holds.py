@@ -34,6 +34,7 @@ def test_a_ralph_that_is_complete_without_its_audit_ends(box, codex):
 
     box.live("codex", "ralph", active=False, current_phase="complete", completion_audit={"passed": True})
     assert blocks(codex).startswith("ralph_completion_audit")
+    assert "no audit has passed" in box.status().hosts[0].sessions[0].modes[0].warning
     assert box.cancel(host="codex").cancelled == ["ralph"]
     assert blocks(codex) is None
 
