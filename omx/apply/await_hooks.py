@@ -5,7 +5,7 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from omx.adapter.host import WriteBack
+from omx.adapter.records import WriteBack
 from omx.observe.roots import HostRoots
 from omx.runtime import Runtime
 from omx.system import files, processes, visibility

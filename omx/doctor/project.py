@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from omx.adapter.host import Adapter, Lock
+from omx.adapter.host import Adapter
+from omx.adapter.records import Lock
 from omx.apply.store import Store, Verdict
 from omx.command_lines import Commands
 from omx.doctor.diagnosis import Diagnosis, healthy, problem, warning

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.adapter.host import is_plain_name
 from omx.adapter.modes import Workbench
+from omx.adapter.records import is_plain_name
 from omx.apply.store import Store
 from omx.journal.operation import Origin
 from omx.observe import fields

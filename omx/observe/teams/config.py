@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.adapter.host import Adapter, is_plain_name
+from omx.adapter.host import Adapter
+from omx.adapter.records import is_plain_name
 from omx.adapter.teams import TmuxTeams
 from omx.errors import Unreadable
 from omx.observe import fields

@@ -3,7 +3,8 @@
 import os
 from functools import cached_property
 
-from omx.adapter.host import Adapter, is_plain_name
+from omx.adapter.host import Adapter
+from omx.adapter.records import is_plain_name
 from omx.observe.record_reader import RecordReader
 from omx.observe.records import Record
 from omx.observe.roots import HostRoots, Root, find_roots

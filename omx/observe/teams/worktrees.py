@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx import command_lines
-from omx.adapter.host import is_plain_name
+from omx.adapter.records import is_plain_name
 from omx.observe.teams.config import Team
 from omx.system import files, git
 from omx.text import fill
