@@ -32,6 +32,7 @@ class Runtime(NamedTuple):
     state_folder: Path  # omx's own, with the journal, the log and the halt markers
     program: str = "omx"  # the name for the commands that a report suggests
     warnings: tuple[str, ...] = ()  # about omx's own files; every report repeats them
+    hook_session: str | None = None  # the session whose client is waiting for omx, as its hook, to answer
 
     def worker_of(self, adapter: Adapter) -> str | None:
         """Return the name of the team that the caller is a worker of, if it is one."""

@@ -27,6 +27,7 @@ class Options(NamedTuple):
     env: Mapping[str, str] | None = None  # the caller's variables; by default, this process's
     adapters: Adapters | None = None
     state_folder: Path | None = None  # by default, the user's
+    hook_session: str | None = None  # set by the stop word's hook
     confirm: Callable[[Sequence[Choice]], bool] | None = None  # asked before all of these are stopped
 
 
@@ -48,4 +49,5 @@ def make_runtime(options: Options | None) -> Runtime:
         state_folder=options.state_folder or state_folder(),
         program=options.program,
         warnings=settings.warnings,
+        hook_session=options.hook_session,
     )

@@ -84,8 +84,13 @@ class _Call:
 
     @functools.cached_property
     def _options(self) -> api.Options:
-        settings, program = shortened(load_settings()), program_name("omx-cli")
-        return api.Options(settings, program=program, clock=HurriedClock(), adapters=self.adapters)
+        return api.Options(
+            shortened(load_settings()),
+            program=program_name("omx-cli"),
+            clock=HurriedClock(),
+            adapters=self.adapters,
+            hook_session=self._session(),
+        )
 
     def _text_of(self, report: api.Report) -> str:
         if HOOK_TRIAL in self.payload:

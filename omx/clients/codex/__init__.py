@@ -59,8 +59,15 @@ class Codex:
 
     def routes(self, session: Session) -> list[Route]:
         details = details_of(session)
+        # Codex runs the stop word's hook within the turn, and ends that turn on the hook's answer.
+        # An interrupt would kill the hook instead, before it has ended the modes.
+        spared = self.runtime.hook_session
         if details.is_in_daemon:
-            return [Route("daemon", partial(daemon.halt, self.runtime.clock, details.home, session.id))]
+            return [
+                Route("daemon", partial(daemon.halt, self.runtime.clock, details.home, session.id, spared))
+            ]
+        if session.id == spared:
+            return [Route("the hook's answer", lambda: Halted("idle", running=session.loops))]
         if session.process is None:
             return []
         if session.is_headless:

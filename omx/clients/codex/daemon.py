@@ -55,14 +55,17 @@ def list_sessions(client: str, home: Path, holder: Process | None, wanted: Wante
     return sessions
 
 
-def halt(clock: Clock, home: Path, session_id: str) -> Halted:
-    """Pause the session's goal, interrupt each of its threads, and end the commands that they wait for."""
+def halt(clock: Clock, home: Path, session_id: str, spared: str | None = None) -> Halted:
+    """Pause the session's goal, interrupt each of its threads, and end the commands that they wait for.
+
+    The turn of the thread `spared` is not interrupted.
+    """
     with connect(home) as connection:
         threads = _threads_of(connection, session_id)
         background = {
             shell.call_id for shell in _terminals(connection, threads) if not shell.is_in_foreground()
         }
-        ended = _stop_until_quiet(clock, connection, session_id)
+        ended = _stop_until_quiet(clock, connection, session_id, spared)
         threads = _threads_of(connection, session_id)
         # An interrupt only stops waiting for a command, and leaves it running.
         for shell in _terminals(connection, threads):
@@ -72,7 +75,9 @@ def halt(clock: Clock, home: Path, session_id: str) -> Halted:
     return Halted("idle" if threads else "gone", ended=tuple(ended))
 
 
-def _stop_until_quiet(clock: Clock, connection: Connection, session_id: str) -> list[Loop]:
+def _stop_until_quiet(
+    clock: Clock, connection: Connection, session_id: str, spared: str | None
+) -> list[Loop]:
     """Stop what goes on in the session until two looks in a row find nothing. Returns the loops ended."""
     ended: list[Loop] = []
     deadline = clock.elapsed() + _STOP_WAIT
@@ -80,7 +85,7 @@ def _stop_until_quiet(clock: Clock, connection: Connection, session_id: str) -> 
     while clock.elapsed() < deadline:
         threads = _threads_of(connection, session_id)
         goals = _goals(connection, threads)
-        busy = [thread for thread in threads if thread.is_busy]
+        busy = [thread for thread in threads if thread.is_busy and thread.id != spared]
         is_quiet = not goals and not busy
         if is_quiet and was_quiet:
             return list(dict.fromkeys(ended))
