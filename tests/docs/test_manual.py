@@ -45,7 +45,11 @@ def test_a_generated_page_is_current(name, request):
 def run_page(box, page):
     save(box.repo / "acme.toml", blocks("docs/adapters.md", "toml")[0])
     (box.home / ".claude").mkdir(exist_ok=True)  # so that `omx setup` finds a client
-    scripts = [("sh", "-exc", block) for block in runnable(page)]
+    # Nothing is set up yet, so `omx doctor` is right to exit 1.
+    shell = [
+        re.sub(r"(?m)^omx doctor(?= *(#|$))", "omx doctor || [ $? = 1 ]", block) for block in runnable(page)
+    ]
+    scripts = [("sh", "-exc", block) for block in shell]
     for script in (*scripts, *((sys.executable, "-c", block) for block in blocks(page, "python"))):
         shutil.rmtree(box.journal, ignore_errors=True)  # each block starts from the same two live modes
         box.live("kimi", "autopilot")
