@@ -38,6 +38,7 @@ class Store:
         self.changed_at = runtime.clock.elapsed()
         self._locks: set[Path] = set()
         self._swept: set[str] = set()
+        self._direct_folders: set[tuple[str, int, int]] = set()
         self._owner_records = locks.OwnerRecords(runtime.clock)
         self._freeing = BackgroundFreeing()
 
@@ -54,12 +55,14 @@ class Store:
                 verdict = decide()
                 if verdict is Verdict.KEEP or (verdict is Verdict.REMOVE and seen is None):
                     return False
+                is_folder = os.path.isdir(path)
                 if isinstance(verdict, bytes):
                     after, content = Version("file", hashlib.sha256(verdict).hexdigest()), verdict
                 else:
                     after, content = NOTHING, None
-                    self._empty(path, origin)
-                if self._swap(path, origin, after, content, None if path.is_dir() else seen):
+                    if is_folder:
+                        self._empty(path, origin)
+                if self._swap(path, origin, after, content, None if is_folder else seen):
                     return True
         raise OmxError(f"{path}: something keeps rewriting it")
 
@@ -71,10 +74,12 @@ class Store:
         return os.path.lexists(path) and self.change(path, origin, lambda: Verdict.REMOVE)
 
     def remove_if_empty(self, folder: Path, origin: Origin) -> bool:
-        self.check(folder)
-        self._sweep(str(folder))
+        self.check(folder, origin.state)
         try:
-            return not os.listdir(folder) and self._swap(folder, origin, NOTHING, None, None)
+            if names := os.listdir(folder):
+                self._sweep(str(folder))
+                names = os.listdir(folder)
+            return not names and self._swap(folder, origin, NOTHING, None, None)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTEMPTY):  # gone, or in use again
                 return False
@@ -122,15 +127,29 @@ class Store:
         if self.operation:
             self.operation.lasting(subject, note)
 
-    def check(self, path: Path) -> None:
-        if not files.is_direct(path):
+    def check(self, path: Path, state: str | None = None) -> None:
+        """Raise OmxError if a folder on the way to a path is a symbolic link."""
+        if not files.is_direct(path, below=self._checked_folder(state) if state else ""):
             raise OmxError(f"{path} is behind a symbolic link, which omx does not follow")
+
+    def _checked_folder(self, state: str) -> str:
+        """Return a state folder if it is still the very one that was reached without a link, and else ""."""
+        try:
+            status = os.lstat(state)
+        except OSError:
+            return ""
+        identity = (state, status.st_dev, status.st_ino)
+        if identity not in self._direct_folders:
+            if not files.is_direct(Path(state, "any")):
+                return ""
+            self._direct_folders.add(identity)
+        return state
 
     @contextlib.contextmanager
     def locked(self, path: Path, origin: Origin) -> Iterator[None]:
         """Hold every lock that the host takes for this file."""
         with contextlib.ExitStack() as stack:
-            self.check(path)
+            self.check(path, origin.state)
             self._take_locks(stack, path, origin)
             self._sweep(os.path.dirname(path))
             yield
@@ -139,17 +158,18 @@ class Store:
         adapter = self.runtime.adapters.find(origin.host)
         if adapter is None:  # This is an undo, and the adapter has been removed or broken since.
             return
-        names = [path.name]
-        if os.path.dirname(path) == origin.state:
+        names, own_folder = [path.name], os.path.dirname(path)
+        if own_folder == origin.state:
             names.append(f"/{path.name}")  # how an adapter names a file at root level only
         for lock in adapter.locks:
             if not any(fnmatchcase(name, pattern) for name in names for pattern in lock.files):
                 continue
             place = _place_of(lock, path, origin.state)
             # Where the host has made no folder for its locks, it holds none.
-            if place in self._locks or not os.path.isdir(os.path.dirname(place)):
+            folder = os.path.dirname(place)
+            if place in self._locks or not os.path.isdir(folder):
                 continue
-            if os.path.dirname(place) != os.path.dirname(path):
+            if folder != own_folder:
                 self.check(place)
             if self.operation:
                 self.operation.expect_lock(path, origin)
@@ -159,7 +179,7 @@ class Store:
             wanted = locks.Lock(place, lock.owner, clock, patience, self._owner_records, origin.state)
             with _naming_in_errors(path):
                 stack.enter_context(locks.PROTOCOLS[lock.protocol](wanted))
-            self._sweep(os.path.dirname(place))
+            self._sweep(folder)
             self._sweep(origin.state)
 
     def _sweep(self, folder: str) -> None:
@@ -227,7 +247,7 @@ def contents(folder: Path) -> Iterable[Path]:
     """List all that a real folder holds, each folder after what is in it. A file or a link holds nothing."""
     found = [folder]
     for path in found:
-        if not path.is_symlink() and path.is_dir():
+        if os.path.isdir(path) and not os.path.islink(path):
             found += (path / name for name in sorted(os.listdir(path)))
     return found[:0:-1]
 

@@ -35,13 +35,16 @@ def show(lines: Iterable[Line], *, err: bool = False, base: str | None = None) -
 
     stream = sys.stderr if err else sys.stdout
     has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    cwd = base or (os.getcwd() if os.path.exists(".") and os.stat(".").st_nlink else None)
-    styled = (
-        typer.style(text, **_STYLES[tone]) if has_colour and tone in _STYLES else text
-        for tone, text in tidy(lines, cwd)
-    )
-    if text := "\n".join(styled):
-        _print(text, err=err)
+    if base is None:
+        with contextlib.suppress(OSError):  # The working directory may have been deleted.
+            base = os.getcwd()
+    printed = []
+    for tone, text in tidy(lines, base):
+        if has_colour and tone in _STYLES:
+            text = typer.style(text, **_STYLES[tone])
+        printed.append(text)
+    if any(printed):
+        _print("\n".join(printed), err=err)
 
 
 def show_json(document: object) -> None:
@@ -73,12 +76,15 @@ def finish_report(report: Report, *, as_json: bool) -> NoReturn:
 
 
 def remarks(document: Any) -> list[Line]:
-    """The errors and notes of an undo or a resume, and then its summary."""
-    errors: list[Line] = [("bad", f"✗ {error}") for error in document.errors]
-    return [*errors, ("plain", document.summary), *(("warning", f"! {note}") for note in document.notes)]
+    """List the lines of an undo or a resume: its errors, its summary and its notes."""
+    lines: list[Line] = [("bad", f"✗ {error}") for error in document.errors]
+    lines.append(("plain", document.summary))
+    lines += [("warning", f"! {note}") for note in document.notes]
+    return lines
 
 
 def fail(message: str, code: int, *, as_json: bool) -> NoReturn:
+    """Print an error that ended a command, and exit. With `--json`, stdout still gets one document."""
     _print(f"omx: {printable(message)}", err=True)
     if as_json:
         from omx.report.results import Report

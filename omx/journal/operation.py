@@ -166,7 +166,7 @@ class Operation:
             _copy_large_file(source, copy, is_going=is_going)
             content = digest(Path(copy))
         else:
-            data = files.read(source)
+            data = files.read(source, status)
             with open(copy, "xb", opener=ownership.open_private) as file:
                 file.write(data)
             os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -38,7 +38,7 @@ def digest(path: Path, status: os.stat_result | None = None) -> str:
     status = status or os.stat(path)
     if status.st_size > files.SIZE_LIMIT:
         return f"{status.st_size} bytes at {status.st_mtime_ns}"
-    return hashlib.sha256(files.read(path)).hexdigest()
+    return hashlib.sha256(files.read(path, status)).hexdigest()
 
 
 def fingerprint(path: Path) -> tuple[int, ...] | None:

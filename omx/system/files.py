@@ -15,6 +15,7 @@ from omx.errors import Unreadable
 from omx.system import ownership, processes
 
 SIZE_LIMIT = 16 * 1024 * 1024
+_MORE = 16 * 1024
 _FOR_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _TEMPORARY = re.compile(r"\.omx-cli-(\d+)-[0-9a-f]{8}\.tmp")
 _VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
@@ -22,26 +23,27 @@ _VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
 
 def open_regular(path: Path) -> BinaryIO:
     """Open a file for reading, without hanging on a FIFO or a device."""
-    return open(_open_regular(path), "rb")
+    return open(_open_regular(path, os.stat(path)), "rb")
 
 
-def read(path: Path) -> bytes:
-    """Read a whole file. Raises Unreadable if it is too large to be state."""
-    descriptor = _open_regular(path)
+def read(path: Path, status: os.stat_result | None = None) -> bytes:
+    """Read a whole file, whose `status` the caller may have. Raises Unreadable if it is too large."""
+    status = status or os.stat(path)
+    descriptor = _open_regular(path, status)
     try:
-        size = os.fstat(descriptor).st_size
-        if size > SIZE_LIMIT:
-            raise Unreadable(f"it is larger than {SIZE_LIMIT >> 20} MiB")
-        content = os.read(descriptor, size)
-        while len(content) < size and (more := os.read(descriptor, size - len(content))):
-            content += more
-        return content
+        content = b""
+        while status.st_size <= SIZE_LIMIT and len(content) <= SIZE_LIMIT:
+            # It asks for more than the size, in case the file has been replaced since.
+            content += (chunk := os.read(descriptor, status.st_size + _MORE))
+            if not chunk or len(content) == status.st_size:
+                return content
+        raise Unreadable(f"it is larger than {SIZE_LIMIT >> 20} MiB")
     finally:
         os.close(descriptor)
 
 
-def _open_regular(path: Path) -> int:
-    if not stat.S_ISREG(os.stat(path).st_mode):
+def _open_regular(path: Path, status: os.stat_result) -> int:
+    if not stat.S_ISREG(status.st_mode):
         raise Unreadable("it is not a regular file")
     return os.open(path, _FOR_READING)
 
@@ -184,12 +186,12 @@ def real(path: str | Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def is_direct(path: Path) -> bool:
-    """Check that no folder on the way to `path` is a symbolic link."""
+def is_direct(path: Path, below: str = "") -> bool:
+    """Check that no folder on the way to `path` is a symbolic link. The way to `below` is taken on trust."""
     folder = os.path.dirname(path)
     if sys.platform == "win32" or not folder.startswith("/") or "/.." in folder:
         return os.path.realpath(folder) == folder
-    while folder:  # This takes a quarter of the time of `realpath`, and a reset asks five times per file.
+    while folder and folder != below:  # `realpath` takes four times as long, and a reset asks very often.
         if os.path.islink(folder):
             return False
         folder = folder.rpartition("/")[0]

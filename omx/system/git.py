@@ -1,4 +1,4 @@
-"""git. Checkouts are found from the files alone, so a plain cancel needs no git program."""
+"""Asks git about checkouts. They are found from the files alone, so a plain cancel needs no git program."""
 
 import os
 import subprocess
@@ -9,12 +9,15 @@ from omx.system import files
 
 
 def checkout_of(path: Path) -> Path | None:
-    """The top of the checkout that `path` is in."""
-    return next((folder for folder in (path, *path.parents) if os.path.lexists(folder / ".git")), None)
+    """Return the top of the checkout that `path` is in."""
+    for folder in (path, *path.parents):
+        if os.path.lexists(os.path.join(folder, ".git")):
+            return folder
+    return None
 
 
 def _git_folder(checkout: Path) -> Path:
-    """`.git`, or the folder that it points to in a submodule or a linked worktree."""
+    """Return `.git`, or the folder that it points to in a submodule or a linked worktree."""
     try:
         pointer = os.fsdecode(files.read(checkout / ".git"))
         return files.real(checkout / pointer.removeprefix("gitdir:").strip())
@@ -23,17 +26,20 @@ def _git_folder(checkout: Path) -> Path:
 
 
 def primary_of(checkout: Path) -> Path:
-    """The checkout that a linked worktree was made from. Any other checkout is its own."""
+    """Return the checkout that a linked worktree was made from. Any other checkout is its own."""
     parents = _git_folder(checkout).parents
-    return parents[2] if [parent.name for parent in parents[:2]] == ["worktrees", ".git"] else checkout
+    if len(parents) > 2 and (parents[1].name, parents[0].name) == (".git", "worktrees"):
+        return parents[2]
+    return checkout
 
 
 def outermost(checkout: Path) -> Path:
-    """The superproject of a submodule, all the way up. Any other checkout is its own."""
+    """Return the superproject of a submodule, all the way up. Any other checkout is its own."""
     parts = _git_folder(checkout).parts
     is_submodule = ".git" in parts and "modules" in parts[parts.index(".git") :]
-    outer = checkout_of(checkout.parent) if is_submodule and primary_of(checkout) == checkout else None
-    return outermost(outer) if outer else checkout
+    if is_submodule and primary_of(checkout) == checkout and (outer := checkout_of(checkout.parent)):
+        return outermost(outer)
+    return checkout
 
 
 def linked_worktrees(checkout: Path) -> list[Path]:
@@ -55,7 +61,7 @@ def origin(checkout: Path) -> str | None:
 
 
 def may_track(path: Path) -> bool:
-    """Whether git tracks `path`, or is not there to deny it."""
+    """Check whether git tracks `path`, or is not there to deny it."""
     return checkout_of(path.parent) is not None and _run(path.parent, "ls-files", "--", path.name) != ""
 
 
@@ -76,21 +82,26 @@ def worktrees(checkout: Path) -> list[Path]:
 
 
 def unsaved(worktree: Path, *, thorough: bool = False) -> list[str] | None:
-    """What only this worktree holds, or None if git cannot say. `thorough` counts what git overlooks."""
+    """List the kinds of work that only this worktree holds. Returns None if git cannot say.
+
+    `thorough` also counts what `git status` leaves out.
+    """
     extra = ["--ignored", "--ignore-submodules=none"] if thorough else []
     status = _run(worktree, "status", "--porcelain", "--untracked-files=normal", *extra)
     loose = _run(worktree, "rev-list", "--max-count=1", "HEAD", "--not", "--branches", "--remotes")
     flags = _run(worktree, "ls-files", "-v") if thorough else ""
     if status is None or loose is None or flags is None:
         return None
-    changes = status.splitlines()
-    findings = {
-        "uncommitted work": any(not line.startswith("!!") for line in changes),
-        "ignored files": any(line.startswith("!!") for line in changes),
-        "files whose changes git is told to skip": any(line[0] != "H" for line in flags.splitlines()),
-        "commits on no branch": bool(loose),
-    }
-    return [finding for finding, found in findings.items() if found]
+    findings = []
+    if any(not line.startswith("!!") for line in status.splitlines()):
+        findings.append("uncommitted work")
+    if any(line.startswith("!!") for line in status.splitlines()):
+        findings.append("ignored files")
+    if any(not line.startswith("H") for line in flags.splitlines()):
+        findings.append("files whose changes git is told to skip")
+    if loose:
+        findings.append("commits on no branch")
+    return findings
 
 
 def skipped_files(worktree: Path) -> list[str]:
@@ -101,7 +112,7 @@ def skipped_files(worktree: Path) -> list[str]:
 
 
 def ignores(worktree: Path, name: str) -> bool:
-    """Whether a file exists, is not tracked, and is kept out of `git status`."""
+    """Check whether a file exists, is not tracked, and is kept out of `git status`."""
     return bool(_run(worktree, "ls-files", "--others", "--ignored", "--exclude-standard", "--", name))
 
 
@@ -110,7 +121,7 @@ def remove_worktree(checkout: Path, worktree: Path) -> bool:
 
 
 def _run(folder: Path, *arguments: str) -> str | None:
-    """git's output, or None if it failed or is not installed. A read changes nothing, not even the index."""
+    """Return git's output, or None if it failed or is missing. A read changes nothing, not even the index."""
     redirects = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
     env = {name: value for name, value in os.environ.items() if name not in redirects}
     command = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false", *arguments]
