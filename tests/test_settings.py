@@ -3,7 +3,7 @@ import re
 import pytest
 from support.box import save
 
-from omx.settings import load_settings
+from omx.settings import Settings, load_settings
 
 
 @pytest.mark.parametrize(
@@ -46,3 +46,9 @@ def test_a_bad_or_misspelt_variable_is_named_and_the_rest_counts(box, monkeypatc
     assert (settings.grace, settings.lock_wait, settings.terminate_wait) == (15, 4, 1)
     named = sorted(warning.split()[0] for warning in settings.warnings)
     assert named == ["OMXCLI_GRACE", "OMXCLI_LOCKWAIT", "terminate_wait"]
+
+
+@pytest.mark.parametrize("given", [{"grace": -1}, {"grase": 1}])
+def test_a_program_that_passes_a_bad_setting_gets_an_error(given):
+    with pytest.raises(ValueError, match=next(iter(given))):
+        Settings(**given)

@@ -21,6 +21,8 @@ def cancel():
 app()
 """
 TOOLS = "oh-my-claudecode's tools"
+WITH_NUMBER = "omx cancel --grace 15, on claude"
+WITH_SETTINGS = "omx cancel with a config.toml, on claude"
 
 
 def has_ended(path):
@@ -81,6 +83,11 @@ def measure(results):
             contenders[f"omx cancel --host {host}"] = omx_cancel(box(), host, "--host", host)
             contenders[f"omx cancel, on {host}"] = omx_cancel(box(), host)
         ours = list(contenders)[1:]
+        # A number on the command line makes typer import pydantic, and a settings file pydantic-settings too.
+        contenders[WITH_NUMBER] = omx_cancel(box(), "claude", "--grace", "15")
+        configured = box()
+        save(configured.config / "config.toml", "grace = 15\n")
+        contenders[WITH_SETTINGS] = omx_cancel(configured, "claude")
         contenders["omk cancel"] = own_cancel(Kimi(box()))
         contenders["oh-my-codex's cancel"] = own_cancel(Codex(box()))
         contenders[TOOLS] = state_tools(Claude(box()))
@@ -88,6 +95,8 @@ def measure(results):
 
     for name in ours:
         results.ratio(times, name, EMPTY, at_most=1.1)
+    for name in (WITH_NUMBER, WITH_SETTINGS):
+        results.ratio(times, name, EMPTY)
     results.ratio(times, "omx cancel --host claude", TOOLS, at_most=0.6)
     results.ratio(times, "omx cancel --host kimi", "omk cancel")
     results.ratio(times, "omx cancel --host codex", "oh-my-codex's cancel")
