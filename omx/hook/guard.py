@@ -6,6 +6,7 @@ At the top it imports only the standard library, and modules of omx that do the 
 import contextlib
 import json
 import os
+import signal
 import site
 import sys
 from collections.abc import Sequence
@@ -42,7 +43,10 @@ def run(invocation: Invocation, raw_payload: bytes) -> int:
         payload = json.loads(raw_payload.decode("utf-8-sig", errors="replace"))
     except (ValueError, RecursionError):
         return 0
-    answer = _answer(invocation, payload) if isinstance(payload, dict) else None
+    if not isinstance(payload, dict):
+        return 0
+    _outlive_the_turn()
+    answer = _answer(invocation, payload)
     if answer is None:
         return 0
     sys.stdout.buffer.write(answer.encode(errors="replace") + b"\n")
@@ -62,6 +66,18 @@ def explain_failure(client: str, payload: dict[str, Any], modes: Sequence[str], 
         f"To find out what is wrong: {commands.line('doctor')}",
     ]
     return "\n".join(map(printable, lines))
+
+
+def _outlive_the_turn() -> None:
+    """Keep working when the turn is halted. A client then ends its hooks, and the modes are still to end."""
+    if sys.platform == "win32":
+        return
+    with contextlib.suppress(OSError):
+        os.setsid()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(
+            number, lambda number, frame: None
+        )  # SIG_IGN would pass on to the programs that omx runs
 
 
 def _answer(invocation: Invocation, payload: dict[str, Any]) -> str | None:
