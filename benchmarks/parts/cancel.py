@@ -3,10 +3,11 @@
 import contextlib
 import sys
 
-from support.box import ADAPTERS, Box, load, save
+from support.box import ADAPTERS, Box, iso, load, save
 from support.real import Claude, Codex, Kimi
 
-from benchmarks.frame import OMX, Contender, nothing
+from benchmarks.frame import OMX, Contender, confined_to, nothing
+from omx.commands.samples import active_record, as_text
 
 EMPTY = "an empty typer command"
 EMPTY_PROGRAM = """
@@ -35,17 +36,29 @@ def empty_command(box):
 
 
 def start_a_mode(box, host):
-    modes = ADAPTERS.get(host).mode_named
-    return box.live(host, "ralph" if "ralph" in modes else next(iter(modes)))
+    """Write the record of a ralph, or of the host's first mode if it has none. Returns its path."""
+    adapter = ADAPTERS.get(host)
+    mode = adapter.mode_named.get("ralph", adapter.modes[0])
+    path = adapter.path_of(mode, box.repo / adapter.roots.folder, box.state(host), "A")
+    return save(path, as_text(active_record(adapter, mode, "A", iso(), {}), adapter.format_of(mode)))
+
+
+def is_anything_active(box, host):
+    (status,) = box.status(host=host, cwd=box.repo).hosts
+    return any(mode.state == "active" for session in status.sessions for mode in session.modes)
 
 
 def omx_cancel(box, host, *arguments):
-    record = start_a_mode(box, host)
-    return Contender(
-        lambda: start_a_mode(box, host),
-        lambda: box.run(OMX, "cancel", *arguments),
-        lambda result: result.code == 0 and has_ended(record),
-    )
+    def prepare():
+        start_a_mode(box, host)
+        with confined_to(box):
+            assert is_anything_active(box, host)
+
+    def has_worked(result):
+        with confined_to(box):
+            return result.code == 0 and not is_anything_active(box, host)
+
+    return Contender(prepare, lambda: box.run(OMX, "cancel", *arguments), has_worked)
 
 
 def own_cancel(host):
