@@ -13,9 +13,9 @@ from omx.adapter.records import Records, Sessions
 from omx.adapter.records import WriteBack as WriteBack
 from omx.adapter.records import is_plain_name as is_plain_name
 from omx.adapter.roots import Roots
+from omx.adapter.runners import RunnerRule
 from omx.adapter.skill import Skill
 from omx.adapter.teams import Teams
-from omx.system.tables import Rules
 from omx.text import fill
 
 
@@ -69,8 +69,9 @@ class Adapter(Table):
     title: str
     verified: str | None = None
     clients: tuple[Name, ...] = ()
-    roots: Roots
-    modes: Annotated[tuple[Mode, ...], Rules(min_length=1)]
+    roots: Roots = Roots(folder="")  # a host that is only a runner has no state folder
+    modes: tuple[Mode, ...] = ()
+    runners: tuple[RunnerRule, ...] = ()
     links: tuple[Link, ...] = ()
     locks: tuple[Lock, ...] = ()
     nudges: tuple[Nudge, ...] = ()
@@ -181,6 +182,8 @@ class Adapter(Table):
         for index, link in enumerate(self.links):
             for key in ("parent", "child", "through"):
                 mentions.append((f"links.{index}.{key}", getattr(link, key)))
+        for index, runner in enumerate(self.runners):
+            mentions.append((f"runners.{index}.mode", runner.mode))
         if self.skill:
             mentions += [("skill.shell_denied_by", name) for name in self.skill.shell_denied_by]
         if self.skill and self.skill.tools:
@@ -197,6 +200,10 @@ class Adapter(Table):
                 raise ValueError(f"locks.{index}.owner: needs a '{{pid}}' and a '{{nonce}}' value")
 
     def _check_needed_tables(self) -> None:
+        if not (self.modes or self.runners):
+            raise ValueError("modes: needs at least one, unless the adapter has [[runners]]")
+        if self.modes and not self.roots.folder:
+            raise ValueError("roots: is required, unless the adapter has only [[runners]]")
         if self.teams.tmux and not any(mode.team == "tmux" for mode in self.modes):
             raise ValueError("teams.tmux: needs a mode with team = 'tmux'")
         if self.signal and not self.sessions.folder:

@@ -26,7 +26,7 @@ def apply_until_done(executor: Executor, plan: Plan) -> Plan:
 
 
 def observe_again(runtime: Runtime, plan: Plan) -> ProjectSnapshot:
-    """Read the hosts' state anew. A halt verifies itself, so the clients are not asked again."""
+    """Read the hosts' state anew. Sessions and runners are not listed again, as a stop verifies itself."""
     earlier = plan.snapshot
     snapshot = observe(
         runtime,
@@ -35,6 +35,7 @@ def observe_again(runtime: Runtime, plan: Plan) -> ProjectSnapshot:
         with_orphans=plan.resets_project,
         known_teams={selection.host: selection.teams for selection in plan.selections},
         listed=earlier.listed,
+        runners=earlier.runners,
     )
     return snapshot._replace(sessions=earlier.sessions, warnings=earlier.warnings)
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 from omx.apply.halt import HaltOutcome, foresee_halt
 from omx.apply.planned_paths import paths_of
+from omx.apply.stop_runners import RunnerStopped
 from omx.apply.stop_workers import Stopped
 from omx.errors import OmxError, explain
 from omx.plan import steps
@@ -28,10 +29,16 @@ class Outcome:
     manual: list[str] = field(default_factory=list)
     stopped: Stopped | None = None
     halt: HaltOutcome | None = None
+    runner: RunnerStopped | None = None
 
     def note_halt(self, step: steps.HaltSession, halt: HaltOutcome) -> None:
         self.halt = halt
         if step.target.goes_on and not halt.has_stopped:
+            self.status = "failed"
+
+    def note_runner(self, result: RunnerStopped) -> None:
+        self.runner = result
+        if not result.has_stopped:
             self.status = "failed"
 
     def add_paths(self, paths: Iterable[Path]) -> None:
@@ -96,6 +103,8 @@ class PlanWalker:
                 continue
             if isinstance(step, steps.HaltSession):
                 outcome.note_halt(step, foresee_halt(step))
+            if isinstance(step, steps.StopRunner):
+                outcome.note_runner(RunnerStopped())
             if isinstance(step, StrategyStep):
                 outcome.details += step.foresee().details
             outcome.add_paths(self._foresee_paths(step))

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import assert_never
 
-from omx.apply import records
+from omx.apply import records, runner_steps
 from omx.apply.halt import HaltOutcome, halt_together, remove_entry
 from omx.apply.planned_paths import origin_of, paths_of
 from omx.apply.root_lock import RootLock
 from omx.apply.run import Outcome, PlanWalker
+from omx.apply.stop_runners import RunnerStopped
 from omx.apply.stop_workers import Stopped, stop_workers
 from omx.apply.store import Store, Verdict
 from omx.errors import OmxError, Unreadable
@@ -32,6 +33,7 @@ class Executor(PlanWalker):
         self.root_lock = RootLock(self.runtime, [])  # replaced by a caller that holds roots
         self._stopped: dict[int, Stopped] = {}  # by the id of the step, as all workers stop together
         self._halted: dict[int, HaltOutcome] = {}
+        self._runners: dict[int, RunnerStopped] = {}
         self._reported: list[StrategyStep] = []
 
     def perform(self, outcome: Outcome, task: Task, plan: Sequence[Task], index: int) -> None:
@@ -43,6 +45,9 @@ class Executor(PlanWalker):
                 continue
             if isinstance(step, steps.HaltSession):
                 outcome.note_halt(step, self._halt(step, plan[index:]))
+                continue
+            if isinstance(step, steps.StopRunner):
+                outcome.note_runner(self._stop_runner(step, plan[index:]))
                 continue
             before = {path: fingerprint(path) for _, path in paths_of(step)}
             try:
@@ -79,7 +84,7 @@ class Executor(PlanWalker):
                 self._run_strategy_step(outcome, task, step)
             case steps.RemoveEntry():
                 remove_entry(store, task.host, step.entry)
-            case steps.StopWorkers() | steps.HaltSession():
+            case steps.StopWorkers() | steps.HaltSession() | steps.StopRunner():
                 raise AssertionError("these run together with the others of their kind")
             case _:
                 assert_never(step)
@@ -96,6 +101,18 @@ class Executor(PlanWalker):
                 )
             self._halted |= dict(zip(map(id, batch), halt_together(self.runtime, batch), strict=True))
         return self._halted.pop(id(step))
+
+    def _stop_runner(self, step: steps.StopRunner, rest: Sequence[Task]) -> RunnerStopped:
+        """Return how one runner ended. The first such step deals with the like steps of the `rest` too."""
+        if id(step) not in self._runners:
+            batch = []
+            for task in rest:
+                for later in task.steps:
+                    if isinstance(later, steps.StopRunner) and later.watches_only == step.watches_only:
+                        batch.append(later)
+            results = runner_steps.stop_together(self.store, batch)
+            self._runners |= dict(zip(map(id, batch), results, strict=True))
+        return self._runners.pop(id(step))
 
     def _stop(self, outcome: Outcome, task: Task, step: steps.StopWorkers, rest: Sequence[Task]) -> None:
         """Report on one task's workers. The first such step stops those of all the `rest` too."""

@@ -35,6 +35,9 @@ def cancel(
     team: Annotated[
         str | None, typer.Option(metavar="NAME", help="Stop this team, and nothing else.")
     ] = None,
+    pid: Annotated[
+        int | None, typer.Option("--pid", metavar="PID", help="Stop this runner, or this parent of an agent.")
+    ] = None,
     ownerless: Annotated[
         bool, typer.Option("--ownerless", help="End the state that no session owns.")
     ] = False,
@@ -88,6 +91,7 @@ def cancel(
             client=client,
             session=session,
             team=team,
+            pid=pid,
             ownerless=ownerless,
             force=force,
             all=everything,

@@ -33,6 +33,7 @@ def cancel(
     client: str | None = None,
     session: str | None = None,
     team: str | None = None,
+    pid: int | None = None,
     ownerless: bool = False,
     force: bool = False,
     all: bool = False,
@@ -57,6 +58,7 @@ def cancel(
     request = Request(
         modes=(modes,) if isinstance(modes, str) else tuple(modes),
         team=team,
+        pid=pid,
         ownerless=ownerless,
         force=force,
         all=all,
@@ -72,9 +74,11 @@ def cancel(
     if everywhere:
         from omx.commands.everywhere import cancel_everywhere
 
-        _check_everywhere(runtime, request, narrowed_by=(host, client, session))
+        _check_everywhere(runtime, request, narrowed_by=(host, client, session, pid))
         return cancel_everywhere(runtime, cwd, request, options, yes=yes)
-    return run_cancel(runtime, Address(host, client, session, cwd, every_host=all), request, options)
+    return run_cancel(
+        runtime, Address(host, client, session, cwd, every_host=all or pid is not None), request, options
+    )
 
 
 def run_cancel(runtime: Runtime, address: Address, request: Request, options: Options | None) -> Report:
@@ -125,10 +129,11 @@ class _Cancel:
             caller,
             with_orphans=self.request.all or (self.request.force and not knows_session),
             known_teams=self.earlier.teams if self.earlier else None,
+            pid=self.request.pid,
         )
 
     def _choose(self, snapshot: ProjectSnapshot) -> tuple[list[Scope], Scope | None]:
-        if self.earlier and self.earlier.settles_scope(snapshot, self.request):
+        if self.earlier and self.request.pid is None and self.earlier.settles_scope(snapshot, self.request):
             return self.earlier.scopes, None
         if self.request.clear:
             return choose_for_state(snapshot, self.request, "clear", self.ask), None
@@ -160,13 +165,27 @@ def check_request(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller, re
         raise UsageError(
             "--kill closes the client, so it does not go with a mode, --team, --ownerless or --modes-only."
         )
+    if request.pid is not None:
+        _check_pid(caller, request, request.pid)
     if caller.is_worker and request.all:
         raise OmxError(NOT_FOR_WORKERS.format("reset the project"))
     if caller.is_worker and request.team is not None:
         raise OmxError(NOT_FOR_WORKERS.format("stop a team"))
 
 
-def _check_everywhere(runtime: Runtime, request: Request, narrowed_by: Sequence[str | None]) -> None:
+def _check_pid(caller: Caller, request: Request, pid: int) -> None:
+    if pid <= 0:
+        raise UsageError("--pid takes the pid of a runner, as `omx status` shows it.")
+    if request.resets or not request.halts or caller.named_session is not None:
+        raise UsageError(
+            "--pid selects one runner, so it does not go with a mode, --session, --team, --ownerless,"
+            " --modes-only, --force or --all."
+        )
+    if caller.is_worker:
+        raise OmxError(NOT_FOR_WORKERS.format("stop a runner"))
+
+
+def _check_everywhere(runtime: Runtime, request: Request, narrowed_by: Sequence[object]) -> None:
     is_narrowed = any(value is not None for value in narrowed_by) or not request.halts
     if is_narrowed or request.resets:
         raise UsageError(

@@ -66,8 +66,8 @@ def offer_undo(report: Report, operation: Operation | None, command: str) -> Non
     if operation is None or not operation.folder.exists():
         return
     report.operation = operation.header.id
-    # Only a stopped team or agent is beyond undo, so the journal is read back only after one.
-    if not (report.teams or report.halts) or _can_give_back(operation):
+    # Only a stopped team, agent or runner is beyond undo, so the journal is read back only after one.
+    if not (report.teams or report.halts or report.runners) or _can_give_back(operation):
         report.undo_command = command
 
 

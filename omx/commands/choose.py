@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 
 from omx.commands.options import Chooser
+from omx.errors import OmxError, UsageError
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
+from omx.observe.runners.runner import Runner
 from omx.observe.snapshot import Snapshot
 from omx.plan.candidates import Candidate, active_candidates, cancel_candidates, ended_candidates, likeliest
 from omx.plan.request import Request
 from omx.plan.scope import Scope, stated_scopes
 from omx.report.results import Choice
+from omx.report.runners import commands_for, stop_command
 from omx.report.sessions import describe_loop
+from omx.system import processes, visibility
 from omx.text import shorten
 
 Picked = tuple[Scope, Candidate | None]
@@ -28,6 +32,8 @@ def choose_for_cancel(
 
     The hosts for which the caller states no scope pool their sessions with those that the clients list.
     """
+    if request.pid is not None:
+        return _choose_by_pid(snapshot, request, request.pid)
     stated = stated_scopes(snapshot, request)
     unsettled = _unsettled(snapshot, stated)
     if not unsettled:
@@ -87,6 +93,29 @@ def ask_user(
     return described[choices.index(answer)][1]
 
 
+def _choose_by_pid(snapshot: ProjectSnapshot, request: Request, pid: int) -> tuple[list[Scope], Scope | None]:
+    """Pick the runner or the session that has this pid. One that has exited leaves nothing to do."""
+    for candidate in cancel_candidates(snapshot, snapshot.hosts, request):
+        client = candidate.in_client.session.process if candidate.in_client else None
+        if candidate.runner or (client and client.pid == pid):
+            picked = Scope(candidate.kind, candidate.name)
+            return [candidate.scope_on(host, picked) for host in snapshot.hosts], picked
+    for runner in snapshot.runners.runners:
+        if runner.has_pid(pid) and runner.holds_caller:
+            raise OmxError(f"omx runs inside {runner.title}, and would end with it. Use another terminal.")
+        if runner.has_pid(pid):
+            command = stop_command(commands_for(snapshot, runner), pid)
+            raise UsageError(f"{runner.title} (pid {pid}) works in another project. To end it: {command}")
+    if processes.is_running(pid):
+        raise UsageError(
+            f"Process {pid} is no runner or working agent of yours in this project, so omx leaves it."
+            f" `{snapshot.commands.program} ps` lists them all, each with its command."
+        )
+    if reason := visibility.why_hidden_at(visibility.change_times([snapshot.project.folder])):
+        raise OmxError(f"Process {pid} may be running: {reason}. Run this command in a terminal.")
+    return [Scope("nothing") for _ in snapshot.hosts], Scope("runner", str(pid))
+
+
 def _unsettled(snapshot: ProjectSnapshot, stated: Sequence[Scope | None]) -> list[Snapshot]:
     return [host for host, scope in zip(snapshot.hosts, stated, strict=True) if scope is None]
 
@@ -96,7 +125,9 @@ def _scope_on_host(
 ) -> Scope:
     """Say what the picked session is to one host."""
     scope = candidate.scope_on(host, picked) if candidate else picked
-    if scope.session and not any(other.loops for other in candidates):
+    runner = candidate.runner if candidate and candidate.kind == "runner" else None
+    is_hosts_agent = scope.session or (runner and runner.client in host.clients)
+    if is_hosts_agent and not any(other.loops for other in candidates):
         return Scope("ownerless", how="default")  # no host has a session, so any mode is ownerless
     return scope
 
@@ -128,4 +159,15 @@ def describe_candidate(snapshot: ProjectSnapshot, candidate: Candidate, words: S
         choice.session = candidate.name
     choice.age_seconds, choice.project = min(ages, default=0), commands.directory
     choice.command = commands.line(*words, f"--{candidate.kind}", *filter(None, [candidate.name]))
+    if candidate.runner and (candidate.runner.is_loop or candidate.kind == "runner"):
+        _add_runner(choice, snapshot, candidate.runner)
     return choice
+
+
+def _add_runner(choice: Choice, snapshot: ProjectSnapshot, runner: Runner) -> None:
+    """Have a choice go by its runner's pid, since the session is another one after each round."""
+    choice.pid, choice.task = runner.pid, choice.task or runner.command_line
+    choice.loops.insert(0, runner.title)
+    if choice.session is None:
+        choice.age_seconds = max(0, int(snapshot.now - runner.started))
+    choice.command = stop_command(commands_for(snapshot, runner), runner.pid)

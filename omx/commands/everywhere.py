@@ -85,6 +85,8 @@ def _has_something_to_stop(agent: Agent) -> bool:
     in_client = agent.candidate.in_client
     if in_client and in_client.is_callers:  # The caller's own turn goes on, so only its modes can end.
         return bool(agent.candidate.loops)
+    if agent.candidate.runner and agent.candidate.runner.holds_caller:
+        return bool(agent.candidate.loops)
     return agent.goes_on
 
 
@@ -94,7 +96,9 @@ def _plan(runtime: Runtime, agent: Agent, request: Request) -> Plan:
     if candidate.in_client:
         # A session's records count in a shared root only if the session is known.
         caller = snapshot.caller._replace(named_session=candidate.name)
-        snapshot = observe(runtime, snapshot.project, caller, listed=snapshot.listed)
+        snapshot = observe(
+            runtime, snapshot.project, caller, listed=snapshot.listed, runners=snapshot.runners
+        )
     scopes = [candidate.scope_on(host, picked) for host in snapshot.hosts]
     return make_plan(snapshot, request, select(snapshot, scopes, request), picked)
 

@@ -52,12 +52,15 @@ def check_adapter(file: Path, sample: Path | None = None) -> CheckResult:
         result.summary, result.exit_code = f"{file} is valid, but it does not work yet.", 1
         return result
     result.summary = f"{file} works. To use it: {join([program_name('omx'), 'hosts', 'add', str(file)])}"
-    if not sample:
+    if adapter.modes and not sample:
         result.notes.append("The records were made up from the adapter. To try it on real ones: --sample DIR")
-    result.notes.append(
-        "Only files were tried. If a process starts the agent again and again, no change to a file stops it:"
-        " the adapter has to name that runner."
-    )
+    if whole.runners:
+        result.notes.append("Its runners were not tried. Start one, and see that `omx status` lists it.")
+    else:
+        result.notes.append(
+            "Only files were tried. If a process starts the agent again and again, no change to a file stops"
+            " it: the adapter has to name that runner."
+        )
     return result
 
 
@@ -104,6 +107,8 @@ def _root_in(sample: Path, adapter: Adapter) -> Path:
     """Return the root in a project's folder. The root itself may be given too."""
     if not sample.is_dir():
         raise UsageError(f"--sample: {sample} is not a folder.")
+    if not adapter.modes:
+        raise UsageError("--sample tries modes, and this adapter has only runners.")
     folder = Path(adapter.roots.folder)
     if (sample / folder).is_dir():
         return sample / folder

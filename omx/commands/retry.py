@@ -75,6 +75,8 @@ def identity(project: ProjectRoots, caller: Caller, request: Request) -> str:
     """Return a text that is equal for two runs of the same command."""
     sessions = {adapter.name: caller.sessions_for(adapter.name)[:1] for adapter in project.adapters}
     flags = [name for name in ("ownerless", "force", "all", "clear") if getattr(request, name)]
+    if request.pid is not None:
+        flags.append(f"pid {request.pid}")
     return json.dumps([sessions, sorted(request.modes), request.team, flags])
 
 

@@ -13,7 +13,7 @@ from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
 from omx.plan.links import SessionMode, links_between
 from omx.plan.messages import record_details
-from omx.report import hints
+from omx.report import hints, runners
 from omx.report.results import (
     HostStatus,
     ModeStatus,
@@ -47,11 +47,19 @@ def status(*, host: str | None = None, cwd: Directory = None, options: Options |
     for found in snapshot.sessions:
         if snapshot.is_about(found.client) and (found.goes_on or snapshot.works_here(found)):
             result.agents.append(agent_status(snapshot, found))
+    _add_runners(result, snapshot)
     result.notes += [error for _, error in snapshot.listed.errors]
     if warning := unseen_processes(snapshot, "status"):
         result.notes.append(warning)
         result.complete = False
     return result
+
+
+def _add_runners(result: Status, snapshot: ProjectSnapshot) -> None:
+    for runner in filter(snapshot.is_about_runner, runners.listed_runners(snapshot)):
+        result.runners.append(runners.runner_status(snapshot, runner))
+    result.notes += [hidden.warning for hidden in snapshot.runners.hidden]
+    result.notes += [*runners.daemon_notes(snapshot), *runners.pause_notes(snapshot)]
 
 
 def host_status(commands: Commands, snapshot: Snapshot) -> HostStatus:

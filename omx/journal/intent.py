@@ -18,6 +18,7 @@ from omx.system import files
 def write_intent(operation: Operation, selections: Sequence[Selection]) -> None:
     stored = []
     for selection in selections:
+        assert selection.scope.kind != "runner"  # A runner can be picked, but is no host's scope.
         scope = StoredScope(selection.scope.kind, selection.scope.name, selection.scope.how)
         stored.append(StoredSelection(selection.host, scope, tuple(map(_stored_target, selection.targets))))
     operation.attach(formats.INTENT_FILE, stored)

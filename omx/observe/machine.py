@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from omx.observe.caller import identify_caller
 from omx.observe.project import Project
-from omx.observe.project_snapshot import ProjectSnapshot, observe
+from omx.observe.project_snapshot import ProjectSnapshot, headless_processes, observe
 from omx.observe.roots import project_with_bases
+from omx.observe.runners.find import find_runners
+from omx.observe.runners.runner import RunnerListing
 from omx.observe.schedules import with_closed_sessions
 from omx.observe.search import Search
 from omx.observe.sessions import ClientSessions, list_sessions
@@ -24,7 +26,9 @@ class MachineSnapshot(NamedTuple):
 
 def observe_machine(runtime: Runtime, folder: Path) -> MachineSnapshot:
     """Read the projects that the clients list, and those that a search finds in and below `folder`."""
-    listed = list_sessions(runtime, lambda session, place: True, Table())
+    table = Table()
+    listed = list_sessions(runtime, lambda session, place: True, table)
+    runners = find_runners(runtime, table, headless=headless_processes(listed.sessions))
     deadline = runtime.clock.elapsed() + runtime.settings.search_seconds
     start = Project.around(runtime, folder).search_start
     search = Search(runtime, start).run(runtime.adapters.all, deadline)
@@ -33,13 +37,16 @@ def observe_machine(runtime: Runtime, folder: Path) -> MachineSnapshot:
     for top, bases in search.other_projects.items():
         if bases:
             bases_by_top[top] = list(bases)
-    for found in listed.sessions:
-        project = Project.around(runtime, found.session.folder)
+    places = [found.session.folder for found in listed.sessions]
+    for place in (*places, *(runner.folder for runner in runners.runners)):
+        project = Project.around(runtime, place)
         bases_by_top.setdefault(project.top, []).extend(project.ancestry)
 
-    projects = {top: _observe_project(runtime, top, bases, listed) for top, bases in bases_by_top.items()}
+    projects = {
+        top: _observe_project(runtime, top, bases, listed, runners) for top, bases in bases_by_top.items()
+    }
     for top in _projects_in_shared_roots(projects[start]) - projects.keys():
-        projects[top] = _observe_project(runtime, top, [], listed)
+        projects[top] = _observe_project(runtime, top, [], listed, runners)
 
     warnings = [error for _, error in listed.errors]
     for snapshot in projects.values():
@@ -50,13 +57,13 @@ def observe_machine(runtime: Runtime, folder: Path) -> MachineSnapshot:
 
 
 def _observe_project(
-    runtime: Runtime, top: Path, bases: list[Path], listed: ClientSessions
+    runtime: Runtime, top: Path, bases: list[Path], listed: ClientSessions, runners: RunnerListing
 ) -> ProjectSnapshot:
     project = project_with_bases(runtime, top, bases)
     caller = identify_caller(runtime, project.adapters)._replace(inherited={})
-    return observe(
-        runtime, project, caller, listed=with_closed_sessions(runtime, listed, project.state_bases)
-    )
+    own = runners._replace(runners=[runner for runner in runners.runners if project.holds(runner.folder)])
+    listed = with_closed_sessions(runtime, listed, project.state_bases)
+    return observe(runtime, project, caller, listed=listed, runners=own)
 
 
 def _projects_in_shared_roots(snapshot: ProjectSnapshot) -> set[Path]:

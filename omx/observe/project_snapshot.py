@@ -9,6 +9,9 @@ from omx.adapter.client import Client
 from omx.command_lines import Commands
 from omx.observe.caller import Caller
 from omx.observe.roots import ProjectRoots
+from omx.observe.runners.chosen import with_chosen_pid
+from omx.observe.runners.find import find_runners
+from omx.observe.runners.runner import Runner, RunnerListing
 from omx.observe.schedules import with_closed_sessions
 from omx.observe.session_links import UUID, link_sessions
 from omx.observe.sessions import ClientSession, ClientSessions, list_sessions
@@ -27,6 +30,7 @@ class ProjectSnapshot(NamedTuple):
     other_hosts: list[Snapshot]
     listed: ClientSessions  # may have other projects' sessions too, if one is looked for by name
     sessions: list[ClientSession]  # those of this project and the ones below it, and the named one
+    runners: RunnerListing  # likewise
     warnings: list[str]
     unread_hosts: list[UnreadHost]
     now: float
@@ -34,7 +38,9 @@ class ProjectSnapshot(NamedTuple):
     @property
     def is_complete(self) -> bool:
         """Say whether omx could look everywhere. Only then may a report give an all-clear."""
-        return not (self.project.search_warning or self.unread_hosts or self.listed.errors)
+        return not (
+            self.project.search_warning or self.unread_hosts or self.listed.errors or self.runners.hidden
+        )
 
     @property
     def commands(self) -> Commands:
@@ -43,6 +49,10 @@ class ProjectSnapshot(NamedTuple):
     @property
     def sessions_here(self) -> list[ClientSession]:
         return [found for found in self.sessions if self.works_here(found)]
+
+    @property
+    def runners_here(self) -> list[Runner]:
+        return [runner for runner in self.runners.runners if self.project.holds(runner.folder)]
 
     def works_here(self, found: ClientSession) -> bool:
         return self.project.holds(found.session.folder)
@@ -56,6 +66,12 @@ class ProjectSnapshot(NamedTuple):
             return True
         return any(client.name in host.clients for host in self.hosts)
 
+    def is_about_runner(self, runner: Runner) -> bool:
+        """Say whether the command reaches a runner: through its own host, or through its agent's client."""
+        if not self.project.other_hosts or (runner.client and runner.client == self.caller.client):
+            return True
+        return any(runner.host == host.adapter.name or runner.client in host.clients for host in self.hosts)
+
 
 def observe(
     runtime: Runtime,
@@ -65,11 +81,14 @@ def observe(
     with_orphans: bool = False,
     known_teams: Mapping[str, Sequence[TeamRun]] | None = None,
     listed: ClientSessions | None = None,
+    runners: RunnerListing | None = None,
+    pid: int | None = None,
 ) -> ProjectSnapshot:
     """Read the project.
 
-    `known_teams` has, for each host, what an earlier snapshot proved about its teams. `listed` has the
-    clients' sessions, if they were listed before.
+    `known_teams` has, for each host, what an earlier snapshot proved about its teams. `listed` and
+    `runners` have the clients' sessions and the runners, if they were listed before. `pid` is the process
+    that the user has said is a runner.
     """
     table = Table()
     if listed is None:
@@ -94,6 +113,10 @@ def observe(
     sessions = _sessions_of_project(project, caller, listed, [*hosts, *other_hosts])
     for snapshot in (*hosts, *other_hosts):
         link_sessions(runtime, snapshot, listed, caller, table)
+    if runners is None:
+        runners = _runners_of_project(runtime, project, sessions, table)
+    if pid is not None:
+        runners = with_chosen_pid(runtime, table, runners, pid)
     return ProjectSnapshot(
         project=project,
         caller=caller,
@@ -101,6 +124,7 @@ def observe(
         other_hosts=other_hosts,
         listed=listed,
         sessions=sessions,
+        runners=runners,
         warnings=[*_warnings(runtime, project), *listed.warnings],
         unread_hosts=unread_hosts(runtime, project),
         now=runtime.clock.now(),
@@ -145,6 +169,24 @@ def _sessions_of_project(
         if not is_worker and _concerns(project, caller, found.id, found.session.folder):
             sessions.append(found)
     return sessions
+
+
+def _runners_of_project(
+    runtime: Runtime, project: ProjectRoots, sessions: Sequence[ClientSession], table: Table
+) -> RunnerListing:
+    folders = {found.session.folder for found in sessions}
+
+    def concerns(folder: Path) -> bool:
+        return folder in folders or project.holds(folder) or project.has_below(folder)
+
+    headless = headless_processes(sessions)
+    return find_runners(runtime, table, concerns, headless=headless, record_folders=project.state_bases)
+
+
+def headless_processes(sessions: Sequence[ClientSession]) -> set[Process]:
+    """Return the processes of the headless sessions that are at work."""
+    at_work = [found.session for found in sessions if found.session.is_headless and found.goes_on]
+    return {session.process for session in at_work if session.process}
 
 
 def _observe_for_caller(observe_as: Callable[[str | None], Snapshot], host: str, caller: Caller) -> Snapshot:

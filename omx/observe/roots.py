@@ -136,7 +136,9 @@ def _search(runtime: Runtime, folder: Path, adapters: Sequence[Adapter]) -> Sear
 
 
 def _host_roots(runtime: Runtime, adapter: Adapter, folder: Path, search: Search) -> HostRoots:
-    project = Project.around(runtime, folder, adapter.roots.folder)
+    project = Project.around(runtime, folder, adapter.roots.folder or None)
+    if not adapter.roots.folder:
+        return HostRoots(adapter, project, (), Root(project.top, project.top, project.top))
     rules = RootRules(runtime, adapter, project)
     candidates = rules.candidates([*project.ancestry, *search.bases])
     roots, errors = _existing(runtime, candidates)

@@ -38,7 +38,8 @@ class Search:
 
     def run(self, adapters: Sequence[Adapter], deadline: float) -> "Search":
         for adapter in adapters:
-            self._root_names.setdefault(Path(adapter.roots.folder).parts[0], []).append(adapter)
+            if adapter.roots.folder:
+                self._root_names.setdefault(Path(adapter.roots.folder).parts[0], []).append(adapter)
         visited = 0
         while self._queue:
             if visited and self.runtime.clock.elapsed() > deadline:

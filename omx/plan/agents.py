@@ -7,12 +7,12 @@ from omx.observe.machine import MachineSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.sessions import ClientSession
-from omx.plan.candidates import Candidate, HostLoop, active_candidates, place_of
+from omx.plan.candidates import Candidate, HostLoop, active_candidates, add_runner, place_of
 from omx.plan.scope import Scope, records_in, teams_in
 
 
 class Agent(NamedTuple):
-    """Describes a session, a team without one, or the modes of a project that no session owns."""
+    """Describes a session, a team or a runner without one, or the modes of a project that no session owns."""
 
     snapshot: ProjectSnapshot
     candidate: Candidate
@@ -21,7 +21,9 @@ class Agent(NamedTuple):
     def goes_on(self) -> bool:
         """Say whether it is busy or has a loop."""
         in_client = self.candidate.in_client
-        return bool(self.candidate.loops) or (in_client is not None and in_client.goes_on)
+        return bool(self.candidate.loops or self.candidate.runner) or (
+            in_client is not None and in_client.goes_on
+        )
 
 
 def list_agents(machine: MachineSnapshot) -> list[Agent]:
@@ -32,6 +34,8 @@ def list_agents(machine: MachineSnapshot) -> list[Agent]:
     for snapshot in sorted(machine.projects, key=lambda found: -len(found.project.folder.parts)):
         for candidate in _candidates(snapshot):
             loops = set(map(_identity, candidate.loops))
+            if candidate.runner:
+                loops.add(candidate.runner.process)
             if candidate.in_client:
                 is_new = candidate.in_client.id not in seen_sessions
                 seen_sessions.add(candidate.in_client.id)
@@ -47,6 +51,8 @@ def _candidates(snapshot: ProjectSnapshot) -> Iterator[Candidate]:
     candidates = active_candidates(snapshot.hosts)
     for session in snapshot.sessions_here:
         _add_session(candidates, session)
+    for runner in snapshot.runners_here:
+        add_runner(candidates, snapshot, runner)
     yield from candidates
 
     ownerless = []
@@ -56,6 +62,8 @@ def _candidates(snapshot: ProjectSnapshot) -> Iterator[Candidate]:
         ownerless += [
             HostLoop(host, record) for record in records_in(host, Scope("ownerless"), teams) if record.active
         ]
+    supervised = {_identity(loop) for candidate in candidates for loop in candidate.loops}
+    ownerless = [loop for loop in ownerless if _identity(loop) not in supervised]
     if ownerless:
         yield Candidate("ownerless", "", ownerless)
 

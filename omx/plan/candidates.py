@@ -5,14 +5,16 @@ from typing import Literal, NamedTuple
 
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
+from omx.observe.runners.runner import Runner
 from omx.observe.sessions import ClientSession
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
 from omx.plan.halts import may_halt
 from omx.plan.request import Request
+from omx.plan.runners import may_stop, supervised_records
 from omx.plan.scope import Scope, binds_caller
 
-Kind = Literal["session", "team", "ownerless"]
+Kind = Literal["session", "team", "runner", "ownerless"]
 
 
 class HostLoop(NamedTuple):
@@ -23,27 +25,32 @@ class HostLoop(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """Describes a session, or a team without one, that the caller may mean."""
+    """Describes a session, or a team or a runner without one, that the caller may mean."""
 
     kind: Kind
     name: str
     loops: list[HostLoop]
     in_client: ClientSession | None = None  # the same session, as its client lists it
+    runner: Runner | None = None  # what runs that session, or supervises its mode
 
     @property
     def is_gone(self) -> bool:
+        if self.runner:
+            return False
         if self.in_client:
             return not self.in_client.is_alive
         return all(self.name in snapshot.exited for snapshot, _ in self.loops)
 
     @property
     def is_stale(self) -> bool:
-        if self.in_client and self.in_client.is_alive:
+        if self.runner or (self.in_client and self.in_client.is_alive):
             return False
         return all(snapshot.is_stale(item) for snapshot, item in self.loops)
 
     @property
     def has_loop(self) -> bool:
+        if self.runner and self.runner.is_loop:
+            return True
         return bool(self.loops or (self.in_client and self.in_client.session.loops))
 
     @property
@@ -51,6 +58,8 @@ class Candidate(NamedTuple):
         """Say whether it belongs to a living client that the caller does not run in."""
         if self.in_client and self.in_client.is_alive:
             return not self.in_client.is_callers
+        if self.runner and not self.loops:
+            return not self.runner.holds_caller
         for snapshot, _ in self.loops:
             owner = snapshot.owners.get(self.name)
             if self.kind == "session" and owner and not owner.is_around_caller:
@@ -68,6 +77,9 @@ class Candidate(NamedTuple):
 
     def scope_on(self, host: Snapshot, picked: Scope) -> Scope:
         """Say what this candidate is to one host. A live session is nothing to another client's hosts."""
+        if self.kind == "runner":
+            is_its_mode = any(loop.snapshot.adapter is host.adapter for loop in self.loops)
+            return Scope("ownerless" if is_its_mode else "nothing", how="default")
         if self.in_client is None:
             return picked
         has_state = any(loop.snapshot.adapter is host.adapter for loop in self.loops)
@@ -97,7 +109,32 @@ def cancel_candidates(
             session.session.loops or (session.may_be_busy and could_run_it)
         ):
             candidates.append(Candidate("session", session.id, [], session))
+    for runner in snapshot.runners_here:
+        if may_stop(snapshot, request, runner):
+            add_runner(candidates, snapshot, runner)
     return candidates
+
+
+def add_runner(candidates: list[Candidate], snapshot: ProjectSnapshot, runner: Runner) -> None:
+    """Make a runner one candidate with the session that it runs, or whose mode it supervises."""
+    supervised = []
+    for host in snapshot.hosts:
+        supervised += [HostLoop(host, record) for record in supervised_records(host, runner)]
+    owners = {loop.item.owner for loop in supervised if isinstance(loop.item, Record)}
+    own = []
+    for candidate in candidates:
+        is_its_session = candidate.in_client is not None and runner.runs(candidate.in_client.session.process)
+        if candidate.runner is None and (is_its_session or {candidate.name} == owners):
+            own.append(candidate)
+    # A runner of several sessions at once is still one candidate, but for those that have modes.
+    for candidate in own:
+        candidates.remove(candidate)
+    with_modes = [candidate for candidate in own if candidate.loops]
+    if owners == {None} and not with_modes:
+        candidates.append(Candidate("runner", str(runner.pid), supervised, runner=runner))
+        return
+    for candidate in with_modes or own[:1] or [Candidate("runner", str(runner.pid), [])]:
+        candidates.append(candidate._replace(runner=runner))
 
 
 def active_candidates(snapshots: Sequence[Snapshot], modes: Sequence[str] = ()) -> list[Candidate]:

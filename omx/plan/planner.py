@@ -9,6 +9,7 @@ from omx.plan.halts import halt_tasks, sessions_in
 from omx.plan.modes import mode_task
 from omx.plan.request import Request
 from omx.plan.reset import reset_tasks
+from omx.plan.runners import with_runners
 from omx.plan.scope import Scope
 from omx.plan.steps import Task
 from omx.plan.targets import Selection, select
@@ -21,7 +22,7 @@ class Plan(NamedTuple):
     request: Request
     contexts: list[Context]  # one for each host that the command is about
     tasks: list[Task]
-    halts: list[Task]  # these run before all others
+    halts: list[Task]  # these stop runners and sessions, and run before all others
     picked: Scope | None  # what was inferred or chosen, if the caller stated no scope
 
     @property
@@ -40,9 +41,8 @@ def make_plan(
     for host, selection in zip(snapshot.hosts, selections, strict=True):
         contexts.append(Context(host, selection, request, snapshot.commands))
     sessions = sessions_in(snapshot, [selection.scope for selection in selections], picked)
-    return Plan(
-        snapshot, request, contexts, _tasks(contexts), halt_tasks(snapshot, request, sessions), picked
-    )
+    halts = with_runners(snapshot, request, selections, picked, halt_tasks(snapshot, request, sessions))
+    return Plan(snapshot, request, contexts, _tasks(contexts), halts, picked)
 
 
 def plan_after_halts(plan: Plan, snapshot: ProjectSnapshot) -> Plan:

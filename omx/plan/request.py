@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Request(NamedTuple):
     modes: tuple[str, ...] = ()
     team: str | None = None
+    pid: int | None = None  # of a runner
     ownerless: bool = False
     force: bool = False
     all: bool = False

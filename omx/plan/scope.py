@@ -14,8 +14,8 @@ from omx.plan.request import Request
 
 @dataclass(frozen=True)
 class Scope:
-    kind: Literal["session", "team", "ownerless", "workspace", "nothing"]
-    name: str | None = None  # of the session or the team
+    kind: Literal["session", "team", "runner", "ownerless", "workspace", "nothing"]
+    name: str | None = None  # of the session or the team, or the runner's pid
     how: Literal["known", "inferred", "freshest", "chosen", "default"] = "known"
 
     @property

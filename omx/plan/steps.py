@@ -7,10 +7,12 @@ from omx.adapter.base import Values
 from omx.clients.protocol import StoredEntry
 from omx.observe.records import Record
 from omx.observe.roots import Root
+from omx.observe.runners.runner import Runner
 from omx.observe.sessions import ClientSession
 from omx.observe.teams.config import Team
 from omx.observe.teams.workers import Workers
 from omx.strategies.protocol import StrategyStep
+from omx.system.processes import Process
 
 
 class Edit(NamedTuple):
@@ -85,6 +87,12 @@ class HaltSession(NamedTuple):
     kill: bool = False  # close the client if no gentler route works
 
 
+class StopRunner(NamedTuple):
+    runner: Runner
+    seen: frozenset[Process]  # whatever is not among these has started since the snapshot
+    watches_only: bool = False  # a halt has stopped its agent, so only a new one is looked for
+
+
 class RemoveEntry(NamedTuple):
     """Takes a session's scheduled prompt out of a file that other sessions use too."""
 
@@ -93,6 +101,7 @@ class RemoveEntry(NamedTuple):
 
 Step = (
     HaltSession
+    | StopRunner
     | RemoveEntry
     | EndRecord
     | Patch

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from omx.apply.run import Outcome, PlanWalker
 from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state
+from omx.observe.runners.runner import Runner
 from omx.observe.snapshot import Snapshot
 from omx.plan.planner import Plan
+from omx.plan.runners import sessions_of
 from omx.plan.scope import Scope
-from omx.plan.steps import RemoveEntry, Task
-from omx.report import hints, left_over
+from omx.plan.steps import RemoveEntry, StopRunner, Task
+from omx.report import hints, left_over, runners
 from omx.report.closing import closing_lines
 from omx.report.results import Action, Choice, Report
 from omx.report.sessions import add_halt, sessions_going_on
@@ -43,6 +45,7 @@ def cancel_report(first: Plan, last: Plan, walker: PlanWalker) -> Report:
     report.still_active = still_active(last.snapshot, scope.session)
     report.still_active += sessions_going_on(first.snapshot, _stopped_sessions(first, walker))
     _add_listing_errors(report, first)
+    _add_other_runners(report, first, walker)
     for context in first.contexts:
         add_teams(
             report, context, [outcome for outcome in outcomes if outcome.task.host == context.adapter.name]
@@ -83,7 +86,38 @@ def orphans_report(
 
 def _stopped_sessions(plan: Plan, walker: PlanWalker) -> set[str | None]:
     failed = {task.session for task in plan.halts if walker.is_lost(task.key)}
-    return {task.session for task in plan.halts} - failed
+    stopped = {task.session for task in plan.halts} - failed
+    for runner in _ended_runners(walker):
+        stopped.update(found.id for found in sessions_of(plan.snapshot, runner))
+    return stopped
+
+
+def _ended_runners(walker: PlanWalker) -> list[Runner]:
+    runners = []
+    for outcome in walker.outcomes.values():
+        for step in outcome.task.steps:
+            if (
+                isinstance(step, StopRunner)
+                and outcome.runner
+                and not step.watches_only
+                and not outcome.runner.survivors
+            ):
+                runners.append(step.runner)
+    return runners
+
+
+def _add_other_runners(report: Report, plan: Plan, walker: PlanWalker) -> None:
+    """Name the runners that were left. One that omx cannot see fails a cancel that may have meant it."""
+    snapshot = plan.snapshot
+    report.still_active += runners.runners_going_on(snapshot, _ended_runners(walker))
+    if report.actions:
+        report.notes += runners.daemon_notes(snapshot)
+    if plan.request.halts and not (report.runners or report.session):
+        report.notes += runners.pause_notes(snapshot)
+    hosts = {adapter.name for adapter in snapshot.project.adapters}
+    for host, warning in snapshot.runners.hidden:
+        may_be_meant = plan.request.halts and host in hosts and not report.session
+        (report.errors if may_be_meant else report.notes).append(warning)
 
 
 def _add_listing_errors(report: Report, plan: Plan) -> None:
@@ -168,6 +202,9 @@ def _add_outcome(report: Report, snapshot: ProjectSnapshot, outcome: Outcome) ->
         return
     if outcome.halt and (target := snapshot.listed.with_id(str(task.session))):
         add_halt(report, snapshot, target, outcome.halt)
+        return
+    if outcome.runner and isinstance(task.steps[0], StopRunner):
+        runners.add_runner(report, snapshot, task.steps[0], outcome.runner)
         return
     paths = list(map(str, outcome.paths))
     action = Action(task.host, task.session, task.mode, status, None, task.reason, [], [], paths)

@@ -22,6 +22,8 @@ def closing_lines(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snap
         return [f"Only session {scope.session} was reset. To reset every session: {everything}"]
     if report.actions or report.teams:
         return []
+    if request.pid is not None:
+        return [f"Process {request.pid} has exited already."]
     if report.still_active or not plan.snapshot.is_complete:
         what = f"team {request.team}" if request.team else " or ".join(request.modes)
         where = f"in session {scope.session}" if scope.session else "here"
@@ -34,7 +36,7 @@ def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[
         return []
     reset_hosts = {adapter.name for adapter in plan.snapshot.project.adapters}
     if (
-        any(active.client or active.host in reset_hosts for active in report.still_active)
+        any(active.client or active.pid or active.host in reset_hosts for active in report.still_active)
         or not plan.snapshot.is_complete
     ):
         return [] if report.actions else ["omx found nothing to reset here."]
@@ -47,6 +49,10 @@ def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[
 
 
 def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snapshot]) -> list[str]:
+    if shown and not any(host.adapter.modes for host in shown):
+        return [
+            f"No runner of {host.adapter.title} works in {plan.snapshot.project.folder}." for host in shown
+        ]
     if shown:
         lines, checked = [host.adapter.nothing_message for host in shown], report.skipped
     else:

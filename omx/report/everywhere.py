@@ -25,10 +25,14 @@ def merged_report(
         scope="everywhere", dry_run=dry_run, errors=list(errors), notes=list(notes), parts=list(parts)
     )
     for part in parts:
+        report.runners += part.runners
+    ended = {runner.pid for runner in report.runners}
+    for part in parts:
         # What another part has ended in the meantime is not still active.
         part.still_active = [
             active for active in part.still_active if active.session == part.session and not active.project
         ]
+        part.still_active = [active for active in part.still_active if active.pid not in ended]
         part.notes, part.closing = [note for note in part.notes if note not in notes], []
         report.hosts |= part.hosts
         report.cancelled += [mode for mode in part.cancelled if mode not in report.cancelled]

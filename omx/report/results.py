@@ -60,6 +60,7 @@ class Active:
     command: str
     project: str | None = None  # set if it is in another project
     client: str | None = None  # set if it is the client's own doing; `host` then repeats it
+    pid: int | None = None  # set if it is a runner
 
 
 @dataclass
@@ -111,6 +112,22 @@ class AgentStatus:
 
 
 @dataclass
+class RunnerStatus:
+    """Describes a process that starts an agent again and again, or a headless agent by itself."""
+
+    pid: int
+    kind: str  # program, script, prompt, agent or parent
+    title: str
+    host: str | None  # set if an adapter names it
+    project: str
+    command_line: str
+    agents: list[int]
+    parent: int | None  # one that only --pid ends
+    age_seconds: int
+    command: str
+
+
+@dataclass
 class Choice:
     session: str | None
     team: str | None
@@ -125,6 +142,7 @@ class Choice:
     state: str | None = None  # None if no client says
     loops: list[str] = field(default_factory=list)  # the client's own, beside the modes
     project: str | None = None
+    pid: int | None = None  # of its runner
 
 
 @dataclass
@@ -141,7 +159,9 @@ class Report(Document):
     dry_run: bool = False
     host: str | None = None  # None unless it is exactly one
     hosts: dict[str, str] = field(default_factory=dict)  # name: title
-    scope: Literal["session", "team", "ownerless", "workspace", "nothing", "everywhere"] | None = None
+    scope: Literal["session", "team", "runner", "ownerless", "workspace", "nothing", "everywhere"] | None = (
+        None
+    )
     session: str | None = None
     team: str | None = None
     session_source: Literal["known", "inferred", "chosen"] | None = None
@@ -159,6 +179,7 @@ class Report(Document):
     halts: list[HaltReport] = field(default_factory=list)
     project: str | None = None
     parts: list["Report"] = field(default_factory=list)  # one for each agent, under --everywhere
+    runners: list[RunnerStatus] = field(default_factory=list)  # those that it set out to stop
 
 
 @dataclass
@@ -234,6 +255,7 @@ class Status(Document):
     elsewhere: list[Active] = field(default_factory=list)  # in the projects below, and in linked worktrees
     agents: list[AgentStatus] = field(default_factory=list)
     complete: bool = True  # False if omx could not look everywhere; the notes say why
+    runners: list[RunnerStatus] = field(default_factory=list)
 
 
 @dataclass

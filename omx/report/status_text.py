@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
-from omx.report.results import AgentStatus, HostStatus, ModeStatus, Status, TeamStatus
+from omx.report.results import AgentStatus, HostStatus, ModeStatus, RunnerStatus, Status, TeamStatus
 from omx.report.text import LONGEST_LIST, Line, active_lines, capped, count_rest
 from omx.text import duration
 
 
 def status_lines(status: Status) -> Iterator[Line]:
+    for runner in status.runners[:LONGEST_LIST]:
+        yield from _runner_lines(runner)
+    yield from count_rest(len(status.runners))
     for agent in status.agents[:LONGEST_LIST]:
         yield from _agent_lines(agent)
     yield from count_rest(len(status.agents))
@@ -16,7 +19,7 @@ def status_lines(status: Status) -> Iterator[Line]:
     yield from active_lines(status.elsewhere, "Active")
     if (
         all(host.is_idle for host in status.hosts)
-        and not status.elsewhere
+        and not (status.elsewhere or status.runners)
         and not any(agent.goes_on for agent in status.agents)
     ):
         if status.complete:
@@ -24,6 +27,15 @@ def status_lines(status: Status) -> Iterator[Line]:
         else:
             yield "plain", "omx found nothing active, but could not look everywhere."
     yield from capped("faint", "· ", status.notes)
+
+
+def _runner_lines(runner: RunnerStatus) -> Iterator[Line]:
+    yield "heading", f"{runner.title} (pid {runner.pid}), running for {duration(runner.age_seconds)}"
+    if runner.kind != "agent":
+        agents = ", ".join(map(str, runner.agents))
+        yield "good", f"  ● runner, with agent {agents}" if agents else "  ● runner, with no agent just now"
+    yield "plain", f"    runs: {runner.command_line}"
+    yield "faint", f"    end:  {runner.command}"
 
 
 def _agent_lines(agent: AgentStatus) -> Iterator[Line]:

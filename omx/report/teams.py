@@ -31,7 +31,7 @@ def unseen_processes(snapshot: ProjectSnapshot, verb: str) -> str | None:
     for host in snapshot.hosts:
         if reason := host.survey.why_orphans_are_hidden:
             command = snapshot.commands.inside(snapshot.project.folder).line(verb)
-            return f"Workers may be running unseen: {reason}. Run this in a terminal instead: {command}"
+            return f"Agents may be running unseen: {reason}. Run this in a terminal instead: {command}"
     return None
 
 

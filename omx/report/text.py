@@ -91,7 +91,7 @@ def choice_lines(summary: str, choices: Sequence[Choice]) -> Iterator[Line]:
 
 
 def describe_choice(choice: Choice) -> str:
-    name = "no session"
+    name = f"runner {choice.pid}" if choice.pid else "no session"
     if choice.session or choice.team:
         name = f"session {choice.session}" if choice.session else f"team {choice.team}"
     age = f"{duration(choice.age_seconds)} ago"

@@ -63,6 +63,33 @@ def settings():
 
 
 def host(adapter):
+    heading = f"{adapter.title} (`--host {adapter.name}`)", f"adapters/{adapter.name}.toml", adapter.verified
+    return page(*heading, *(_state(adapter) if adapter.modes else ()), *_runners(adapter))
+
+
+def _runners(adapter):
+    rows = []
+    for rule in adapter.runners:
+        signs = [
+            rule.programs and code(rule.programs, " or "),
+            rule.commands and f"with {code(filter(None, rule.commands), ' or ')}",
+            "" in rule.commands and "or no command",
+            rule.variable and f"with the variable `{rule.variable}`",
+            rule.record and not rule.pid and f"once it has written `{rule.record}`",
+        ]
+        known_by = " ".join(filter(None, signs)) + (f". Or the pid in `{rule.record}`" if rule.pid else "")
+        remarks = [
+            f"Named and left, with `{rule.end_with}`"
+            if rule.end_with
+            else "Ended with all that it has started",
+            rule.stop_file and f"`{rule.stop_file}` is there meanwhile",
+            rule.mode and f"It ends together with the mode `{rule.mode}`",
+        ]
+        rows.append([rule.title or adapter.title, known_by, ". ".join(filter(None, remarks))])
+    return ["## Runners", table(["[Runner](../runners.md)", "Known by", "Treatment"], rows)] if rows else []
+
+
+def _state(adapter):
     roots, sessions, records, teams = adapter.roots, adapter.sessions, adapter.records, adapter.teams.tmux
     state = "/".join(filter(None, [roots.folder, roots.state]))
     rules = (
@@ -93,10 +120,7 @@ def host(adapter):
         for mode in adapter.modes
     ]
     links = [[code([link.parent]), code([link.child]), _condition(link)] for link in adapter.links]
-    return page(
-        f"{adapter.title} (`--host {adapter.name}`)",
-        f"adapters/{adapter.name}.toml",
-        adapter.verified,
+    return (
         table(["What", "Where or how"], [[name, value] for name, value in facts.items() if value]),
         "## Modes, in order",
         table(["Mode", "[Treatment](../adapters.md#modes)", "Message"], modes),

@@ -1,0 +1,74 @@
+"""Performs the steps that end runners: their stop files, the signals, and what the journal has to say."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from omx import command_lines
+from omx.apply.stop_runners import RunnerStopped, stop_runners
+from omx.apply.store import Store
+from omx.errors import OmxError
+from omx.journal.operation import Origin
+from omx.observe.runners.chosen import note_of
+from omx.observe.runners.runner import Runner
+from omx.plan.steps import StopRunner
+from omx.runtime import Runtime
+from omx.system import files, ownership, processes
+from omx.system.processes import Process
+from omx.text import shorten
+
+
+def stop_together(store: Store, steps: Sequence[StopRunner]) -> list[RunnerStopped]:
+    """End these runners under one deadline. A file that cannot be written keeps none of them running."""
+    ending = [step.runner for step in steps if not step.watches_only]
+    with contextlib.ExitStack() as stop_files:
+        for runner in ending:
+            with contextlib.suppress(OSError):
+                store.lasting(_subject(runner), _undo_note(runner))
+            with contextlib.suppress(OmxError, OSError):
+                _ask_by_file(store, runner, stop_files)
+        results = stop_runners(store.runtime, steps)
+    for step, result in zip(steps, results, strict=True):
+        for parent in filter(None, [step.runner.parent, result.restarted_by]):
+            with contextlib.suppress(OSError):
+                _note_parent(store.runtime, parent)
+    return results
+
+
+def _ask_by_file(store: Store, runner: Runner, stop_files: contextlib.ExitStack) -> None:
+    """Create the runner's stop file for now. If it stayed, it would end the next run at once."""
+    if not (runner.rule and runner.rule.stop_file):
+        return
+    path = runner.folder / runner.rule.stop_file
+    origin = Origin(str(runner.host), str(path.parent), _subject(runner))
+    if path.parent.is_dir() and not os.path.lexists(path):
+        stop_files.callback(_withdraw, store, path, origin)
+        store.write(path, origin, b"")
+
+
+def _withdraw(store: Store, path: Path, origin: Origin) -> None:
+    with contextlib.suppress(OmxError, OSError):
+        store.remove(path, origin)
+
+
+def _note_parent(runtime: Runtime, parent: Process) -> None:
+    """Remember that omx has named this parent, and forget those that have exited."""
+    note = note_of(runtime, parent)
+    ownership.make_folders(note.parent, 0o700)
+    for name in files.names(note.parent):
+        pid, _, mark = name.partition("-")
+        if pid.isdecimal() and not processes.is_running(int(pid), mark):
+            files.discard(note.parent / name)
+    files.replace(note, b"")
+
+
+def _subject(runner: Runner) -> str:
+    return f"runner {runner.pid}"
+
+
+def _undo_note(runner: Runner) -> str:
+    note = f"Undo starts no process, so {runner.title} stays stopped."
+    if runner.kind == "prompt" or runner.process.is_prompt:
+        return f"{note} Its command line is in your shell's history."
+    return f"{note} It ran in {runner.folder} as: {shorten(command_lines.join(runner.process.argv), 2000)}"

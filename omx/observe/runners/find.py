@@ -1,0 +1,233 @@
+"""Lists the runners of a project or of the whole machine, each with all that has to end with it."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from omx.observe.runners import scripts
+from omx.observe.runners.agents import WRAPPERS, Agents, is_callers_own
+from omx.observe.runners.named import hidden_runners, named_runners
+from omx.observe.runners.runner import Runner, RunnerListing
+from omx.runtime import Runtime
+from omx.system import git, jobs, programs
+from omx.system.processes import SHELLS, Process, Table
+
+IsHere = Callable[[Path], bool]
+
+
+def _anywhere(folder: Path) -> bool:
+    return True
+
+
+def find_runners(
+    runtime: Runtime,
+    table: Table,
+    is_here: IsHere = _anywhere,
+    *,
+    headless: Collection[Process] = (),
+    record_folders: Iterable[Path] = (),
+) -> RunnerListing:
+    """List the caller's runners that work in a folder that `is_here` accepts. This changes nothing.
+
+    `headless` adds the agents that a client's driver knows to be so, though their command line does not
+    show it. `record_folders` are searched for the records of runners that omx cannot see.
+    """
+    is_here = functools.cache(is_here)
+    finder = _Finder(runtime, table, headless)
+    runners, daemons = [], []
+    for runner in finder.runners(is_here):
+        if runner.rule and runner.rule.end_with:
+            daemons.append(runner)
+        elif is_here(runner.folder):
+            runners.append(runner)
+        else:  # only its present agent works here, so it is not this project's to end
+            runners += [
+                _lone_agent(agent, runner) for agent in runner.agents if agent.cwd and is_here(agent.cwd)
+            ]
+    pausing = finder.pausing_prompts(is_here)
+    hidden = list(hidden_runners(runtime, record_folders))
+    return RunnerListing(runners, daemons, pausing, hidden, frozenset(table.by_pid.values()))
+
+
+def as_runner(runtime: Runtime, table: Table, process: Process) -> Runner:
+    """Describe a process that the user has said is a runner."""
+    agents = Agents(runtime)
+    below = [child for child in table.with_descendants([process])[1:] if agents.is_headless(child)]
+    folder = next(filter(None, (found.cwd for found in (*below, process))), runtime.home)
+    if jobs.is_interactive_shell(process, table):
+        return Runner("prompt", process, folder, prompt=process, may_be_restarted=True)
+    return _Finder(runtime, table, ()).with_launcher(
+        Runner("parent", process, folder, (process,), tuple(below))
+    )
+
+
+class _Finder:
+    def __init__(self, runtime: Runtime, table: Table, headless: Collection[Process]) -> None:
+        self.runtime, self.table, self.headless = runtime, table, headless
+        self.agents = Agents(runtime)
+
+    def runners(self, is_here: IsHere) -> list[Runner]:
+        agents = self._running_agents()
+        found: list[Runner] = []
+        for process, runner in named_runners(self.runtime, self.table, agents).items():
+            if is_callers_own(self.runtime, process):
+                found.append(runner._replace(loop=(process,)))
+        named = {runner.process for runner in found}
+        for agent in agents:
+            if named.isdisjoint(self.table.ancestors_of(agent)) and agent.cwd:
+                found.append(Runner("agent", agent, agent.cwd))
+        found = [self._with_scripts_above(runner) for runner in found]
+        found += self._scripts_between_agents(found, is_here)
+        return [self.with_launcher(self._with_agents(runner, agents)) for runner in self._merged(found)]
+
+    def pausing_prompts(self, is_here: IsHere) -> list[Process]:
+        shells = []
+        for process in self.table.by_pid.values():
+            shell = self.table.by_pid.get(process.parent)
+            if process.program != "sleep" or shell is None or not self._is_prompt_of(shell, process):
+                continue
+            if shell.cwd and is_here(shell.cwd) and is_callers_own(self.runtime, shell):
+                shells.append(shell)
+        return shells
+
+    def with_launcher(self, runner: Runner) -> Runner:
+        """Add what started the runner: the user's shell, or a parent that may start it again."""
+        job = runner.process
+        for launcher in self.table.ancestors_of(runner.process):
+            if _is_wrapper(launcher):
+                job = launcher
+                continue
+            if self._is_prompt_of(launcher, job, holds_caller=runner.holds_caller):
+                if runner.kind == "agent":
+                    runner = runner._replace(kind="prompt", process=launcher)
+                return runner._replace(prompt=launcher, may_be_restarted=True)
+            if launcher.program.startswith("tmux") or jobs.is_interactive_shell(launcher, self.table):
+                return runner
+            if launcher.pid != 1 and launcher.pid not in self.table.own_line:
+                runner = runner._replace(parent=launcher)
+            break
+        return runner._replace(may_be_restarted=True)
+
+    def _running_agents(self) -> list[Process]:
+        """Return the caller's headless agents, without those that another one has started."""
+        found = []
+        for process in self.table.by_pid.values():
+            is_agent = process in self.headless or self.agents.is_headless(process)
+            if is_agent and is_callers_own(self.runtime, process):
+                found.append(process)
+        return [agent for agent in found if set(found).isdisjoint(self._ancestors_beside_omx(agent))]
+
+    def _ancestors_beside_omx(self, process: Process) -> list[Process]:
+        """Return a process's ancestors up to omx's own, which are part of it only if omx is too."""
+        ancestors = self.table.ancestors_of(process)
+        if process.pid in self.table.own_line:
+            return ancestors
+        return [ancestor for ancestor in ancestors if ancestor.pid not in self.table.own_line]
+
+    def _with_scripts_above(self, runner: Runner) -> Runner:
+        """Add the shell that runs an agent, and above that every script that runs it in a loop."""
+        if self.agents.is_conversation(runner.process):
+            return runner
+        shells: list[Process] = []
+        wanted: list[Process] = []
+        for shell, child in self._scripts_above(runner):
+            is_agents_parent = runner.kind == "agent" and not shells
+            is_original = child in (*wanted, *runner.loop) and jobs.is_fork(child, self.table)
+            shells.insert(0, shell)
+            if scripts.loops_over(shell, child):
+                runner, wanted = runner._replace(has_loop_in_script=True), list(shells)
+            elif is_agents_parent or is_original:
+                wanted = list(shells)
+        if not wanted:
+            return runner
+        runner = runner._replace(process=wanted[0], loop=(*wanted, *runner.loop))
+        if runner.kind == "program":
+            return runner
+        return runner._replace(kind="script", folder=wanted[0].cwd or runner.folder)
+
+    def _scripts_above(self, runner: Runner) -> Iterator[tuple[Process, Process]]:
+        """Yield the shells right above a runner that work in its project, each with what it runs."""
+        child = runner.process
+        for ancestor in self._ancestors_beside_omx(runner.process):
+            if _is_wrapper(ancestor):
+                continue
+            if not self._is_script(ancestor) or not self._is_same_project(ancestor.cwd, runner.folder):
+                return
+            yield ancestor, child
+            child = ancestor
+
+    def _scripts_between_agents(self, known: Sequence[Runner], is_here: IsHere) -> list[Runner]:
+        taken = set(self.table.with_descendants(runner.process for runner in known))
+        found = []
+        for shell in self.table.by_pid.values():
+            if shell in taken or shell.pid in self.table.own_line or not self._is_script(shell):
+                continue
+            if shell.cwd is None or not is_here(shell.cwd) or not is_callers_own(self.runtime, shell):
+                continue
+            if client := scripts.client_looped_over(shell, self.table, self.agents):
+                runner = Runner("script", shell, shell.cwd, (shell,), has_loop_in_script=True, client=client)
+                found.append(self._with_scripts_above(runner))
+        return found
+
+    def _merged(self, runners: Sequence[Runner]) -> list[Runner]:
+        """Fold each runner into the one that it is part of, as a program is of its launcher script."""
+        merged: dict[Process, Runner] = {}
+        for runner in sorted(runners, key=lambda runner: len(self.table.ancestors_of(runner.process))):
+            above = [runner.process, *self._ancestors_beside_omx(runner.process)]
+            outer = next((merged[process] for process in above if process in merged), None)
+            if outer is None or (runner.rule and runner.rule.end_with):
+                merged[runner.process] = runner
+            else:
+                merged[outer.process] = outer._replace(loop=tuple(dict.fromkeys([*outer.loop, *runner.loop])))
+        return list(merged.values())
+
+    def _with_agents(self, runner: Runner, agents: Sequence[Process]) -> Runner:
+        tree = self.table.with_descendants([runner.process])
+        own = tuple(agent for agent in agents if agent in tree)
+        client = self.agents.client_of(own[0]) if own else runner.client
+        return runner._replace(agents=own, client=client, holds_caller=runner.pid in self.table.own_line)
+
+    def _is_script(self, process: Process) -> bool:
+        return process.program in SHELLS and not jobs.is_interactive_shell(process, self.table)
+
+    def _is_prompt_of(self, shell: Process, job: Process, *, holds_caller: bool = False) -> bool:
+        """Whether a user's shell is waiting for this job, and so may run it in a loop."""
+        if shell.pid in self.table.own_line and not holds_caller:
+            return False
+        return jobs.is_interactive_shell(shell, self.table) and jobs.is_in_foreground(job)
+
+    def _is_same_project(self, first: Path | None, second: Path) -> bool:
+        """Whether two folders are in one repository or, outside git, one is inside the other."""
+        if first is None:
+            return False
+        repositories = {self._repository_of(first), self._repository_of(second)}
+        if repositories != {None}:
+            return len(repositories) == 1
+        outer, inner = sorted([first, second])
+        return outer == inner or (inner.is_relative_to(outer) and not self.runtime.home.is_relative_to(outer))
+
+    def _repository_of(self, folder: Path) -> Path | None:
+        checkout = git.checkout_of(folder)
+        if checkout is None or checkout == self.runtime.home:
+            return None
+        return git.primary_of(git.outermost(checkout))
+
+
+def _is_wrapper(process: Process) -> bool:
+    return programs.name_of(process) in WRAPPERS and process.program not in SHELLS
+
+
+def _lone_agent(agent: Process, runner: Runner) -> Runner:
+    assert agent.cwd is not None
+    if runner.kind == "prompt":
+        return runner._replace(folder=agent.cwd)
+    return Runner(
+        kind="agent",
+        process=agent,
+        folder=agent.cwd,
+        agents=(agent,),
+        parent=runner.process,
+        may_be_restarted=True,
+        holds_caller=runner.holds_caller,
+        client=runner.client,
+    )

@@ -1,0 +1,100 @@
+"""Decides which runners a cancel ends, and plans the tasks that end them."""
+
+from collections.abc import Sequence
+
+from omx.observe.project_snapshot import ProjectSnapshot
+from omx.observe.records import Record
+from omx.observe.runners.runner import Runner
+from omx.observe.sessions import ClientSession
+from omx.observe.snapshot import Snapshot
+from omx.plan.request import Request
+from omx.plan.scope import Scope
+from omx.plan.steps import HaltSession, StopRunner, Task
+from omx.plan.targets import Selection
+
+
+def may_stop(snapshot: ProjectSnapshot, request: Request, runner: Runner) -> bool:
+    """Say whether the request would end this runner, if it were in the scope."""
+    if runner.holds_caller or snapshot.caller.is_worker:
+        return False
+    if request.pid is not None:
+        return runner.has_pid(request.pid)
+    return request.halts and snapshot.is_about_runner(runner)
+
+
+def supervised_records(host: Snapshot, runner: Runner) -> list[Record]:
+    """Return the active records of the mode that this runner supervises."""
+    if runner.host != host.adapter.name or runner.mode is None:
+        return []
+    return [record for record in host.records if record.active and record.name == runner.mode]
+
+
+def with_runners(
+    snapshot: ProjectSnapshot,
+    request: Request,
+    selections: Sequence[Selection],
+    picked: Scope | None,
+    halts: Sequence[Task],
+) -> list[Task]:
+    """Put a task for each runner in the scope before the halts, since it would replace a halted agent.
+
+    A session ends with its runner, and needs no halt. A lone agent's session gets its gentler halt, and
+    afterwards omx only watches whether the parent starts another.
+    """
+    halted = {task.key: step.target for task in halts for step in task.steps if isinstance(step, HaltSession)}
+    first, last, replaced = [], [], set()
+    for runner in snapshot.runners.runners:
+        own = {key for key, session in halted.items() if runner.runs(session.session.process)}
+        if not _is_in_scope(snapshot, request, selections, picked, runner, runs_a_halted_session=bool(own)):
+            continue
+        if own and not runner.is_loop:
+            last.append(_task(snapshot, runner, watches_only=True))
+        else:
+            first.append(_task(snapshot, runner, watches_only=False))
+            replaced.update(own)
+    return [*first, *(task for task in halts if task.key not in replaced), *last]
+
+
+def sessions_of(snapshot: ProjectSnapshot, runner: Runner) -> list[ClientSession]:
+    return [found for found in snapshot.sessions if runner.runs(found.session.process)]
+
+
+def _is_in_scope(
+    snapshot: ProjectSnapshot,
+    request: Request,
+    selections: Sequence[Selection],
+    picked: Scope | None,
+    runner: Runner,
+    *,
+    runs_a_halted_session: bool,
+) -> bool:
+    if runner.holds_caller or snapshot.caller.is_worker:
+        return False
+    if runs_a_halted_session or (picked and (picked.kind, picked.name) == ("runner", str(runner.pid))):
+        return True
+    if not snapshot.project.holds(runner.folder):
+        return False
+    if _its_mode_ends(snapshot, request, selections, runner):
+        return True
+    is_reset = any(selection.scope.kind == "workspace" for selection in selections)
+    return (is_reset or request.pid is not None) and may_stop(snapshot, request, runner)
+
+
+def _its_mode_ends(
+    snapshot: ProjectSnapshot, request: Request, selections: Sequence[Selection], runner: Runner
+) -> bool:
+    """Say whether the cancel ends each run of the mode that this runner supervises, or names that mode."""
+    for host, selection in zip(snapshot.hosts, selections, strict=True):
+        if runner.host != host.adapter.name or runner.mode is None or request.clear:
+            continue
+        targeted = {run.path for target in selection.targets for run in target.runs}
+        if records := supervised_records(host, runner):
+            return all(record.path in targeted for record in records)
+        return any(mode.name == runner.mode for mode in host.adapter.modes_called(request.modes))
+    return False
+
+
+def _task(snapshot: ProjectSnapshot, runner: Runner, *, watches_only: bool) -> Task:
+    step = StopRunner(runner, snapshot.runners.seen, watches_only)
+    key = runner.host or runner.client or "runner", None, f"runner {runner.pid}"
+    return Task(key, "in the scope", (step,), goes_first=not watches_only)

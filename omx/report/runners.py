@@ -1,0 +1,139 @@
+"""Words the part of a report that is about runners."""
+
+from collections.abc import Collection, Iterator
+
+from omx.apply.stop_runners import RunnerStopped
+from omx.command_lines import Commands, join
+from omx.observe.project_snapshot import ProjectSnapshot
+from omx.observe.runners.runner import Runner
+from omx.plan.runners import sessions_of
+from omx.plan.steps import StopRunner
+from omx.report.results import Action, Active, Report, RunnerStatus
+from omx.system import programs
+from omx.system.processes import Process
+from omx.text import count, shorten
+
+
+def add_runner(report: Report, snapshot: ProjectSnapshot, step: StopRunner, result: RunnerStopped) -> None:
+    runner, commands = step.runner, commands_for(snapshot, step.runner)
+    action = Action(
+        runner.host or runner.client or "runner", None, None, "done", None, "in the scope", [], [], []
+    )
+    if error := _failure(commands, runner, result):
+        action.status, action.message = "failed", error
+        report.errors.append(error)
+    elif runner.parent and not runner.is_proven_loop:
+        report.notes.append(
+            f"{_describe(runner.parent)} started the agent, and was left: it may be an editor or a server."
+            f" If it is a loop, end it too: {stop_command(commands, runner.parent.pid)}"
+        )
+    if not error and step.watches_only:
+        return
+    if not error:
+        action.message = f"Stopped {runner.title} (pid {runner.pid})."
+        action.details = _details(runner, result)
+        for found in sessions_of(snapshot, runner):
+            if command := found.driver.resume_command(found.session):
+                action.notes.append(f"To open its last conversation: {join(command)}")
+    report.actions.append(action)
+    report.runners.append(runner_status(snapshot, runner))
+
+
+def runners_going_on(snapshot: ProjectSnapshot, stopped: Collection[Runner]) -> Iterator[Active]:
+    for runner in listed_runners(snapshot):
+        if runner in stopped:
+            continue
+        what, elsewhere = f"{runner.title} (pid {runner.pid})", None
+        if not snapshot.project.holds(runner.folder):
+            what, elsewhere = f"{what}, in {runner.folder}", str(runner.folder)
+        if runner.holds_caller:
+            what += ", which runs this agent and ends only from another terminal"
+        command = stop_command(commands_for(snapshot, runner), runner.pid)
+        yield Active(
+            runner.host or runner.client or "runner", None, what, None, command, elsewhere, pid=runner.pid
+        )
+
+
+def listed_runners(snapshot: ProjectSnapshot) -> list[Runner]:
+    """Leave out each lone agent that its client lists as a session, and the one that omx runs in."""
+    return [
+        runner
+        for runner in snapshot.runners.runners
+        if runner.is_loop or not (runner.holds_caller or sessions_of(snapshot, runner))
+    ]
+
+
+def runner_status(snapshot: ProjectSnapshot, runner: Runner) -> RunnerStatus:
+    return RunnerStatus(
+        pid=runner.pid,
+        kind=runner.kind,
+        title=runner.title,
+        host=runner.host,
+        project=str(runner.folder),
+        command_line=runner.command_line,
+        agents=[agent.pid for agent in runner.agents],
+        parent=runner.parent.pid if runner.parent else None,
+        age_seconds=max(0, int(snapshot.now - runner.started)),
+        command=stop_command(commands_for(snapshot, runner), runner.pid),
+    )
+
+
+def daemon_notes(snapshot: ProjectSnapshot) -> Iterator[str]:
+    for daemon in snapshot.runners.daemons:
+        if daemon.rule and snapshot.is_about_runner(daemon):
+            yield (
+                f"{daemon.title} (pid {daemon.pid}) can set an agent going again. It serves other projects"
+                f" too, so omx leaves it. To end it: {daemon.rule.end_with}"
+            )
+
+
+def pause_notes(snapshot: ProjectSnapshot) -> Iterator[str]:
+    for shell in snapshot.runners.pausing_prompts:
+        if snapshot.project.holds(shell.cwd):
+            command = stop_command(snapshot.commands, shell.pid)
+            yield f"{_describe(shell)} is running sleep. If that is a loop between two agents: {command}"
+
+
+def commands_for(snapshot: ProjectSnapshot, runner: Runner) -> Commands:
+    if snapshot.project.holds(runner.folder):
+        return snapshot.commands
+    return snapshot.commands.inside(runner.folder)
+
+
+def stop_command(commands: Commands, pid: int) -> str:
+    return commands.line("cancel", "--pid", str(pid))
+
+
+def _details(runner: Runner, result: RunnerStopped) -> list[str]:
+    details = []
+    if runner.is_loop and runner.agents:
+        details.append(
+            "with its agent" if len(runner.agents) == 1 else f"with {count(len(runner.agents), 'agent')}"
+        )
+    if result.was_killed:
+        details.append("killed, as it did not exit on SIGTERM")
+    if runner.kind == "prompt":
+        details.append("the shell lives on")
+    return details
+
+
+def _failure(commands: Commands, runner: Runner, result: RunnerStopped) -> str | None:
+    if result.survivors:
+        return f"Still running after SIGKILL: {', '.join(map(_describe, result.survivors))}"
+    if runner.prompt and result.prompt_runs:
+        return (
+            f"{_describe(runner.prompt)} went on with {_describe(result.prompt_runs)}, and may start another"
+            " agent. Press Ctrl-C in its terminal."
+        )
+    if result.restarted is None:
+        return None
+    error = f"{runner.title} (pid {runner.pid}) ended, but {_describe(result.restarted)} has taken its place."
+    if result.restarted_by is None:
+        return f"{error} omx cannot end what started it, which may be a service manager. Stop it there."
+    command = stop_command(commands, result.restarted_by.pid)
+    parent = _describe(result.restarted_by)
+    return f"{error} {parent} started it, and may be an editor or a server. To end it: {command}"
+
+
+def _describe(process: Process) -> str:
+    return f"{shorten(programs.name_of(process), 64)} (pid {process.pid})"
