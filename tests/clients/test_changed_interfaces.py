@@ -20,7 +20,7 @@ THREAD = {"id": "t1", "cwd": "/work", "status": {"type": "active"}}
 
 
 def listing_of(box, client):
-    runtime = runtime_of(box)
+    runtime = runtime_of(box, clock=SkippingClock())
     driver = driver_of(runtime, runtime.adapters.client(client))
     return driver.list_sessions(lambda session_id, folder: True, Table())
 

@@ -8,7 +8,7 @@ from omx.adapter.client import Client
 from omx.clients import escape, marker, own, terminate
 from omx.clients.kimi_code.gate import Gate
 from omx.clients.kimi_code.halting import Halt, after_exit
-from omx.clients.kimi_code.sessions import Search, details_of
+from omx.clients.kimi_code.sessions import Search, details_of, is_starting
 from omx.clients.kimi_code.wire import Wires
 from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, RouteSetup, Session, Usage
 from omx.runtime import Runtime
@@ -30,14 +30,16 @@ class KimiCode:
         self.wires = Wires()
 
     def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
-        by_home: dict[Path, list[Process]] = {own.home_of(self.runtime, self.client): []}
-        for process in own.own_processes(self.runtime, self.client, table, [_PROCESS_TITLE]):
-            by_home.setdefault(own.home_used_by(process, self.client), []).append(process)
-        search = Search(self.client.name, self.gate, self.wires, table, wanted)
-        for home, processes in by_home.items():
-            search.add_living(home, processes)
-            search.add_hidden(home)
-        return Listing(search.sessions, errors=search.errors)
+        processes = own.own_processes(self.runtime, self.client, table, [_PROCESS_TITLE])
+        here = [process for process in processes if process.cwd and wanted("", process.cwd)]
+        here = [process for process in here if process.pid not in table.own_line]  # it is waiting for omx
+        clock = self.runtime.clock
+        while True:
+            listing = self._search(processes, wanted, table)
+            # A run that has hidden its arguments and has no session yet would otherwise be missed.
+            if listing.errors or not any(is_starting(one, listing.sessions, clock.now()) for one in here):
+                return listing
+            clock.sleep(0.05)
 
     def is_callers(self, session: Session) -> bool:
         table = Table()
@@ -94,6 +96,27 @@ class KimiCode:
 
     def route_setup(self) -> RouteSetup | None:
         return self.gate.setup()
+
+    def route_problems(self) -> list[str]:
+        """Name the sessions that began before `omx setup`, and so have not loaded the hook."""
+        if not self.gate.script.is_file():
+            return []
+        problems = []
+        for session in self.list_sessions(lambda session_id, folder: True, Table()).sessions:
+            if not (details_of(session).has_gate or session.is_headless or session.state == "unknown"):
+                where = f"Kimi Code's session in {session.folder}"
+                problems.append(f"{where} has not loaded omx's hook. Type /reload there when it is idle.")
+        return problems
+
+    def _search(self, processes: list[Process], wanted: Callable[[str, Path], bool], table: Table) -> Listing:
+        by_home: dict[Path, list[Process]] = {own.home_of(self.runtime, self.client): []}
+        for process in processes:
+            by_home.setdefault(own.home_used_by(process, self.client), []).append(process)
+        search = Search(self.client.name, self.gate, self.wires, table, wanted)
+        for home, its_processes in by_home.items():
+            search.add_living(home, its_processes)
+            search.add_hidden(home)
+        return Listing(search.sessions, errors=search.errors)
 
     def _terminate(self, session: Session, process: Process) -> Halted:
         terminate.terminate(self.runtime, process)

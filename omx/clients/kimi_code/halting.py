@@ -1,11 +1,11 @@
 """Halts an interactive Kimi Code session, with Escape and with the gate."""
 
-from omx.clients import escape, terminate
+from omx.clients import escape, marker, terminate
 from omx.clients.kimi_code import wire
 from omx.clients.kimi_code.gate import Gate
 from omx.clients.kimi_code.sessions import details_of
 from omx.clients.kimi_code.wire import Step, Story, Wires
-from omx.clients.protocol import Halted, Loop, RouteFailed, Session, State
+from omx.clients.protocol import Halted, Loop, RouteFailed, Session
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
 from omx.system.processes import Process, Table
@@ -15,8 +15,8 @@ _HOLD_WAIT = 8
 _SENT_AFTER = 1  # a request that was logged this long ago has left, so it is no further call
 _DELEGATING_TOOLS = {"Agent", "AgentSwarm"}
 
-_HELD = "Press Esc in the session to end its turn. Until then it calls the model once every ten minutes."
-_AGENTS_HELD = "Your next prompt lets its background agents go on, with the advice to end their turn."
+_HELD = "While it is held, Kimi Code calls the model once every ten minutes, and runs no tool."
+_AGENTS_HELD = "Its background agents are held, but each calls the model once every ten minutes."
 _SHELLS_WAKE = "When a background shell ends, Kimi Code calls the model once, and is then held."
 
 
@@ -59,7 +59,9 @@ class Halt:
     def _place_marker(self) -> None:
         if not self.gate.script.is_file():
             raise RouteFailed(f"the hook's script {self.gate.script} is missing")
-        self.gate.marker(self.session.id).place(self.runtime.clock.now())
+        now = self.runtime.clock.now()
+        self.gate.marker(self.session.id).place(now)
+        marker.prune(self.gate.folder, now, {self.session.id})
 
     def _story(self) -> Story:
         try:
@@ -139,8 +141,9 @@ class Halt:
             notes.append(_AGENTS_HELD)
         if story.shells:
             notes.append(_SHELLS_WAKE)
-        state: State = "held" if story.agents else "idle"
-        return Halted(state, ended=ended, suspended=story.agents, running=story.schedules, notes=tuple(notes))
+        return Halted(
+            "idle", ended=ended, suspended=story.agents, running=story.schedules, notes=tuple(notes)
+        )
 
 
 def after_exit(session: Session) -> Halted:

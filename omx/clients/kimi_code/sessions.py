@@ -22,7 +22,9 @@ from omx.errors import Unreadable, explain
 from omx.system import documents, files, visibility
 from omx.system.processes import Process, Table
 
-_START_UP = 60  # a headless run has taken its prompt by then
+_START_UP = 30  # a headless run has taken its prompt by then
+_LONGEST_START = 8  # but omx waits no longer than this for that
+_EXIT = 2  # a headless run has exited this soon after its turn
 
 
 class Details(NamedTuple):
@@ -178,11 +180,22 @@ def _possible_processes(candidate: _Candidate, processes: Sequence[Process]) -> 
     story = candidate.story
     moment = story.turn_began if story.is_busy else candidate.written_at
     possible = [process for process in processes if process.started <= moment]
-    if "lastPrompt" not in candidate.state and story.typed and not story.is_busy and not story.loops:
-        return []  # it was a headless run, which exits when it is done
-    if _was_prompted_headless(candidate):
-        return [process for process in possible if _is_headless(candidate, process)] or possible
-    return [process for process in possible if _is_interactive(process)] or possible
+    if not _was_prompted_headless(candidate):
+        return [process for process in possible if _is_interactive(process)] or possible
+    headless = [process for process in possible if _is_headless(candidate, process)]
+    if story.is_busy or story.loops:
+        return headless or possible
+    return headless if time.time() - candidate.written_at < _EXIT else []
+
+
+def is_starting(process: Process, sessions: Sequence[Session], now: float) -> bool:
+    """Say whether a process is too young to have shown that it is a headless run, or something else."""
+    if now - process.started > _LONGEST_START or not process.alive() or _is_interactive(process):
+        return False
+    for session in sessions:
+        if session.process == process or (session.process is None and session.folder == process.cwd):
+            return session.task is None
+    return True
 
 
 def _is_interactive(process: Process) -> bool:
