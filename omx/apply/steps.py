@@ -97,7 +97,9 @@ class Executor(PlanWalker):
                 batch += [later for later in task.steps if isinstance(later, steps.HaltSession)]
             with contextlib.suppress(OSError):  # The loops' texts are saved already.
                 self.store.lasting(
-                    "halts", "Undo starts no agent. One that omx stopped waits for your next prompt."
+                    "halts",
+                    "Undo starts no agent. One that omx stopped waits for your next prompt, "
+                    "and one that it only held goes on.",
                 )
             self._halted |= dict(zip(map(id, batch), halt_together(self.runtime, batch), strict=True))
         return self._halted.pop(id(step))

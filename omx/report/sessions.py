@@ -120,12 +120,15 @@ def _suspended_step(loop: Loop) -> str:
 
 def _failure(snapshot: ProjectSnapshot, target: ClientSession, outcome: HaltOutcome) -> str:
     causes = list(outcome.failures)
-    for loop in outcome.halted.running if outcome.halted else ():
-        causes.append(f"{describe_loop(loop)} goes on")
+    running = outcome.halted.running if outcome.halted else ()
+    causes += [f"{describe_loop(loop)} goes on" for loop in running]
     message = f"{describe(target)} did not stop"
     if causes:
         message += f" ({'; '.join(causes)})"
-    message += f". {target.driver.manual_step(target.session)}"
+    steps = [f"To end {describe_loop(loop)}, {loop.end_with}." for loop in running if loop.end_with]
+    if not running or len(steps) < len(running):
+        steps.append(target.driver.manual_step(target.session))
+    message += f". {' '.join(steps)}"
     if not outcome.tried_kill:
         kill = snapshot.commands_for(target).line("cancel", "--session", target.id, "--kill")
         message += f" Or close the client: {kill}"

@@ -160,7 +160,7 @@ def _schedule_loop(task_id: str, task: dict[str, str]) -> Loop:
         task["cron"],
         task["text"],
         start_with=f"Schedule this prompt for {task['cron']}: {task['text']}",
-        end_with=f"type: Delete the scheduled task {task_id}",
+        end_with=f"ask the agent to delete the scheduled task {task_id}",
     )
 
 
