@@ -108,7 +108,9 @@ class Operation:
         # A removal can be undone from its "saved" line alone, which spares a reset a sync for each file.
         if is_saved_durably and after == NOTHING:
             self._unsynced.clear()
-        self.sync()
+        # What an undo puts into an empty place is still in the operation that it takes back.
+        if not (self.header.undoes and before == NOTHING):
+            self.sync()
 
     def expect_lock(self, path: Path, origin: Origin) -> None:
         """Note a path that is about to be locked, so that the lock is found if this process is killed."""

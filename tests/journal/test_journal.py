@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import psutil
 import pytest
 from support.box import SkippingClock, iso, load, save, tree
 
@@ -240,3 +241,12 @@ def test_a_cancel_whose_undo_was_undone_can_be_undone_again(box):
     assert not path.exists()
     box.undo()
     assert path.exists()
+
+
+def test_a_reset_that_is_large_enough_for_batching_is_undone_whole(box):
+    for number in range(150):
+        box.live("claude", "ralph", f"s{number}", iteration=number)
+    before, open_files = tree(box.repo), psutil.Process().num_fds()
+    assert box.cancel(all=True).exit_code == 0
+    assert (list(box.repo.rglob("*ralph*")), psutil.Process().num_fds()) == ([], open_files)
+    assert (box.undo().exit_code, tree(box.repo)) == (0, before)
