@@ -72,11 +72,18 @@ def test_the_reference_validator_accepts_it(box, host, language):
 
 
 @pytest.mark.parametrize("host", HOSTS)
-def test_render_prints_a_short_skill(box, host):
+def test_render_prints_the_skill(box, host):
     printed = box.omx("skill", "render", "--host", host).out
     assert printed == texts(host)["SKILL.md"]
-    assert len(printed.encode()) <= 2300
     assert "stopomc" in printed
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_every_skill_is_short_even_with_omxs_full_path(language):
+    program = "/home/someone/.local/share/uv/tools/omx-cli/bin/omx-cli"
+    for adapter in ADAPTERS.all:
+        for client in ADAPTERS.clients_of(adapter) if adapter.skill else ():
+            assert len(render(adapter, client, "omx-cancel", language, program)["SKILL.md"]) < 2300
 
 
 @every_skill
@@ -201,7 +208,7 @@ def test_a_host_without_clients_cannot_be_installed(box):
         assert (result.code, "`clients`" in result.err) == (2, True)
 
 
-@pytest.mark.parametrize("host", ["codex", "ralph-loop"])
+@pytest.mark.parametrize("host", ["codex", "ralph-loop", "oh-my-opencode"])
 def test_the_templates_cover_the_other_adapters_too(box, host):
     out = box.folder / "omx-cancel"
     assert box.omx("skill", "render", "--host", host, "--lang", "ja", "--out", out).code == 0
