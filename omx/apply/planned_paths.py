@@ -1,10 +1,10 @@
 """Which paths a plan changes, and saving them before the first change."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from omx.apply.store import contents
-from omx.errors import Unreadable
 from omx.journal.operation import Operation, Origin
 from omx.observe.roots import Root
 from omx.plan import steps
@@ -50,20 +50,29 @@ def save_ahead(operation: Operation, tasks: Sequence[Task], progress: Progress) 
         if index % 100 == 0:
             progress(f"Saving to the journal: {index} of {len(tasks)}")
         for step in task.steps:
-            is_going = isinstance(step, steps.Remove) or (isinstance(step, steps.EndRecord) and not step.edit)
-            for root, path in paths_of(step):
-                is_tree = not (isinstance(step, steps.Remove) and step.only_if_empty)
-                for each in _readable(path, with_contents=is_tree):
-                    operation.save(each, origin_of(task, root, step), is_going=is_going)
+            _save_for_step(operation, task, step)
+
+
+def _save_for_step(operation: Operation, task: Task, step: Step) -> None:
+    is_going = isinstance(step, steps.Remove) or (isinstance(step, steps.EndRecord) and not step.edit)
+    takes_contents = not (isinstance(step, steps.Remove) and step.only_if_empty)
+    for root, planned in paths_of(step):
+        origin = origin_of(task, root, step)
+        for path in _readable(planned, with_contents=takes_contents):
+            operation.save(path, origin, is_going=is_going)
 
 
 def _readable(path: Path, *, with_contents: bool) -> list[Path]:
-    """What cannot be read fails its own step later, and is no fault of the journal's."""
-    try:
-        paths = [*(contents(path) if with_contents else ()), path] if files.is_direct(path) else []
-        for each in paths:
-            if not each.is_symlink() and each.is_file():
-                files.open_regular(each).close()
-    except (OSError, Unreadable):
+    """List the paths to save. If one cannot be read there are none: its step fails later, and no other."""
+    if not files.is_direct(path):
         return []
+    paths = [path]
+    try:
+        if with_contents:
+            paths = [*contents(path), path]
+    except OSError:
+        return []
+    for found in paths:
+        if not os.access(found, os.R_OK) and os.path.isfile(found) and not os.path.islink(found):
+            return []
     return paths

@@ -116,7 +116,7 @@ class PlanWalker:
             return paths
         if isinstance(step, steps.Remove) and step.only_if_empty:
             staying = {step.path / name for name in files.names(step.path)} - self._removed
-            if staying.difference(files.abandoned(step.path)):
+            if staying and staying.difference(files.abandoned(step.path)):
                 return []
         paths = [path for path in paths if path not in self._removed and os.path.lexists(path)]
         if isinstance(step, steps.EndRecord) and step.edit:
