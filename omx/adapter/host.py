@@ -8,10 +8,7 @@ from typing import Annotated, Literal
 
 from omx.adapter.base import Inside, Name, Table, placeholders
 from omx.adapter.modes import Link, Mode, RecordFormat
-from omx.adapter.records import Lock as Lock
-from omx.adapter.records import Records, Sessions
-from omx.adapter.records import WriteBack as WriteBack
-from omx.adapter.records import is_plain_name as is_plain_name
+from omx.adapter.records import Lock, Records, Sessions
 from omx.adapter.roots import Roots
 from omx.adapter.runners import RunnerRule
 from omx.adapter.skill import Skill

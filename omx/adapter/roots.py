@@ -1,4 +1,4 @@
-"""The rules by which a host finds its state, beyond the project's own folders."""
+"""Defines the rules by which a host finds its state, beyond the project's own folders."""
 
 from typing import Annotated, Literal
 
@@ -7,13 +7,13 @@ from omx.system.tables import Rules
 
 
 class Superproject(Table):
-    """Inside a submodule, the root of the outermost superproject."""
+    """Adds, inside a submodule, the root of the outermost superproject."""
 
     rule: Literal["superproject"]
 
 
 class Marker(Table):
-    """The root beside the nearest marker file, which several repositories share."""
+    """Adds the root beside the nearest marker file, which several repositories share."""
 
     rule: Literal["marker"]
     file: Inside
@@ -21,13 +21,13 @@ class Marker(Table):
 
 
 class Home(Table):
-    """The root in the home folder, which unrelated projects share."""
+    """Adds the root in the home folder, which unrelated projects share."""
 
     rule: Literal["home"]
 
 
 class Central(Table):
-    """`$variable/<name>-<hash>`, one root for each project, away from the project."""
+    """Adds the project's root in a central folder, which is `$variable/<name>-<hash>`."""
 
     rule: Literal["central"]
     variable: str
@@ -36,7 +36,7 @@ class Central(Table):
 
 
 class Variable(Table):
-    """The root that an environment variable points into."""
+    """Adds the root that an environment variable points into."""
 
     rule: Literal["variable"]
     variable: str
@@ -44,7 +44,7 @@ class Variable(Table):
 
 
 class Registry(Table):
-    """The run folders that a registry lists for this project."""
+    """Adds a root in each of the run folders that a registry lists for this project."""
 
     rule: Literal["registry"]
     folder: str

@@ -12,7 +12,7 @@ from enum import Enum
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from omx.adapter.host import Lock
+from omx.adapter.records import Lock
 from omx.errors import OmxError, Unreadable
 from omx.journal.folder import Journal
 from omx.journal.formats import Version

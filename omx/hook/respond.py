@@ -8,8 +8,8 @@ from typing import Any
 
 from omx import api
 from omx.adapter.client import Hook, Trigger
-from omx.adapter.host import is_plain_name
 from omx.adapter.loading import Adapters
+from omx.adapter.records import is_plain_name
 from omx.command_lines import program_name
 from omx.commands.options import load_adapters
 from omx.errors import HOOK_TRIAL, OmxError
