@@ -165,16 +165,17 @@ def check_request(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller, re
         raise UsageError(
             "--kill closes the client, so it does not go with a mode, --team, --ownerless or --modes-only."
         )
-    if request.pid is not None:
-        _check_pid(caller, request, request.pid)
+    _check_pid(caller, request)
     if caller.is_worker and request.all:
         raise OmxError(NOT_FOR_WORKERS.format("reset the project"))
     if caller.is_worker and request.team is not None:
         raise OmxError(NOT_FOR_WORKERS.format("stop a team"))
 
 
-def _check_pid(caller: Caller, request: Request, pid: int) -> None:
-    if pid <= 0:
+def _check_pid(caller: Caller, request: Request) -> None:
+    if request.pid is None:
+        return
+    if request.pid <= 0:
         raise UsageError("--pid takes the pid of a runner, as `omx status` shows it.")
     if request.resets or not request.halts or caller.named_session is not None:
         raise UsageError(

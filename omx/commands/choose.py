@@ -159,13 +159,14 @@ def describe_candidate(snapshot: ProjectSnapshot, candidate: Candidate, words: S
         choice.session = candidate.name
     choice.age_seconds, choice.project = min(ages, default=0), commands.directory
     choice.command = commands.line(*words, f"--{candidate.kind}", *filter(None, [candidate.name]))
-    if candidate.runner and (candidate.runner.is_loop or candidate.kind == "runner"):
-        _add_runner(choice, snapshot, candidate.runner)
+    _add_runner(choice, snapshot, candidate.runner)
     return choice
 
 
-def _add_runner(choice: Choice, snapshot: ProjectSnapshot, runner: Runner) -> None:
+def _add_runner(choice: Choice, snapshot: ProjectSnapshot, runner: Runner | None) -> None:
     """Have a choice go by its runner's pid, since the session is another one after each round."""
+    if runner is None or (choice.session and not runner.is_loop):
+        return
     choice.pid, choice.task = runner.pid, choice.task or runner.command_line
     choice.loops.insert(0, runner.title)
     if choice.session is None:

@@ -121,20 +121,23 @@ def add_runner(candidates: list[Candidate], snapshot: ProjectSnapshot, runner: R
     for host in snapshot.hosts:
         supervised += [HostLoop(host, record) for record in supervised_records(host, runner)]
     owners = {loop.item.owner for loop in supervised if isinstance(loop.item, Record)}
-    own = []
-    for candidate in candidates:
-        is_its_session = candidate.in_client is not None and runner.runs(candidate.in_client.session.process)
-        if candidate.runner is None and (is_its_session or {candidate.name} == owners):
-            own.append(candidate)
-    # A runner of several sessions at once is still one candidate, but for those that have modes.
+    own = [candidate for candidate in candidates if _belongs_to(candidate, runner, owners)]
     for candidate in own:
         candidates.remove(candidate)
-    with_modes = [candidate for candidate in own if candidate.loops]
-    if owners == {None} and not with_modes:
-        candidates.append(Candidate("runner", str(runner.pid), supervised, runner=runner))
-        return
-    for candidate in with_modes or own[:1] or [Candidate("runner", str(runner.pid), [])]:
+    # A runner of several sessions at once is still one candidate, but for those that have modes.
+    merged = [candidate for candidate in own if candidate.loops]
+    if not merged and owners == {None}:
+        merged = [Candidate("runner", str(runner.pid), supervised)]
+    for candidate in merged or own[:1] or [Candidate("runner", str(runner.pid), [])]:
         candidates.append(candidate._replace(runner=runner))
+
+
+def _belongs_to(candidate: Candidate, runner: Runner, supervised_sessions: set[str | None]) -> bool:
+    if candidate.runner:
+        return False
+    if candidate.in_client and runner.runs(candidate.in_client.session.process):
+        return True
+    return supervised_sessions == {candidate.name}
 
 
 def active_candidates(snapshots: Sequence[Snapshot], modes: Sequence[str] = ()) -> list[Candidate]:

@@ -15,9 +15,11 @@ def is_interactive_shell(process: Process, table: Table) -> bool:
     """Whether this shell takes its commands from a user. A copy that it forked for a job does not."""
     if process.program not in SHELLS or is_fork(process, table):
         return False
+    if _has_handed_over_terminal(process, table):
+        return True
     if programs.shell_source(process) != programs.ShellSource():
         return False
-    if "-i" in process.argv:
+    if "-i" in process.argv or _reads_a_terminal(process):
         return True
     # A shell that reads a script from a pipe has a terminal too, but leads no process group.
     return _has_terminal(process) and group_of(process) == process.pid
@@ -51,6 +53,19 @@ def terminal_session_of(process: Process) -> int | None:
         with contextlib.suppress(OSError):
             return os.getsid(process.pid)
     return None
+
+
+def _has_handed_over_terminal(shell: Process, table: Table) -> bool:
+    """Whether the shell controls jobs, as only a user's does, whatever options it was started with."""
+    foreground = _foreground_group(shell)
+    if foreground == group_of(shell):
+        return False
+    # Another shell takes the terminal by itself, so that says nothing about the one that started it.
+    return any(child.pid == foreground and not child.is_prompt for child in table.children_of(shell))
+
+
+def _reads_a_terminal(process: Process) -> bool:
+    return os.path.realpath(f"/proc/{process.pid}/fd/0").startswith(("/dev/pts/", "/dev/tty"))
 
 
 def _has_terminal(process: Process) -> bool:

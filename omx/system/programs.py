@@ -10,8 +10,18 @@ from typing import NamedTuple
 from omx.system.processes import SHELLS, Process
 
 _INTERPRETER = re.compile(r"node|nodejs|bun|deno|tsx|ruby|perl|[Pp]ython[\d.]*")
-_SUFFIXES = (".exe", ".cmd", ".js", ".mjs", ".cjs", ".ts", ".py", ".sh")
+_SUFFIXES = (
+    ".exe",
+    ".cmd",
+    ".js",
+    ".mjs",
+    ".cjs",
+    ".ts",
+)  # a `.py` or `.sh` of the same name is the user's own
 _OPTIONS_WITH_A_VALUE = {"-W", "-X", "-r", "--require", "--import", "--loader", "--preload"}
+_SHELL_OPTION_WITH_A_VALUE = re.compile(
+    r"[-+][A-Za-z]*[oO]|--(rcfile|init-file|init-command|(env-)?config|execute)"
+)
 _INLINE_CODE = {"-c", "-e", "--eval", "-p", "--print"}
 
 
@@ -68,6 +78,8 @@ def shell_source(process: Process) -> ShellSource:
 def option_value(arguments: Sequence[str], option: str) -> str | None:
     """Return the value of `option VALUE` or `option=VALUE`."""
     for index, word in enumerate(arguments):
+        if word == "--":
+            break
         if word == option and index + 1 < len(arguments):
             return arguments[index + 1]
         if word.startswith(f"{option}="):
@@ -121,7 +133,10 @@ def _script_index(argv: tuple[str, ...]) -> int | None:
         elif is_shell and re.fullmatch(r"-[A-Za-z]*[cs][A-Za-z]*", word):
             return None
         elif is_shell and word.startswith(("-", "+")):
-            is_value = re.fullmatch(r"[-+][A-Za-z]*[oO]|--rcfile|--init-file", word) is not None
+            is_value = _SHELL_OPTION_WITH_A_VALUE.fullmatch(word) is not None or (program, word) == (
+                "fish",
+                "-C",
+            )
         elif word in _INLINE_CODE:
             return None
         elif word.startswith("-"):

@@ -49,6 +49,11 @@ def loops_in(script: str) -> list[list[Command]]:
     return [_with_called_functions(loop, functions) for loop in loops]
 
 
+def waits_for_input(script: str) -> bool:
+    """Whether the script has a command in which a shell can sit for long with no child."""
+    return any("read" in words or "select" in words for words in _commands(script))
+
+
 def _without_assignments(words: Command) -> Command:
     while words and _ASSIGNMENT.match(words[0]):
         words = words[1:]

@@ -1,9 +1,12 @@
 """The real runners from npm and the hosts' own supervisors, each with a stub agent."""
 
 import os
+import shlex
+import sys
 
 import pytest
 from support.box import alive, load, save, wait_for
+from support.claude_code import PROGRAM, ClaudeCode
 from support.real import HOSTS
 from support.runners import Stub
 from support.teams import cancel
@@ -103,3 +106,40 @@ def test_omc_ralphthon(box, tmux, claude):
     assert cancel(box).exit_code == 0
     assert not alive(runner.pid)
     assert not any(load(path)["active"] for path in box.repo.rglob("ralphthon-state.json"))
+
+
+@pytest.mark.parametrize("name", ["claude", "codex_client", "kimi_client"])
+def test_a_shell_loop_and_its_real_agent_are_one_candidate(box, model, request, name):
+    if name == "claude":
+        client, command = ClaudeCode(box, model), [PROGRAM, "--permission-mode", "default", "-p", "work"]
+    else:
+        client = request.getfixturevalue(name)
+        command = [*client.program, "exec" if name == "codex_client" else "-p", "work"]
+    model.play("done")  # The first agent finishes, and the second never does.
+    runner = box.spawn(
+        "sh", "-c", f"while :; do {shlex.join(map(str, command))}; done > /dev/null", env=client.env
+    )
+    model.assert_goes_on()
+    (session,) = box.status().agents
+
+    report = cancel(
+        box, session=session.session if name == "claude" else None, settings={"terminate_wait": 5}
+    )
+
+    assert (report.exit_code, report.still_active, runner.poll()) == (0, [], -15)
+    assert not alive(session.pid)
+    model.assert_silent(0.5)
+
+
+def test_a_program_that_restarts_the_real_agent_fails_the_cancel_until_it_is_named(box, model):
+    client = ClaudeCode(box, model)
+    again = "import subprocess, sys\nwhile True: subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL)"
+    parent = box.spawn(
+        sys.executable, "-c", again, PROGRAM, "--permission-mode", "default", "-p", "work", env=client.env
+    )
+    model.assert_goes_on()
+    report = cancel(box, settings={"terminate_wait": 5})
+    assert (report.exit_code, report.halts[0].stopped, parent.poll()) == (1, True, None)
+    assert report.errors[0].endswith(f"omx cancel --pid {parent.pid}")
+    assert (cancel(box, pid=parent.pid, settings={"terminate_wait": 5}).exit_code, parent.poll()) == (0, -15)
+    model.assert_silent(0.5)

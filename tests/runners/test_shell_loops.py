@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -64,8 +65,9 @@ def test_a_script_is_ended_while_it_sleeps_between_agents(box, stub, quick):
         box.spawn(script(box.repo / "b.sh", "while :; do echo claude -p; sleep 600; done")),
     ]
     wait_for(lambda: all(is_sleeping(shell.pid) for shell in (runner, *others)))
+    others.append(box.spawn("sh", "-c", 'while read ask; do claude -p "$ask"; done', stdin=subprocess.PIPE))
     assert (cancel(box).exit_code, stub.left_running()) == (0, [])
-    assert [shell.poll() for shell in others] == [None, None]
+    assert [shell.poll() for shell in others] == [None] * 3
 
 
 @pytest.mark.parametrize(
@@ -97,6 +99,23 @@ def test_a_prompt_that_sleeps_is_named_and_ends_by_its_pid(box, tmux, stub):
     assert is_sleeping(shell)
     assert cancel(box, pid=shell).exit_code == 0
     assert shell_answers(tmux, pane)
+
+
+def test_a_short_sleep_at_a_prompt_is_waited_out(box, tmux, stub):
+    pane = stub.at_a_prompt("while :; do claude -p go; sleep 2; done")
+    stub.finish_turn()
+    wait_for(lambda: is_sleeping(tmux.panes()[pane]))
+    assert [runner.kind for runner in cancel(box).runners] == ["prompt"]
+    assert (shell_answers(tmux, pane), len(stub.left_running())) == (True, 1)
+
+
+def test_a_script_whose_agent_exits_at_once_is_found_all_the_same(box, stub, quick):
+    failing = script(
+        box.folder / "failing/claude", 'echo $$ > "$STARTS.new"; mv "$STARTS.new" "$STARTS"; exit 1'
+    )
+    runner = stub.start("sh", "-c", f"while :; do {failing} -p go; done")
+    assert {len(box.status().runners) for _ in range(10)} == {1}
+    assert (cancel(box).exit_code, runner.wait()) == (0, -15)
 
 
 @pytest.mark.parametrize("how", ["once", "again and again"])

@@ -7,6 +7,7 @@ from pathlib import Path
 from omx.observe.runners import scripts
 from omx.observe.runners.agents import WRAPPERS, Agents, is_callers_own
 from omx.observe.runners.named import hidden_runners, named_runners
+from omx.observe.runners.pauses import pausing_prompts
 from omx.observe.runners.runner import Runner, RunnerListing
 from omx.runtime import Runtime
 from omx.system import git, jobs, programs
@@ -44,7 +45,7 @@ def find_runners(
             runners += [
                 _lone_agent(agent, runner) for agent in runner.agents if agent.cwd and is_here(agent.cwd)
             ]
-    pausing = finder.pausing_prompts(is_here)
+    pausing = pausing_prompts(runtime, table, is_here)
     hidden = list(hidden_runners(runtime, record_folders))
     return RunnerListing(runners, daemons, pausing, hidden, frozenset(table.by_pid.values()))
 
@@ -80,16 +81,6 @@ class _Finder:
         found += self._scripts_between_agents(found, is_here)
         return [self.with_launcher(self._with_agents(runner, agents)) for runner in self._merged(found)]
 
-    def pausing_prompts(self, is_here: IsHere) -> list[Process]:
-        shells = []
-        for process in self.table.by_pid.values():
-            shell = self.table.by_pid.get(process.parent)
-            if process.program != "sleep" or shell is None or not self._is_prompt_of(shell, process):
-                continue
-            if shell.cwd and is_here(shell.cwd) and is_callers_own(self.runtime, shell):
-                shells.append(shell)
-        return shells
-
     def with_launcher(self, runner: Runner) -> Runner:
         """Add what started the runner: the user's shell, or a parent that may start it again."""
         job = runner.process
@@ -101,9 +92,10 @@ class _Finder:
                 if runner.kind == "agent":
                     runner = runner._replace(kind="prompt", process=launcher)
                 return runner._replace(prompt=launcher, may_be_restarted=True)
-            if launcher.program.startswith("tmux") or jobs.is_interactive_shell(launcher, self.table):
+            if launcher.program.startswith("tmux"):
                 return runner
-            if launcher.pid != 1 and launcher.pid not in self.table.own_line:
+            is_off_limits = launcher.pid == 1 or launcher.pid in self.table.own_line
+            if not (is_off_limits or jobs.is_interactive_shell(launcher, self.table)):
                 runner = runner._replace(parent=launcher)
             break
         return runner._replace(may_be_restarted=True)

@@ -7,15 +7,15 @@ from pathlib import Path
 from omx.errors import Unreadable
 from omx.observe.runners.agents import Agents
 from omx.system import files, jobs, programs
-from omx.system.processes import SHELLS, Process, Table
-from omx.system.shell_scripts import Command, loops_in
+from omx.system.processes import Process, Table
+from omx.system.shell_scripts import Command, loops_in, waits_for_input
 
 _CHANGES_FOLDER = ("cd", "pushd")
 
 
 def loops_over(shell: Process, child: Process) -> bool:
     """Whether a loop in the shell's script is what runs this child."""
-    return any(_runs(loop, child) for loop in _loops_of(shell))
+    return any(_runs(loop, child) for loop in loops_in(_script_of(shell)))
 
 
 def client_looped_over(shell: Process, table: Table, agents: Agents) -> str | None:
@@ -23,14 +23,15 @@ def client_looped_over(shell: Process, table: Table, agents: Agents) -> str | No
 
     That the script has such a loop is not enough. All that the shell runs now must be part of it too.
     """
-    running = _commands_below(shell, table)
-    if not running:
-        return None
-    for loop in _loops_of(shell):
-        if any(command[0] in _CHANGES_FOLDER for command in loop):
-            continue
+    script, running = _script_of(shell), _commands_below(shell, table)
+    for loop in loops_in(script):
         client = next(filter(None, map(agents.started_by, loop)), None)
-        if client and all(_runs(loop, child) for child in running):
+        if client is None or any(command[0] in _CHANGES_FOLDER for command in loop):
+            continue
+        if running and all(_runs(loop, child) for child in running):
+            return client
+        # A shell with no child is between two commands, unless it waits for its user or for a job.
+        if not running and not waits_for_input(script):
             return client
     return None
 
@@ -39,7 +40,10 @@ def _commands_below(shell: Process, table: Table) -> list[Process]:
     """Return the programs that a shell has started, itself or in its subshells."""
     found: list[Process] = []
     for child in table.children_of(shell):
-        found += _commands_below(child, table) if jobs.is_fork(child, table) else [child]
+        if jobs.is_fork(child, table):
+            found += _commands_below(child, table)
+        elif child.argv:  # a process has none while it starts or exits
+            found.append(child)
     return found
 
 
@@ -55,14 +59,12 @@ def _runs(loop: list[Command], process: Process) -> bool:
     return False
 
 
-def _loops_of(shell: Process) -> list[list[Command]]:
-    if shell.program not in SHELLS:
-        return []
+def _script_of(shell: Process) -> str:
     source = programs.shell_source(shell)
     if source.file is None:
-        return loops_in(source.text or "")
+        return source.text or ""
     # A script's path is relative to where the shell started, which its first PWD gives.
     for folder in (shell.env.get("PWD"), shell.cwd):
         with contextlib.suppress(OSError, Unreadable, ValueError):
-            return loops_in(os.fsdecode(files.read(Path(folder or "/", source.file))))
-    return []
+            return os.fsdecode(files.read(Path(folder or "/", source.file)))
+    return ""

@@ -1,0 +1,51 @@
+"""Finds the users' shells that are running `sleep`, which may be the pause between two agents of a loop.
+
+The text of a loop that was typed at a prompt is only in the shell's memory, so nothing else shows it.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from omx.observe.runners.agents import Agents, is_callers_own
+from omx.runtime import Runtime
+from omx.system import jobs
+from omx.system.processes import Process, Table
+
+_SHORT_PAUSE = 3  # seconds that are worth waiting out
+_START_WAIT = 0.5  # for the agent to appear afterwards
+
+
+def pausing_prompts(runtime: Runtime, table: Table, is_here: Callable[[Path], bool]) -> list[Process]:
+    shells = []
+    for process in table.by_pid.values():
+        shell = table.by_pid.get(process.parent)
+        if process.program != "sleep" or shell is None or shell.pid in table.own_line:
+            continue
+        if not (jobs.is_interactive_shell(shell, table) and jobs.is_in_foreground(process)):
+            continue
+        if shell.cwd and is_here(shell.cwd) and is_callers_own(runtime, shell):
+            shells.append(shell)
+    return shells
+
+
+def look_after_pause(runtime: Runtime, table: Table, shells: Sequence[Process]) -> Table | None:
+    """Wait out these shells' short pauses, and return the processes as they are if an agent follows."""
+    pauses = [child for shell in shells for child in table.children_of(shell) if _is_short_pause(child)]
+    if not pauses:
+        return None
+    runtime.progress("Waiting to see whether an agent follows a shell's sleep")
+    runtime.clock.wait(_SHORT_PAUSE, lambda: not any(pause.alive() for pause in pauses))
+    agents, latest = Agents(runtime), table
+
+    def has_agent() -> bool:
+        nonlocal latest
+        latest = Table()
+        return any(map(agents.is_headless, latest.with_descendants(shells)))
+
+    return latest if runtime.clock.wait(_START_WAIT, has_agent) else None
+
+
+def _is_short_pause(process: Process) -> bool:
+    length = re.fullmatch(r"(\d*\.?\d+)s?", " ".join(process.argv[1:]))
+    return process.program == "sleep" and length is not None and float(length[1]) <= _SHORT_PAUSE
