@@ -24,6 +24,13 @@ class HostRoots(NamedTuple):
     preferred: Root  # where the host would start new state; it need not exist
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
+    other_projects: tuple[Path, ...] = ()
+
+    def owns(self, folder: Path | None) -> bool:
+        """Say whether a folder is the project's, and in no submodule or other project below it."""
+        if folder is None or any(map(folder.is_relative_to, self.other_projects)):
+            return False
+        return self.project.holds(folder)
 
     def contains(self, folder: Path | None) -> bool:
         """Say whether a folder is the project's, or a team's worktree inside one of its roots."""
@@ -39,6 +46,8 @@ class HostRoots(NamedTuple):
         if not self.project.holds(folder):
             return None
         above = [root for root in self.roots if folder.is_relative_to(root.base)]
+        if not self.owns(folder):
+            above = [root for root in above if root.other_project]
         return max(above, key=lambda root: len(root.base.parts), default=None)
 
 
@@ -156,7 +165,8 @@ def _host_roots(runtime: Runtime, adapter: Adapter, folder: Path, search: Search
                 roots.append(root._replace(shared_with="anyone", other_project=top))
 
     preferred = _preferred(project, candidates) or rules.beside(project.top)
-    return HostRoots(adapter, project, tuple(roots), preferred, tuple(warnings), tuple(errors))
+    others = tuple(search.other_projects)
+    return HostRoots(adapter, project, tuple(roots), preferred, tuple(warnings), tuple(errors), others)
 
 
 def _existing(runtime: Runtime, candidates: Sequence[Root]) -> tuple[list[Root], list[str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from omx.adapter.host import Adapter
 from omx.runtime import Runtime
-from omx.system import git
+from omx.system import files, git
 
 SKIPPED = frozenset(
     {".git", ".hg", ".svn", ".cache", ".gradle", ".next", ".nox", ".terraform", ".tox", ".venv", ".yarn"}
@@ -34,6 +34,7 @@ class Search:
         self._queue: deque[tuple[str, Path | None]] = deque([(str(start), None)])
         self._never_entered = {str(runtime.state_folder), *_SYSTEM_FOLDERS}
         self._holds_projects = runtime.home.is_relative_to(start)
+        self._start_is_checkout = _is_checkout(start) and not self._holds_projects
         self._root_names: dict[str, list[Adapter]] = {}
 
     def run(self, adapters: Sequence[Adapter], deadline: float) -> "Search":
@@ -52,12 +53,16 @@ class Search:
             visited += 1
             if visited % 2000 == 0:
                 self.runtime.progress(f"Looking for state: {visited} folders")
+        self._part_unrelated_folders()
         return self
 
     def _visit(self, folder: str, other_project: Path | None) -> None:
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
+        except PermissionError:
+            self._note_closed_folder(folder)
+            return
         except OSError:
             return
         is_start = folder == str(self.start)
@@ -65,7 +70,7 @@ class Search:
             if not is_start:
                 other_project = Path(folder)
                 self.other_projects.setdefault(other_project, [])
-            self._queue_worktrees(Path(folder))
+            self._queue_checkouts_of(Path(folder))
         elif not is_start and not _MARKS_OF_A_CACHE.isdisjoint(entries):
             return
 
@@ -75,10 +80,44 @@ class Search:
         for name, entry in entries.items():
             if is_home and (name.startswith(".") or name in _PROGRAM_DATA_IN_HOME):
                 continue
-            if name in SKIPPED or entry.path in self._never_entered:
-                continue
-            if entry.is_dir(follow_symlinks=False):
+            if entry.path not in self._never_entered:
+                self._queue_entry(entry, other_project)
+
+    def _queue_entry(self, entry: os.DirEntry[str], other_project: Path | None) -> None:
+        """Queue a folder. A link, or a folder that is named like a dependency's, has to be a checkout."""
+        if entry.is_dir(follow_symlinks=False):
+            if entry.name not in SKIPPED or _is_checkout(entry.path):
                 self._queue.append((entry.path, other_project))
+        elif entry.is_symlink() and other_project is None and not self._start_is_checkout:
+            # A link inside a checkout may have come with a clone, and is never followed.
+            target = files.real(entry.path)
+            if _is_checkout(target) and not target.is_relative_to(self.start):
+                self._queue_checkout(target)
+
+    def _note_closed_folder(self, folder: str) -> None:
+        """Warn of a folder of the user's own that cannot be listed. Another user's holds no agent of ours."""
+        if (
+            self.warning is None
+            and Path(folder).name not in self._root_names
+            and _has_owner_of(folder, self.start)
+        ):
+            self.warning = (
+                f"The search for state may not list {folder}. If the agent was started in it or below it,"
+                " pass that folder with -C."
+            )
+
+    def _part_unrelated_folders(self) -> None:
+        """Take a plain folder for a shelf of projects if it has no root, and several folders below it do."""
+        if self._start_is_checkout or self.start in self.bases:
+            return
+        by_top: dict[Path, list[Path]] = {}
+        for base in self.bases:  # a folder was visited before those below it
+            top = next((above for above in by_top if base.is_relative_to(above)), base)
+            by_top.setdefault(top, []).append(base)
+        holds_others = any(self.other_projects.values())
+        if len(by_top) > 1 or holds_others:
+            self.other_projects |= by_top
+            self.bases = []
 
     def _note_base(self, folder: Path, other_project: Path | None) -> Path | None:
         """Record a folder that holds a root, and return the other project that it is part of, if any."""
@@ -94,9 +133,24 @@ class Search:
             self.other_projects.setdefault(other_project, []).append(folder)
         return other_project
 
-    def _queue_worktrees(self, checkout: Path) -> None:
-        """Queue a checkout's linked worktrees, which may lie anywhere, so that each is visited once."""
-        for worktree in git.linked_worktrees(checkout):
-            if worktree != self.start and worktree not in self.other_projects:
-                self._never_entered.add(str(worktree))
-                self._queue.appendleft((str(worktree), None))
+    def _queue_checkouts_of(self, checkout: Path) -> None:
+        """Queue a checkout's linked worktrees and submodules, which may lie where the search never looks."""
+        for folder in (*git.linked_worktrees(checkout), *git.submodules(checkout)):
+            self._queue_checkout(folder)
+
+    def _queue_checkout(self, folder: Path) -> None:
+        is_known = folder in self.other_projects or str(folder) in self._never_entered
+        if not is_known and not self.start.is_relative_to(folder):
+            self._never_entered.add(str(folder))
+            self._queue.appendleft((str(folder), None))
+
+
+def _is_checkout(folder: str | Path) -> bool:
+    return os.path.lexists(os.path.join(folder, ".git"))
+
+
+def _has_owner_of(folder: str, other: Path) -> bool:
+    try:
+        return os.stat(folder).st_uid == os.stat(other).st_uid
+    except OSError:
+        return False

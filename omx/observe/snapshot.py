@@ -15,7 +15,7 @@ from omx.observe.shared_roots import SharedRoot, sessions_of
 from omx.observe.teams.config import Team, read_teams
 from omx.observe.teams.orphans import Leftovers
 from omx.observe.teams.survey import TeamRun, TeamSurvey, survey_teams
-from omx.observe.tracked import tracked_strangers
+from omx.observe.tracked import tracked_state
 from omx.runtime import Runtime
 from omx.strategies.protocol import host_strategies, strategies_of
 from omx.system import processes
@@ -131,7 +131,7 @@ def observe_host(
 def _set_tracked_files_aside(snapshot: Snapshot) -> None:
     """Note the user's own files. One that is named like a record counts as one only if it is active."""
     for root, listing in snapshot.listing.items():
-        snapshot.tracked |= tracked_strangers(snapshot.adapter, root.state, listing.get(root.state, []))
+        snapshot.tracked |= tracked_state(snapshot.adapter, root.state, listing)
     snapshot.records = [
         record for record in snapshot.records if record.active or record.path not in snapshot.tracked
     ]

@@ -1,22 +1,33 @@
 """Finds the files in a state folder that are the user's own, and so outlive a reset."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from omx.adapter.host import Adapter
-from omx.system import git
+from omx.system import files, git
 
 
-def tracked_strangers(adapter: Adapter, state: Path, names: Sequence[str]) -> set[Path]:
-    """Return those of these files that git tracks and the adapter does not know by name."""
+def tracked_state(adapter: Adapter, state: Path, listing: Mapping[Path, Sequence[str]]) -> set[Path]:
+    """Return what a reset would remove, though git tracks it and the adapter does not know it by name.
+
+    A folder that a reset removes whole is returned if git tracks anything in it.
+    """
     known = _known_names(adapter)
     strangers = []
-    for name in names:
-        is_bookkeeping = any(fnmatchcase(name, pattern) for pattern in adapter.records.bookkeeping)
-        if name not in known and not is_bookkeeping and _a_reset_would_remove(adapter, name):
-            strangers.append(name)
-    return {state / name for name in git.may_track_in(state, strangers)}
+    for folder, names in listing.items():
+        if not folder.is_relative_to(state):
+            continue
+        for name in names:
+            if _a_reset_would_remove(adapter, name, is_at_root_level=folder == state) and (
+                name not in known or os.path.isdir(folder / name)
+            ):
+                strangers.append(folder / name)
+    if adapter.teams.tmux:
+        teams = state / adapter.teams.tmux.folder
+        strangers += [teams / name for name in files.names(teams)]
+    return git.may_track_below(state, strangers)
 
 
 def _known_names(adapter: Adapter) -> set[str]:
@@ -30,10 +41,10 @@ def _known_names(adapter: Adapter) -> set[str]:
     return known
 
 
-def _a_reset_would_remove(adapter: Adapter, name: str) -> bool:
-    if any(fnmatchcase(name, pattern) for pattern in adapter.reset.keep):
+def _a_reset_would_remove(adapter: Adapter, name: str, *, is_at_root_level: bool) -> bool:
+    if any(fnmatchcase(name, pattern) for pattern in (*adapter.reset.keep, *adapter.records.bookkeeping)):
         return False
-    patterns = list(adapter.reset.legacy)
+    patterns = list(adapter.reset.legacy) if is_at_root_level else []
     if adapter.records.report_unknown:
         patterns.append(adapter.file_of("*"))
     return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -81,14 +81,15 @@ class _ResetPlanner:
             return []
         paths = []
         for name in self.snapshot.listing[root].get(root.state, ()):
-            if self._is_legacy(name) and root.state / name not in self.snapshot.tracked:
+            if self._is_legacy(name):
                 paths.append(root.state / name)
         recorded = {team.key for team in self.snapshot.teams}
         for (state, team_name), remnants in self.snapshot.survey.remnants.items():
             if state == root.state and (state, team_name) not in recorded:
                 paths += remnants
         needs = [*self.tasks_of_session.get(None, []), *self.team_tasks]
-        loose = [path for path in paths if path not in self.paths_of_records]
+        spared = self.paths_of_records | self.snapshot.tracked
+        loose = [path for path in paths if path not in spared]
         return [self._task(Remove(root, path), "legacy", needs) for path in loose]
 
     def empty_folder_task(self, root: Root, folder: Path) -> Task:

@@ -113,9 +113,20 @@ def _stated_scope(snapshot: ProjectSnapshot, request: Request, session: str | No
     is_about_one_session = snapshot.caller.named_session or any(
         found.is_callers for found in snapshot.sessions
     )
-    if request.force and not is_about_one_session:
+    if request.force and not is_about_one_session and not _would_reach_another_client(snapshot):
         return Scope("workspace")
     return None
+
+
+def _would_reach_another_client(snapshot: ProjectSnapshot) -> bool:
+    """Say whether the caller runs in one client while another one owns a session here.
+
+    A host's hook tells the model to retry with `--force`, and the model may not know its own session.
+    """
+    for host in snapshot.hosts:
+        if any(not owner.is_around_caller for owner in host.owners.values()):
+            return snapshot.caller.is_inside_a_client()
+    return False
 
 
 def _hosts_that_know_the_named_session(snapshot: ProjectSnapshot) -> list[Adapter]:

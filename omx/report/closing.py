@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from omx.observe.snapshot import Snapshot
 from omx.plan.planner import Plan
 from omx.plan.scope import Scope
+from omx.report.left_over import why_workers_may_be_unseen
 from omx.report.results import Report
 from omx.text import some_of
 
@@ -41,7 +42,7 @@ def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[
     ):
         return [] if report.actions else ["omx found nothing to reset here."]
     for host in plan.snapshot.hosts:
-        if any(notice.blocks_start for notice in host.notices):
+        if why_workers_may_be_unseen(host) or any(notice.blocks_start for notice in host.notices):
             return []
     if not shown:
         return ["All modes cleared. You are free to start fresh."]

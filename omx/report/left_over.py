@@ -1,8 +1,10 @@
 """Names what a cancel saw and left: files that may hide a mode, and things for the user to decide."""
 
+import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from omx.observe.snapshot import Snapshot
 from omx.plan.context import Context
 from omx.plan.modes import needs_force
 from omx.plan.targets import named_modes
@@ -44,6 +46,20 @@ def manual_steps(context: Context) -> Iterator[str]:
     yield from _replay_files(context)
     if context.resets_project:
         yield from (notice.message for notice in snapshot.notices if notice.blocks_start)
+        if reason := why_workers_may_be_unseen(snapshot):
+            command = context.commands.inside(snapshot.host_roots.project.cwd).line("orphans")
+            yield f"Workers of an earlier team may be running unseen: {reason}. In a terminal, run: {command}"
+
+
+def why_workers_may_be_unseen(snapshot: Snapshot) -> str | None:
+    """Say why omx could have missed an orphan, in a project that has had teams and records none now."""
+    layout = snapshot.adapter.teams.tmux
+    if layout is None or snapshot.teams:
+        return None
+    for root in snapshot.host_roots.roots:
+        if root.shared_with != "anyone" and os.path.isdir(root.state / layout.folder):
+            return snapshot.survey.why_orphans_are_hidden
+    return None
 
 
 def notes(context: Context) -> list[str]:
@@ -53,6 +69,7 @@ def notes(context: Context) -> list[str]:
         return [notice.message for notice in snapshot.notices]
     lines = [notice.message for notice in snapshot.notices if not notice.blocks_start]
     kept = snapshot.tracked - {record.path for record in snapshot.records}
+    kept -= {team.folder for team in snapshot.teams}
     if kept:
         lines.append(
             f"Kept, as git may track them and omx does not know them: {some_of(sorted(map(str, kept)))}"

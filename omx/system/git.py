@@ -1,6 +1,7 @@
 """Asks git about checkouts. They are found from the files alone, so a plain cancel needs no git program."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -56,6 +57,20 @@ def linked_worktrees(checkout: Path) -> list[Path]:
     return found
 
 
+def submodules(checkout: Path) -> list[Path]:
+    """List the submodules that are checked out. A clone brings their list along, so none may lead outside."""
+    try:
+        text = os.fsdecode(files.read(checkout / ".gitmodules"))
+    except (OSError, Unreadable):
+        return []
+    found = []
+    for name in re.findall(r'^[ \t]*path[ \t]*=[ \t]*"?([^"\0\r\n]+)', text, re.MULTILINE):
+        folder = files.real(checkout / name.strip())
+        if checkout in folder.parents and os.path.lexists(folder / ".git"):
+            found.append(folder)
+    return found
+
+
 def origin(checkout: Path) -> str | None:
     return (_run(checkout, "remote", "get-url", "origin") or "").strip() or None
 
@@ -65,15 +80,20 @@ def may_track(path: Path) -> bool:
     return checkout_of(path.parent) is not None and _run(path.parent, "ls-files", "--", path.name) != ""
 
 
-def may_track_in(folder: Path, names: list[str]) -> list[str]:
-    """Return those entries of a folder that git tracks, or all of them if it is not there to deny it."""
-    if not names or checkout_of(folder) is None:
-        return []
+def may_track_below(folder: Path, paths: list[Path]) -> set[Path]:
+    """Return those paths below a folder in which git tracks anything.
+
+    If git is not there to deny it, that is each file that lies in the folder itself.
+    """
+    if not paths or checkout_of(folder) is None:
+        return set()
     listed = _run(folder, "ls-files", "-z")
     if listed is None:
-        return names
-    tracked = {path.partition("/")[0] for path in listed.split("\0")}
-    return [name for name in names if name in tracked]
+        return {path for path in paths if path.parent == folder and not os.path.isdir(path)}
+    tracked: set[Path] = set()
+    for name in filter(None, listed.split("\0")):
+        tracked.update((folder / name, *(folder / name).parents))
+    return tracked.intersection(paths)
 
 
 def worktrees(checkout: Path) -> list[Path]:

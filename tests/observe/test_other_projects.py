@@ -1,7 +1,7 @@
 """What is active in a worktree, a repository below or another host is named, and gets no all-clear."""
 
 import pytest
-from support.box import iso, save, tree
+from support.box import iso, save, tree, without_root_powers
 
 ALL_CLEAR = ("Nothing is active", "No active", "free to start fresh")
 
@@ -111,3 +111,47 @@ def test_long_lists_are_capped(box):
     for command in (["status"], ["cancel"], ["cancel", "--session", "A"], ["cancel", "--all", "--dry-run"]):
         assert len(box.omx(*command).out.splitlines()) < 100
     assert len(box.cancel().choices) == 200
+
+
+@pytest.mark.parametrize("kind", ["submodule among dependencies", "named like dependencies", "linked"])
+def test_a_checkout_is_named_where_the_search_would_pass_it_by(box, kind):
+    start = box.home / "code"
+    if kind == "named like dependencies":
+        folder = box.git_init(start / "vendor")
+    elif kind == "linked":
+        folder = box.git_init(box.folder / "disk/project")
+        start.mkdir()
+        (start / "project").symlink_to(folder)
+    else:
+        start, folder = box.repo, box.repo / "vendor/lib"
+        source = box.git_init(box.folder / "lib")
+        box.git("-c", "protocol.file.allow=always", "submodule", "add", source, "vendor/lib")
+    box.live("kimi", "ralph", state=box.state("kimi", folder))
+    report = box.cancel(all=True, cwd=start)
+    assert ([active.project for active in report.still_active], report.cancelled) == ([str(folder)], [])
+
+
+def test_a_clone_cannot_lead_the_search_outside(box):
+    outside = box.git_init(box.folder / "outside")
+    box.live("kimi", "ralph", state=box.state("kimi", outside))
+    (box.repo / "link").symlink_to(outside)
+    save(box.repo / ".gitmodules", '[submodule "a"]\n\tpath = ../outside\n[submodule "b"]\n\tpath = link\n')
+    assert box.status().elsewhere == []
+
+
+def test_plain_folders_side_by_side_are_projects_of_their_own(box):
+    shelf = box.home / "code"
+    box.live("kimi", "ralph", "A", state=box.state("kimi", shelf / "a"))
+    assert box.cancel(cwd=shelf, dry_run=True).cancelled == ["ralph"]
+    box.live("kimi", "ralph", "B", state=box.state("kimi", shelf / "b"))
+    report = box.cancel(cwd=shelf, all=True)
+    assert report.cancelled == []
+    assert {active.project for active in report.still_active} == {str(shelf / "a"), str(shelf / "b")}
+
+
+def test_a_folder_that_cannot_be_listed_gives_no_all_clear(box):
+    box.live("kimi", "ralph", state=box.state("kimi", box.repo / "closed"))
+    (box.repo / "closed").chmod(0o111)
+    result = box.omx("cancel", "--all", through=without_root_powers())
+    assert_no_all_clear(result)
+    assert "may not list closed" in result.out

@@ -55,3 +55,12 @@ def test_a_model_infers_only_its_own_clients_session(box, is_owner, stays_active
     script = f"""echo '{{"session_id": "A", "pid": '{pid}'}}' > {pointer}; {shlex.join(OMX)} cancel; true"""
     box.run(client, "-c", script)
     assert load(record)["active"] is stays_active
+
+
+def test_force_from_a_second_client_leaves_the_first_ones_run(box):
+    record = box.live("kimi", "ralph")
+    save(box.state("kimi") / "session.json", {"session_id": "A", "pid": box.spawn("sleep", "600").pid})
+    client = shutil.copy("/bin/sh", box.folder / "kimi")
+    assert "--session A" in box.run(client, "-c", f"{shlex.join(OMX)} cancel --force; true").out
+    assert load(record)["active"] is True
+    assert box.cancel(force=True).cancelled == ["ralph"]

@@ -80,3 +80,15 @@ def test_a_checkout_among_the_legacy_files_stays(box):
     work = save(box.git_init(box.state("kimi") / "checkpoints/clone") / "work.py", "precious")
     assert "git checkout" in box.cancel(host="kimi", all=True).errors[0]
     assert work.exists()
+
+
+def test_what_git_tracks_below_the_state_folder_stays_too(box):
+    state = box.state("claude")
+    names = ("checkpoints/mine.json", "sessions/A/notes-state.json", "team/docs/readme.md")
+    kept = [save(state / name, {"mine": True}) for name in names]
+    ralph = box.live("claude", "ralph")
+    box.git("add", "-f", ".omc")
+    leftover = save(state / "team/old/events.jsonl", "")
+    report = box.cancel(host="claude", all=True)
+    assert [path.exists() for path in (*kept, ralph, leftover)] == [True, True, True, False, False]
+    assert "checkpoints" in report.notes[0]

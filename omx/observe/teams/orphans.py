@@ -73,12 +73,11 @@ def _has_record(live: LiveView, teams: Sequence[Team], label: Label) -> bool:
 
 def _works_here(live: LiveView, process: Process, label: Label) -> bool:
     """Whether a process works for this project, even if its root has since been deleted."""
-    project = live.host_roots.project
     if label.root and label.root.shared_with == "none":
         return True
     if label.root is None and (named := process.env.get(live.layout.root_variable)):
-        return not os.path.exists(named) and project.holds(files.absolute(named))
-    return project.holds(process.cwd)
+        return not os.path.exists(named) and live.host_roots.owns(files.absolute(named))
+    return live.host_roots.owns(process.cwd)
 
 
 def _unrecorded_sessions(

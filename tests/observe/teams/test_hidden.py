@@ -130,3 +130,14 @@ def test_teammates_that_only_the_modes_record_gives_are_unconfirmed(box, fields)
     assert (result.code, load(mode)["active"]) == (0, False)
     assert "No shutdown is confirmed for 3 unnamed members" in result.out
     assert "shut down" not in result.out
+
+
+def test_a_reset_from_a_sandbox_gives_no_all_clear_where_teams_have_run(box):
+    team = Team(box)
+    team.folder.parent.mkdir(parents=True)
+    orphan = process(box, "deaf", env=team.env("w"))
+    result = box.omx("cancel", "--all", through=SANDBOX)
+    assert ALL_CLEAR not in result.out
+    command = result.out.partition("In a terminal, run: ")[2].splitlines()[0]
+    assert box.run(*shlex.split(command), cwd=box.home).code == 0
+    assert not orphan.alive

@@ -93,3 +93,17 @@ def test_a_tmux_session_is_not_ended_for_its_name_and_folder(box, tmux):
     assert not orphan.alive
     for name in tmux.sessions():
         assert sum(f"kill-session -t '={name}'" in step for step in report.manual_steps) == 1
+
+
+def test_a_reset_leaves_the_workers_of_a_submodule(box):
+    source, inner = box.git_init(box.folder / "lib"), box.repo / "lib"
+    box.git("-c", "protocol.file.allow=always", "submodule", "add", source, "lib")
+    Team(box).record()
+    theirs = [
+        agent(box, "deaf", "--team-name", "fix", cwd=inner),
+        agent(box, "deaf", "--team-name", "other", cwd=inner),
+        process(box, "deaf", cwd=inner, env=Team(box, base=inner).env("w")),
+    ]
+    ours = process(box, "deaf", cwd=inner, env=Team(box).env("w"))
+    assert cancel(box, all=True, force=True).exit_code == 0
+    assert ([worker.untouched for worker in theirs], ours.alive) == ([True] * 3, False)
