@@ -43,5 +43,12 @@ def adopt(writer: Writer, owner: str, contents: Mapping[Path, bytes]) -> None:
             recorded.append(str(file))
 
 
+def disown_edited(writer: Writer, owner: str, content: bytes) -> None:
+    """Leave to the user those of the owner's files that no longer have the content which they all had."""
+    for name in list(writer.owned.get(owner, [])):
+        if digest_at(Path(name)) not in (None, digest(content)):
+            writer.owned[owner].remove(name)
+
+
 def _resolved(path: Path) -> Path:
     return files.real(path.parent) / path.name

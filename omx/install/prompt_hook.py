@@ -51,8 +51,7 @@ class PromptHook:
             wanted += hook_command.takeover_entries(self.client, self.config, name)
         is_changed = self.settings.update(writer, self._is_own, wanted)
 
-        commands = self._slash_commands()
-        owned_files.adopt(writer, self._owner, commands)
+        commands = self._record_slash_commands(writer)
         # A command of the user's own with that name reaches the hook just as well.
         new_commands = {path: content for path, content in commands.items() if not os.path.lexists(path)}
         is_changed |= owned_files.write_owned(writer, self._owner, new_commands)
@@ -65,7 +64,7 @@ class PromptHook:
 
     def remove(self, writer: Writer, part: Part) -> None:
         is_changed = self.settings.update(writer, self._is_own, [])
-        owned_files.adopt(writer, self._owner, self._slash_commands())
+        self._record_slash_commands(writer)
         is_changed |= owned_files.remove_owned(writer, self._owner)
         settle(part, self.settings.path, is_changed=is_changed, is_removal=True)
 
@@ -98,10 +97,16 @@ class PromptHook:
     def _is_own(self, command: str) -> bool:
         return hook_command.serves(self.client, command)
 
-    def _slash_commands(self) -> dict[Path, bytes]:
-        """Return a command file for each word, for a client that shows no hook an unknown `/command`."""
+    def _record_slash_commands(self, writer: Writer) -> dict[Path, bytes]:
+        """Note which command files are omx's, and return those that are needed.
+
+        A client that shows no hook an unknown `/command` needs a file for each word.
+        """
         if self.config.commands is None:
             return {}
         content = (bundled("templates") / "stop-command.md").read_bytes()
         folder = files.expand(self.config.commands, self.env)
-        return {folder / f"{word}.md": content for word in self.words}
+        commands = {folder / f"{word}.md": content for word in self.words}
+        owned_files.adopt(writer, self._owner, commands)
+        owned_files.disown_edited(writer, self._owner, content)
+        return commands

@@ -85,11 +85,12 @@ def test_a_client_with_broken_settings_does_not_hold_up_the_others(box, setup, c
     assert "omx-cli hook" in (box.home / ".kimi-code/config.toml").read_text()
 
 
-def test_the_users_own_slash_command_stays(box, setup):
+def test_the_users_own_and_edited_slash_commands_stay(box, setup):
     mine = save(box.home / ".claude/commands/stopomc.md", "mine")
     assert (setup().exit_code, mine.with_name("stopomx.md").exists()) == (0, True)
+    save(mine.with_name("stopomx.md"), "edited")
     assert setup(remove=True).exit_code == 0
-    assert tree(mine.parent).keys() == {"stopomc.md"}
+    assert tree(mine.parent).keys() == {"stopomc.md", "stopomx.md"}
     assert mine.read_text() == "mine"
 
 

@@ -32,6 +32,7 @@ def set_up(box, name, client):
 
 
 def assert_takes_the_next_prompt(model, tui, *keys):
+    assert model.calls[0].mentions("omx-cancel"), "the client has not loaded the skill"
     model.script = lambda call: "Still here." if call.mentions("keep working") else "Amnesia."
     tui.type("are you there")
     for key in keys:

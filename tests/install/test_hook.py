@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.box import load, save, tree, without_root_powers
 
 from omx.clients.protocol import HookEntry
-from omx.commands.hook import install_hook
+from omx.commands.hook import install_hook, uninstall_hook
 from omx.commands.options import make_runtime
 from omx.install import json_groups, toml_tables
 
@@ -60,19 +60,19 @@ def parsed(file):
 @pytest.mark.parametrize(
     ("host", "text"), [*(("claude", each) for each in JSON), *(("kimi", each) for each in TOML)]
 )
-def test_install_then_uninstall_restores_every_byte(box, hook, host, text):
+def test_install_then_uninstall_restores_every_byte(box, host, text):
     file = save(box.home / FILES[host], text)
     file.chmod(0o640)
     before = tree(box.folder)
-    options = ["--replace-cancel"] if host == "claude" else []
+    runtime = make_runtime(box.options())
 
-    assert hook("install", host, *options).code == 0
+    assert install_hook(runtime, host, None, take_over=host == "claude").exit_code == 0
     assert str(parsed(file)["hooks"]).count("omx-cli hook") == (3 if host == "claude" else 2)
     assert file.stat().st_mode & 0o777 == 0o640
     if "\r\n" in text:
         assert file.read_bytes().count(b"\n") == file.read_bytes().count(b"\r\n")
 
-    assert hook("uninstall", host).code == 0
+    assert uninstall_hook(runtime, host, None).exit_code == 0
     assert tree(box.folder) == before
 
 
@@ -166,12 +166,12 @@ def test_install_replaces_its_own_earlier_entries(box, hook):
         *(("kimi", each) for each in ("model = ", "[hooks]\nStop = 1\n", b"# \xff\n")),
     ],
 )
-def test_a_file_that_cannot_be_parsed_is_left_alone(box, hook, host, content):
+def test_a_file_that_cannot_be_parsed_is_left_alone(box, host, content):
     file = save(box.home / FILES[host], content)
     before = tree(box.folder)
-    for verb in ("install", "uninstall"):
-        result = hook(verb, host)
-        assert (result.code, f"{file} was left as it is: it" in result.out) == (1, True)
+    runtime = make_runtime(box.options())
+    for result in (install_hook(runtime, host, None, take_over=False), uninstall_hook(runtime, host, None)):
+        assert (result.exit_code, f"{file} was left as it is: it" in result.errors[0]) == (1, True)
     assert tree(box.folder) == before
 
 
