@@ -51,7 +51,8 @@ def check_adapter(file: Path, sample: Path | None = None) -> CheckResult:
     if result.errors:
         result.summary, result.exit_code = f"{file} is valid, but it does not work yet.", 1
         return result
-    result.summary = f"{file} works. To use it: {join([program_name('omx'), 'hosts', 'add', str(file)])}"
+    verdict = "works" if adapter.modes else "is valid"
+    result.summary = f"{file} {verdict}. To use it: {join([program_name('omx'), 'hosts', 'add', str(file)])}"
     if adapter.modes and not sample:
         result.notes.append("The records were made up from the adapter. To try it on real ones: --sample DIR")
     if whole.runners:
@@ -145,6 +146,7 @@ def _try_copied_state(trial: Sample, real_root: Path) -> list[str]:
             host=trial.adapter.name,
             session=session,
             ownerless=session is None,
+            modes_only=True,  # the session may be a real one, and running
             cwd=trial.project,
             options=trial.options,
         )
