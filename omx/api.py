@@ -12,12 +12,15 @@ _NAMES_BY_MODULE = {
     "omx.commands.log": ["log", "purge_log"],
     "omx.commands.options": ["Options"],
     "omx.commands.orphans": ["orphans"],
+    "omx.commands.ps": ["ps"],
     "omx.commands.resume": ["resume"],
     "omx.commands.setup": ["setup"],
     "omx.commands.status": ["status"],
     "omx.commands.undo": ["undo"],
+    "omx.commands.watch": ["Watch", "watch"],
     "omx.errors": ["OmxError", "UsageError"],
     "omx.report.install_results": ["DoctorReport", "InstallResult"],
+    "omx.report.machine_results": ["AgentStatus", "MachineStatus", "WatchEvent"],
     "omx.report.results": ["Choice", "LogEntry", "Report", "ResumeReport", "Status", "UndoReport"],
     "omx.settings": ["Settings"],
 }
@@ -29,14 +32,20 @@ if TYPE_CHECKING:
     from omx.commands.log import purge_log as purge_log
     from omx.commands.options import Options as Options
     from omx.commands.orphans import orphans as orphans
+    from omx.commands.ps import ps as ps
     from omx.commands.resume import resume as resume
     from omx.commands.setup import setup as setup
     from omx.commands.status import status as status
     from omx.commands.undo import undo as undo
+    from omx.commands.watch import Watch as Watch
+    from omx.commands.watch import watch as watch
     from omx.errors import OmxError as OmxError
     from omx.errors import UsageError as UsageError
     from omx.report.install_results import DoctorReport as DoctorReport
     from omx.report.install_results import InstallResult as InstallResult
+    from omx.report.machine_results import AgentStatus as AgentStatus
+    from omx.report.machine_results import MachineStatus as MachineStatus
+    from omx.report.machine_results import WatchEvent as WatchEvent
     from omx.report.results import Choice as Choice
     from omx.report.results import LogEntry as LogEntry
     from omx.report.results import Report as Report

@@ -1,17 +1,30 @@
 """Defines the settings. A flag outranks an `OMXCLI_*` variable, which outranks `config.toml`."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from omx.system.amounts import number_in, seconds_in
 from omx.system.folders import config_folder as config_folder
-from omx.system.tables import Rules, Table
+from omx.system.tables import After, Rules, Table
 
 PREFIX = "OMXCLI_"
 
 
 def _amount(meaning: str) -> Rules:
     return Rules(ge=0, allow_inf_nan=False, description=meaning)
+
+
+def _read_by(parse: Callable[[object], object]) -> After:
+    """Keep a value as it was written, once this function has accepted it."""
+
+    def check(value: object) -> object:
+        if value is not None:
+            parse(value)
+        return value
+
+    return After(check)
 
 
 class Settings(Table):
@@ -27,6 +40,13 @@ class Settings(Table):
     journal_megabytes: Annotated[
         float, _amount("MiB above which a project's oldest operations go. Those of the last day stay.")
     ] = 256
+    max_time: Annotated[
+        object, Rules(description='The limit of `omx watch` on time, such as "2h".'), _read_by(seconds_in)
+    ] = None
+    max_calls: Annotated[object, Rules(description="Its limit on model calls."), _read_by(number_in)] = None
+    max_tokens: Annotated[
+        object, Rules(description='Its limit on tokens, such as "5M".'), _read_by(number_in)
+    ] = None
 
     def __init__(self, **given: Any) -> None:
         if given:

@@ -69,5 +69,6 @@ def _check(model: type[Table], name: str, value: object) -> str | None:
     try:
         model.validate({name: value})
     except ValidationError as error:
-        return f"{error.errors()[0]['msg'].replace('Input', 'it', 1)}, not {shorten(repr(value))}"
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
+        return f"{cause}, not {shorten(repr(value))}"
     return None

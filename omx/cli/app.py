@@ -20,6 +20,8 @@ COMMANDS = (
     "setup",
     "cancel",
     "status",
+    "ps",
+    "watch",
     "doctor",
     "undo",
     "log",
@@ -96,7 +98,7 @@ def run(arguments: list[str] | None = None) -> None:
     except Exception as error:
         fail(_log_crash(command, error), 1, as_json=as_json)
     except SystemExit as stop:
-        if stop.code == 130:
+        if stop.code == 130 and command not in _END_WITH_THEIR_TERMINAL:
             fail("Interrupted. Run the same command again to finish.", 130, as_json=as_json)
         raise
 

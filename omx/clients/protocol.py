@@ -80,6 +80,7 @@ class Route(NamedTuple):
 
     name: str
     attempt: Callable[[], Halted]
+    stops_a_turn: bool = True  # False if it is open only while the session is idle
 
 
 class HookEntry(NamedTuple):
@@ -138,6 +139,12 @@ class Driver(Protocol):
 
     def usage(self, session: Session) -> Usage | None:
         """Count the session's calls and tokens, or return None if they cannot be read."""
+
+    def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
+        """Count what each headless session of this folder, running or ended, has done since that moment.
+
+        A session whose transcript is older than `written_after` may be left out.
+        """
 
     def route_setup(self) -> RouteSetup | None:
         """Return what the halt routes need installed, or None if they need nothing."""

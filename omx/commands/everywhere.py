@@ -13,7 +13,7 @@ from omx.errors import OmxError, explain
 from omx.journal.halts import save_halts
 from omx.journal.operation import Operation
 from omx.observe.caller import identify_caller
-from omx.observe.machine import observe_machine
+from omx.observe.machine import observe_machine, search_below
 from omx.observe.project_snapshot import observe
 from omx.observe.roots import project_with_bases
 from omx.plan.agents import Agent, list_agents
@@ -25,6 +25,7 @@ from omx.report.everywhere import merged_report, unconfirmed_report
 from omx.report.results import Report
 from omx.runtime import Directory, Runtime, working_directory
 from omx.system import crash_log, hangup
+from omx.system.processes import Table
 from omx.system.turn_taking import SharedClock
 
 _SPARE_SECONDS = 10  # of the deadline, for SIGKILL and for a host's hook that is in mid-write
@@ -34,7 +35,8 @@ def cancel_everywhere(
     runtime: Runtime, cwd: Directory, request: Request, options: Options | None, *, yes: bool
 ) -> Report:
     """Cancel each agent that is busy or has a loop, once the user has agreed to the list."""
-    machine = observe_machine(runtime, working_directory(cwd))
+    search = search_below(runtime, working_directory(cwd), runtime.settings.search_seconds)
+    machine = observe_machine(runtime, search, Table())
     agents = [agent for agent in list_agents(machine) if _has_something_to_stop(agent)]
     if agents and not (yes or request.dry_run):
         choices = [describe_candidate(*agent, ["cancel"]) for agent in agents]
@@ -45,9 +47,8 @@ def cancel_everywhere(
             return unconfirmed_report(
                 choices, commands.line(*request.words, "--everywhere", "--yes"), machine.warnings
             )
-    errors = [error for _, error in machine.listed.errors]
-    notes = [warning for warning in machine.warnings if warning not in errors]
-    return cancel_agents(runtime, cwd, agents, request, errors=errors, notes=notes)
+    notes = [warning for warning in machine.warnings if warning not in machine.errors]
+    return cancel_agents(runtime, cwd, agents, request, errors=machine.errors, notes=notes)
 
 
 def cancel_agents(

@@ -1,9 +1,12 @@
 """Takes a snapshot of each project in which one of this user's agents works, or a mode is active."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from omx.errors import OmxError
 from omx.observe.caller import identify_caller
 from omx.observe.project import Project
 from omx.observe.project_snapshot import ProjectSnapshot, headless_processes, observe
@@ -12,48 +15,75 @@ from omx.observe.runners.find import find_runners
 from omx.observe.runners.runner import RunnerListing
 from omx.observe.schedules import with_closed_sessions
 from omx.observe.search import Search
-from omx.observe.sessions import ClientSessions, list_sessions
+from omx.observe.sessions import ClientSessions, Drivers, list_sessions
 from omx.observe.shared_roots import project_of
 from omx.runtime import Runtime
+from omx.system import crash_log
 from omx.system.processes import Table
 
 
 class MachineSnapshot(NamedTuple):
     projects: list[ProjectSnapshot]
     listed: ClientSessions
-    warnings: list[str]
+    warnings: list[str]  # with the errors
+    errors: list[str]  # agents may be running that are not in this snapshot
 
 
-def observe_machine(runtime: Runtime, folder: Path) -> MachineSnapshot:
-    """Read the projects that the clients list, and those that a search finds in and below `folder`."""
-    table = Table()
-    listed = list_sessions(runtime, lambda session, place: True, table)
-    runners = find_runners(runtime, table, headless=headless_processes(listed.sessions))
-    deadline = runtime.clock.elapsed() + runtime.settings.search_seconds
+def search_below(runtime: Runtime, folder: Path, seconds: float) -> Search:
     start = Project.around(runtime, folder).search_start
-    search = Search(runtime, start).run(runtime.adapters.all, deadline)
+    return Search(runtime, start).run(runtime.adapters.all, runtime.clock.elapsed() + seconds)
 
-    bases_by_top = {start: list(search.bases)}
+
+def observe_machine(
+    runtime: Runtime, search: Search, table: Table, drivers: Drivers | None = None
+) -> MachineSnapshot:
+    """Read the projects that the clients list, and those that a search has found."""
+    listed = list_sessions(runtime, lambda session, place: True, table, drivers)
+    errors = [error for _, error in listed.errors]
+    runners = RunnerListing()
+    with _as_one_error(runtime, errors, "the runners"):
+        runners = find_runners(runtime, table, headless=headless_processes(listed.sessions))
+
+    bases_by_top = {search.start: list(search.bases)}
     for top, bases in search.other_projects.items():
         if bases:
             bases_by_top[top] = list(bases)
     places = [found.session.folder for found in listed.sessions]
-    for place in (*places, *(runner.folder for runner in runners.runners)):
+    places += [runner.folder for runner in runners.runners]
+    for place in places:
         project = Project.around(runtime, place)
         bases_by_top.setdefault(project.top, []).extend(project.ancestry)
 
-    projects = {
-        top: _observe_project(runtime, top, bases, listed, runners) for top, bases in bases_by_top.items()
-    }
-    for top in _projects_in_shared_roots(projects[start]) - projects.keys():
-        projects[top] = _observe_project(runtime, top, [], listed, runners)
+    projects: list[ProjectSnapshot] = []
+    tops = list(bases_by_top)
+    for top in tops:
+        with _as_one_error(runtime, errors, f"the project {top}"):
+            projects.append(_observe_project(runtime, top, bases_by_top.get(top, []), listed, runners))
+            if top == search.start:
+                tops += _projects_in_shared_roots(projects[-1]) - bases_by_top.keys()
 
-    warnings = [error for _, error in listed.errors]
-    for snapshot in projects.values():
+    warnings = list(errors)
+    for snapshot in projects:
         warnings += snapshot.warnings
+    for place in places:
+        if not os.path.isdir(place):
+            warnings.append(f"An agent works in {place}, which has been deleted.")
     if search.warning:
         warnings.append(search.warning)
-    return MachineSnapshot(list(projects.values()), listed, list(dict.fromkeys(warnings)))
+    return MachineSnapshot(projects, listed, list(dict.fromkeys(warnings)), errors)
+
+
+@contextlib.contextmanager
+def _as_one_error(runtime: Runtime, errors: list[str], subject: str) -> Iterator[None]:
+    """Note a failure to read one thing, so that it hides no other."""
+    try:
+        yield
+    except Exception as error:
+        message = f"omx could not read {subject} ({crash_log.describe(error)})."
+        if not isinstance(error, OmxError | OSError):
+            log = crash_log.record(runtime.state_folder, f"reading {subject}", error)
+            message += f" The details are in {log}" if log else ""
+        errors.append(message)
 
 
 def _observe_project(

@@ -13,6 +13,7 @@ from omx.system import crash_log, files
 from omx.system.processes import Table
 
 Wanted = Callable[[str, Path], bool]
+Drivers = dict[str, Driver]  # by client; one that is kept need not read a transcript twice
 
 
 class ClientSession(NamedTuple):
@@ -51,7 +52,9 @@ class ClientSessions(NamedTuple):
         return next((found for found in self.sessions if found.id == session), None)
 
 
-def list_sessions(runtime: Runtime, wanted: Wanted, table: Table) -> ClientSessions:
+def list_sessions(
+    runtime: Runtime, wanted: Wanted, table: Table, drivers: Drivers | None = None
+) -> ClientSessions:
     """List the wanted sessions of every client. One whose driver fails does not hide the others'."""
     sessions: list[ClientSession] = []
     warnings: list[str] = []
@@ -60,7 +63,7 @@ def list_sessions(runtime: Runtime, wanted: Wanted, table: Table) -> ClientSessi
         if not os.path.isdir(files.expand(client.home, runtime.env)):
             continue
         try:
-            listing, found = _ask(runtime, client, wanted, table)
+            listing, found = _ask(runtime, client, wanted, table, {} if drivers is None else drivers)
         except Exception as error:
             log = crash_log.record(runtime.state_folder, f"listing {client.name}", error)
             cause = f"omx could not list the sessions of {client.title} ({crash_log.describe(error)})."
@@ -77,11 +80,12 @@ def list_sessions(runtime: Runtime, wanted: Wanted, table: Table) -> ClientSessi
 
 
 def _ask(
-    runtime: Runtime, client: Client, wanted: Wanted, table: Table
+    runtime: Runtime, client: Client, wanted: Wanted, table: Table, drivers: Drivers
 ) -> tuple[Listing | None, list[ClientSession]]:
-    driver = driver_of(runtime, client)
+    driver = drivers.get(client.name) or driver_of(runtime, client)
     if driver is None:
         return None, []
+    drivers[client.name] = driver
     listing = driver.list_sessions(wanted, table)
     found = []
     for session in listing.sessions:

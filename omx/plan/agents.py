@@ -1,11 +1,13 @@
 """Lists the agents on the machine, one for each line of `omx ps`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from omx.observe.machine import MachineSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
+from omx.observe.runners.runner import Runner
 from omx.observe.sessions import ClientSession
 from omx.plan.candidates import Candidate, HostLoop, active_candidates, add_runner, place_of
 from omx.plan.scope import Scope, records_in, teams_in
@@ -24,6 +26,30 @@ class Agent(NamedTuple):
         return bool(self.candidate.loops or self.candidate.runner) or (
             in_client is not None and in_client.goes_on
         )
+
+    @property
+    def runner(self) -> Runner | None:
+        """Return what starts it again and again. A lone headless agent has nothing of the kind."""
+        runner = self.candidate.runner
+        return runner if runner and runner.is_loop else None
+
+    @property
+    def folder(self) -> Path:
+        if self.runner:
+            return self.runner.folder
+        if self.candidate.in_client:
+            return self.candidate.in_client.session.folder
+        return self.snapshot.project.folder
+
+    @property
+    def key(self) -> object:
+        """Return what tells this agent from the others, from one look to the next."""
+        candidate = self.candidate
+        if self.runner:
+            return self.runner.process
+        if candidate.in_client:
+            return candidate.in_client.id
+        return self.folder, candidate.kind, candidate.name
 
 
 def list_agents(machine: MachineSnapshot) -> list[Agent]:

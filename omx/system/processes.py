@@ -10,6 +10,7 @@ import functools
 import os
 import signal
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ Signal = Literal["interrupt", "terminate", "kill", "freeze", "thaw"]
 Marks = tuple[tuple[int, str], ...]  # processes, each as its pid and start mark
 
 SHELLS = frozenset({"ash", "bash", "csh", "dash", "fish", "ksh", "nu", "sh", "tcsh", "zsh"})
+_SETTLED_SECONDS = 5  # by then a process has become the program that it will stay, under its final title
 _WINDOWS_EPOCH = 62_135_596_800  # seconds from the year 1, where .NET counts from, to 1970
 
 
@@ -125,6 +127,18 @@ class Table:
     Making a table costs nothing, so one look at the machine can hand the same one to every observer.
     """
 
+    def __init__(self) -> None:
+        self._earlier: _Scan | None = None
+
+    def updated(self) -> Table:
+        """Return a table that reads only the young processes, and takes the others over from this one.
+
+        It costs a small part of a new table. It is good for watching, and no ground for a signal.
+        """
+        table = Table()
+        table._earlier, table.own_line = self._scan, self.own_line
+        return table
+
     @property
     def by_pid(self) -> dict[int, Process]:
         return self._scan.by_pid
@@ -191,7 +205,7 @@ class Table:
         if not can_be_listed():
             return scan
         own_user = _user_ids(psutil.Process())
-        for pid in psutil.pids():
+        for pid in self._take_over(psutil.pids(), scan):
             with contextlib.suppress(psutil.Error, OSError):
                 handle = psutil.Process(pid)
                 with handle.oneshot():
@@ -201,6 +215,20 @@ class Table:
                         scan.by_pid[pid] = process
                         scan.children[process.parent].append(process)
         return scan
+
+    def _take_over(self, pids: list[int], scan: _Scan) -> list[int]:
+        """Put what the earlier table has of these pids into the scan, and return those left to be read."""
+        earlier, self._earlier = self._earlier, None
+        if earlier is None:
+            return pids
+        left = set(pids)
+        settled_before = time.time() - _SETTLED_SECONDS
+        for pid, process in earlier.by_pid.items():
+            if pid in left and process.started < settled_before:
+                scan.by_pid[pid] = process
+                scan.children[process.parent].append(process)
+        scan.other_users.extend(handle for handle in earlier.other_users if handle.pid in left)
+        return sorted(left.difference(scan.by_pid, (handle.pid for handle in scan.other_users)))
 
 
 def can_be_listed() -> bool:

@@ -47,8 +47,8 @@ def commands():
 def settings():
     rows = []
     for name, annotation in key_types(Settings).items():
-        (rules,) = annotation.__metadata__
-        rows.append([f"`{name}`", str(getattr(Settings, name)), rules.keywords["description"]])
+        rules, default = annotation.__metadata__[0], getattr(Settings, name)
+        rows.append([f"`{name}`", "none" if default is None else str(default), rules.keywords["description"]])
     return page(
         "Settings",
         "omx/settings.py",
@@ -56,7 +56,7 @@ def settings():
         "folder: `~/.config/omx-cli` on Linux (or below `XDG_CONFIG_HOME`),\n"
         "`~/Library/Application Support/omx-cli` on macOS, and `%LOCALAPPDATA%\\omx-cli` on Windows.\n"
         "A misspelt name or a bad value is left out and named in every report, and the command goes on.\n"
-        "Until it is corrected, nothing is pruned from the journal.",
+        "Until it is corrected, nothing is pruned from the journal, and `omx watch` does not start.",
         table(["Key", "Default", "Meaning"], rows),
         "Colour and live progress appear only on a terminal. `NO_COLOR` turns colour off.",
     )

@@ -16,6 +16,7 @@ class FakeClient:
     def __init__(self, box, monkeypatch, name="claude-code", home=".claude"):
         self.box, self.name = box, name
         self.sessions, self.errors, self.callers = {}, [], None
+        self.usages = {}
         self.halted, self.killed, self.lifted = [], [], []
         self.on_halt = lambda session: Halted("idle", ended=session.loops)
         (box.home / home).mkdir(exist_ok=True)
@@ -64,4 +65,7 @@ class FakeClient:
         self.lifted.append(session_id)
 
     def usage(self, session):
-        return None
+        return self.usages.get(session.id)
+
+    def headless_usage(self, folder, since, written_after):
+        return {}

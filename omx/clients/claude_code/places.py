@@ -47,10 +47,14 @@ class Places(NamedTuple):
                 return Path(folder)
         return self.own_markers
 
+    def transcripts_of(self, folder: Path) -> Path:
+        """Return where the sessions that work in a folder usually have their transcripts."""
+        return self.home / "projects" / re.sub(r"[^A-Za-z0-9]", "-", str(folder))
+
     def transcript(self, session_id: str, folder: Path) -> Path | None:
         """Find a session's transcript. It has none before its first prompt."""
         projects = self.home / "projects"
-        usual = projects / re.sub(r"[^A-Za-z0-9]", "-", str(folder)) / f"{session_id}.jsonl"
+        usual = self.transcripts_of(folder) / f"{session_id}.jsonl"
         if os.path.lexists(usual):
             return usual
         for project in files.names(projects):

@@ -45,7 +45,7 @@ def _without_hooks(run: Run, listed: Sequence[Found]) -> list[Route]:
     if not entry.is_idle and escape.find_pane(process):
         return [Route("Escape", lambda: keys_route.halt(run, process, listed))]
     if entry.is_idle:
-        return [Route("no turn to stop", lambda: _while_idle(run, listed))]
+        return [Route("no turn to stop", lambda: _while_idle(run, listed), stops_a_turn=False)]
     return []
 
 

@@ -96,6 +96,12 @@ class ClaudeCode:
 
         return usage.count(_details(session).run)
 
+    def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
+        from omx.clients.claude_code import usage
+
+        kept_in = self.places.transcripts_of(folder)
+        return usage.count_headless(self._describe().summaries, kept_in, since, written_after)
+
     def route_setup(self) -> RouteSetup:
         from omx.clients.claude_code import setup
 

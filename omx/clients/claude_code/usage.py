@@ -10,7 +10,7 @@ from pathlib import Path
 from omx.clients.claude_code.run import Run
 from omx.clients.claude_code.teammates import pane_transcripts
 from omx.clients.protocol import Usage
-from omx.clients.transcripts import Reader, Row, Summary
+from omx.clients.transcripts import Reader, Row, Summaries, Summary
 from omx.errors import Unreadable
 from omx.system import files
 from omx.text import timestamp
@@ -22,8 +22,9 @@ _RECENT_CALLS = 8
 def count(run: Run) -> Usage | None:
     """Return the work since the user last typed, or since this run began if that is later."""
     try:
-        typed_at = run.entry.prompted_at or (run.history().get("prompt") or {}).get("at", 0)
-        since = max(typed_at, run.entry.started_at)
+        # The transcript can lag behind the client's entry, and the entry misses a typed slash command.
+        in_transcript = (run.history().get("prompt") or {}).get("at", 0)
+        since = max(in_transcript, run.entry.prompted_at, run.entry.started_at)
         main = run.transcript()
         if main is None:
             return None if run.entry.prompted_at else Usage(since, 0, 0)
@@ -34,12 +35,36 @@ def count(run: Run) -> Usage | None:
     for path in (*_of_subagents(main, since), *pane_transcripts(run.entry, run.places.home, main, since)):
         with contextlib.suppress(OSError, Unreadable):
             parts.append(run.summaries.summarize(path, reader))
+    return _sum_of(parts, since)
+
+
+def count_headless(
+    summaries: Summaries, folder: Path, since: float, written_after: float
+) -> dict[str, Usage]:
+    """Count the work of each session with a transcript in this folder, as far as it ran headless."""
+    reader = _reader(timestamp(since), only_headless=True)
+    found = {}
+    for name in files.names(folder):
+        if not name.endswith(".jsonl") or files.modified(main := folder / name) < written_after:
+            continue
+        parts = []
+        for path in (main, *_of_subagents(main, since)):
+            with contextlib.suppress(OSError, Unreadable):
+                parts.append(summaries.summarize(path, reader))
+        if any(parts):
+            found[main.stem] = _sum_of(parts, since)
+    return found
+
+
+def _sum_of(parts: list[Summary], since: float) -> Usage:
     calls = sum(part.get("calls", 0) for part in parts)
     return Usage(since, calls, sum(part.get("tokens", 0) for part in parts))
 
 
-def _reader(since: str) -> Reader:
+def _reader(since: str, *, only_headless: bool = False) -> Reader:
     def fold(summary: Summary, row: Row) -> None:
+        if only_headless and not str(row.get("entrypoint")).startswith("sdk"):
+            return
         match row:
             case {"message": {"model": "<synthetic>"}}:  # the client's own words, such as an error
                 return
@@ -51,7 +76,8 @@ def _reader(since: str) -> Reader:
                 if at >= since:
                     _add(summary, call, usage)
 
-    return Reader("claude-code-usage-1", [b'"type":"assistant"'], fold, since)
+    name = "claude-code-headless-usage-1" if only_headless else "claude-code-usage-1"
+    return Reader(name, [b'"type":"assistant"'], fold, since)
 
 
 def _add(summary: Summary, call_id: str, usage: Row) -> None:

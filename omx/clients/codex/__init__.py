@@ -110,6 +110,11 @@ class Codex:
         details = details_of(session)
         return self._counter.usage(details.home, details.threads)
 
+    def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
+        return self._counter.headless_usage(
+            own.home_of(self.runtime, self.client), folder, since, written_after
+        )
+
     def route_setup(self) -> None:
         return None
 

@@ -1,10 +1,12 @@
 """Reads rollouts, the transcripts that Codex keeps of each thread."""
 
+import contextlib
 import json
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.clients import transcripts
 from omx.clients.codex.threads import Thread
@@ -67,12 +69,21 @@ def is_awaited(path: Path | None, call_id: str) -> bool:
     return False
 
 
+class _Origin(NamedTuple):
+    """Holds what the first row of a rollout says, which never changes."""
+
+    thread_id: str
+    session_id: str
+    folder: Path | None
+    is_headless: bool
+
+
 class Counter:
     """Counts a session's model calls and tokens, and reads no byte of a rollout twice."""
 
     def __init__(self) -> None:
         self._summaries = transcripts.Summaries()
-        self._sessions: dict[Path, str] = {}
+        self._origins: dict[Path, _Origin] = {}
 
     def usage(self, home: Path, threads: Sequence[Thread]) -> Usage | None:
         own = threads[0]
@@ -86,32 +97,72 @@ class Counter:
         calls, tokens = summary.get("calls", 0), summary.get("tokens", 0)
         for path in self._subagent_rollouts(home, threads, since or 0):
             try:
-                part = self._summaries.summarize(path, _subagent_reader(own.id, since or 0))
+                part = self._summaries.summarize(path, _own_calls_since(own.id, since or 0))
             except (OSError, Unreadable):
                 continue
             calls += part.get("calls", 0)
             tokens += part.get("tokens", 0)
         return Usage(since, calls, tokens)
 
+    def headless_usage(
+        self, home: Path, folder: Path, since: float, written_after: float
+    ) -> dict[str, Usage]:
+        """Count the work of each `codex exec` in this folder, with that of its subagents."""
+        rollouts = _written_since(home, since)
+        changed = {self._origin_of(path) for path in rollouts if files.modified(path) >= written_after}
+        found = {}
+        for origin in changed:
+            if origin and origin.is_headless and origin.folder == folder:
+                found[origin.session_id] = Usage(since, 0, 0)
+        for path in rollouts:
+            origin = self._origin_of(path)
+            if origin is None or origin.session_id not in found:
+                continue
+            parent_id = None if origin.thread_id == origin.session_id else origin.session_id
+            with contextlib.suppress(OSError, Unreadable):
+                part = self._summaries.summarize(path, _own_calls_since(parent_id, since))
+                _, calls, tokens = found[origin.session_id]
+                found[origin.session_id] = Usage(
+                    since, calls + part.get("calls", 0), tokens + part.get("tokens", 0)
+                )
+        return found
+
     def _subagent_rollouts(self, home: Path, threads: Sequence[Thread], since: float) -> set[Path]:
         """Find those of the living subagents, and of the ones that were started and closed since then."""
         found = {thread.rollout for thread in threads[1:] if thread.rollout}
-        first_day = tuple(time.strftime("%Y %m %d", time.gmtime(max(0, since - _DAY))).split())
-        for day in (home / "sessions").glob("*/*/*"):
-            if day.parts[-3:] < first_day:
-                continue
-            for path in day.glob("*.jsonl"):
-                if files.modified(path) >= since and self._session_of(path) == threads[0].session_id:
-                    found.add(path)
+        for path in _written_since(home, since):
+            origin = self._origin_of(path)
+            if origin and origin.session_id == threads[0].session_id:
+                found.add(path)
         return found - {threads[0].rollout}
 
-    def _session_of(self, path: Path) -> str | None:
-        if path not in self._sessions:
-            try:
-                self._sessions[path] = read_thread(path).session_id
-            except (OSError, Unreadable):
-                return None
-        return self._sessions[path]
+    def _origin_of(self, path: Path) -> _Origin | None:
+        if path not in self._origins:
+            with contextlib.suppress(OSError, Unreadable):
+                match _first_row(path):
+                    case {"type": "session_meta", "payload": {"id": str(thread_id)} as meta}:
+                        session_id = str(meta.get("session_id") or thread_id)
+                        folder, is_headless = files.absolute(meta.get("cwd")), meta.get("source") == "exec"
+                        self._origins[path] = _Origin(thread_id, session_id, folder, is_headless)
+        return self._origins.get(path)
+
+
+def _written_since(home: Path, since: float) -> list[Path]:
+    """List the rollouts that were begun on that day or later, and written to after that moment."""
+    first_day = time.strftime("%Y %m %d", time.gmtime(max(0, since - _DAY))).split()
+    folders: list[list[str]] = [[]]
+    for depth in range(1, len(first_day) + 1):
+        deeper = []
+        for parts in folders:
+            deeper += [[*parts, name] for name in files.names(home.joinpath("sessions", *parts))]
+        folders = [parts for parts in deeper if parts >= first_day[:depth]]
+    found = []
+    for parts in folders:
+        day = home.joinpath("sessions", *parts)
+        for name in files.names(day):
+            if name.endswith(".jsonl") and files.modified(day / name) >= since:
+                found.append(day / name)
+    return found
 
 
 def _fold_own(summary: Summary, row: Row) -> None:
@@ -121,7 +172,7 @@ def _fold_own(summary: Summary, row: Row) -> None:
         _add_call(summary, row)
 
 
-def _subagent_reader(parent_id: str, since: float) -> Reader:
+def _own_calls_since(parent_id: str | None, since: float) -> Reader:
     def fold(summary: Summary, row: Row) -> None:
         match row:
             # A subagent that was given its parent's history repeats the parent's rows.

@@ -8,7 +8,7 @@ from omx.adapter.client import Client
 from omx.clients import escape, marker, own, terminate
 from omx.clients.kimi_code.gate import Gate
 from omx.clients.kimi_code.halting import Halt, after_exit
-from omx.clients.kimi_code.sessions import Search, details_of, is_starting
+from omx.clients.kimi_code.sessions import Search, details_of, headless_sessions, is_starting
 from omx.clients.kimi_code.wire import Wires
 from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, RouteSetup, Session, Usage
 from omx.runtime import Runtime
@@ -37,7 +37,9 @@ class KimiCode:
         while True:
             listing = self._search(processes, wanted, table)
             # A run that has hidden its arguments and has no session yet would otherwise be missed.
-            if listing.errors or not any(is_starting(one, listing.sessions, clock.now()) for one in here):
+            if listing.errors or self.runtime.is_only_looking:
+                return listing
+            if not any(is_starting(one, listing.sessions, clock.now()) for one in here):
                 return listing
             clock.sleep(0.05)
 
@@ -93,6 +95,12 @@ class KimiCode:
 
     def usage(self, session: Session) -> Usage | None:
         return self.wires.usage(details_of(session).folder)
+
+    def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
+        found = {}
+        for kept_in in headless_sessions(own.home_of(self.runtime, self.client), folder, written_after):
+            found[kept_in.name] = self.wires.usage_since(kept_in, since)
+        return found
 
     def route_setup(self) -> RouteSetup | None:
         return self.gate.setup()

@@ -101,9 +101,8 @@ class Search:
 
     def _add_unnoted(self, home: Path, cwd: Path, processes: Sequence[Process]) -> None:
         since = processes[0].started
-        digest = hashlib.sha256(os.fsencode(cwd.as_posix().rstrip("/"))).hexdigest()[:12]
         candidates = []
-        for folder in home.glob(f"sessions/wd_*_{digest}/*"):
+        for folder in _sessions_in(home, cwd):
             if folder.name in self._placed or _written_at(folder) < since:
                 continue
             if candidate := self._read(folder, since, cwd):
@@ -173,6 +172,22 @@ class Search:
             self.gate.marker(session_id).read() is not None
             and self.gate.count_waiting(process, self.table) > 0
         )
+
+
+def headless_sessions(home: Path, cwd: Path, written_after: float) -> list[Path]:
+    """List the sessions of this working folder that only `-p` has prompted, whether they run or not."""
+    found = []
+    for folder in _sessions_in(home, cwd):
+        if files.modified(wire.path_of(folder, wire.MAIN)) >= written_after:
+            state = documents.peek(folder / "state.json")
+            if state and "lastPrompt" not in state:
+                found.append(folder)
+    return found
+
+
+def _sessions_in(home: Path, cwd: Path) -> list[Path]:
+    digest = hashlib.sha256(os.fsencode(cwd.as_posix().rstrip("/"))).hexdigest()[:12]
+    return list(home.glob(f"sessions/wd_*_{digest}/*"))
 
 
 def _possible_processes(candidate: _Candidate, processes: Sequence[Process]) -> list[Process]:

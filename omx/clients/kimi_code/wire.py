@@ -96,12 +96,17 @@ class Wires:
         except (OSError, Unreadable):
             return None
         since = summary.get("typed_at")
-        calls, tokens = summary.get("calls", 0), summary.get("tokens", 0)
+        others = self.usage_since(folder, since or 0, but_for=MAIN)
+        return Usage(since, summary.get("calls", 0) + others.calls, summary.get("tokens", 0) + others.tokens)
+
+    def usage_since(self, folder: Path, since: float, but_for: str | None = None) -> Usage:
+        """Count what the session's agents have done since then, whoever prompted them."""
+        calls = tokens = 0
         for agent in agents_of(folder):
-            if agent == MAIN or files.modified(path_of(folder, agent)) < (since or 0):
+            if agent == but_for or files.modified(path_of(folder, agent)) < since:
                 continue
             try:
-                part = self._summaries.summarize(path_of(folder, agent), _calls_since(since or 0))
+                part = self._summaries.summarize(path_of(folder, agent), _calls_since(since))
             except (OSError, Unreadable):
                 continue
             calls += part.get("calls", 0)

@@ -97,6 +97,13 @@ class OpenCode:
         except Unreadable:
             return None
 
+    def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
+        try:
+            with database.opened(own.home_of(self.runtime, self.client) / "opencode.db") as data:
+                return data.headless_usage(folder, since, written_after)
+        except Unreadable:
+            return {}
+
     def route_setup(self) -> None:
         return None
 

@@ -97,7 +97,20 @@ class Database:
 
     def usage(self, family: Sequence[Conversation]) -> Usage:
         typed = self.last_typed(family[0].id)
-        since = typed[1] if typed else None
+        return self._usage_since(family, typed[1] if typed else None)
+
+    def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
+        """Count the work of each session that `opencode run` began here, which may ask no questions."""
+        query = """
+            SELECT id FROM session WHERE parent_id IS NULL AND directory = ? AND time_updated >= ?
+                AND instr(permission, '"question"')
+        """
+        found = {}
+        for (session_id,) in self._rows(query, str(folder), written_after * 1000):
+            found[session_id] = self._usage_since(self.family(session_id, since, since), since)
+        return found
+
+    def _usage_since(self, family: Sequence[Conversation], since: float | None) -> Usage:
         total = " + ".join(f"coalesce(json_extract(data, '$.tokens.{kind}'), 0)" for kind in _TOKENS)
         query = f"""
             SELECT count(*), total({total}) FROM message

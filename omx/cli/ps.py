@@ -1,0 +1,29 @@
+import shutil
+import sys
+from pathlib import Path
+
+from omx import api
+from omx.cli.common import Directory, Json, api_options, examples, new_app
+from omx.cli.output import show, show_json
+from omx.report.ps_text import ps_lines
+
+app = new_app()
+
+
+@app.command(epilog=examples("omx ps", "omx ps --json"))
+def ps(as_json: Json = False, directory: Directory = None) -> None:
+    """List every agent of yours on this machine, and what keeps it going.
+
+    Time, calls and tokens count from your last prompt, and include subagents and a runner's earlier rounds.
+    Tokens are all that went in, cached or not, and all that came out.
+    """
+    with api_options(as_json=as_json) as options:
+        status = api.ps(cwd=directory, options=options)
+    if as_json:
+        show_json(status.to_dict())
+    else:
+        show(ps_lines(status, table_width(), Path.home().resolve(), options.program), base="/")
+
+
+def table_width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 80

@@ -1,0 +1,155 @@
+"""Decides which agents `omx watch` cancels, and runs each cancel beside the watch."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from omx.command_lines import Commands
+from omx.commands.everywhere import cancel_agents
+from omx.commands.limits import Limits, Reached
+from omx.commands.lookout import Lookout
+from omx.commands.meter import Reading
+from omx.errors import OmxError
+from omx.observe.usage import Work
+from omx.plan.agents import Agent
+from omx.plan.request import Request
+from omx.report.results import Report
+from omx.runtime import Runtime, no_progress
+from omx.system import crash_log
+
+_FIRST_RETRY_SECONDS = 15  # each further one waits four times as long
+_LONGEST_RETRY_SECONDS = 3600
+_FALSE_ALARM_SECONDS = 2
+_MOST_AT_ONCE = 64
+
+
+class Cancel(NamedTuple):
+    reading: Reading
+    reached: Reached
+    report: Future[Report]
+
+
+@dataclass
+class _Memory:
+    """Holds what the backstop knows of one agent since its user last typed."""
+
+    since: float | None
+    is_resting: bool = False  # it was idle with no loop, and has made no call since
+    busy_since: float | None = None
+    calls: int | None = None  # when it last rested or was stopped
+    attempts: int = 0
+    not_before: float = 0
+    was_stopped: bool = False
+
+
+class Backstop:
+    def __init__(self, runtime: Runtime, limits: Limits, lookout: Lookout) -> None:
+        self.runtime, self.limits, self.lookout = runtime._replace(progress=no_progress), limits, lookout
+        self.running: dict[object, Cancel] = {}
+        self._memories: dict[object, _Memory] = {}
+        self._next_newcomer_check = 0.0
+        self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
+
+    def start_cancels(self) -> list[Cancel]:
+        """Cancel each agent that has reached a limit, if a fresh look confirms that it has."""
+        suspects = [reading.agent.key for reading, _ in self._over_the_limit()]
+        if not suspects and not self._is_a_newcomer_over():
+            return []
+        self.lookout.look_afresh()
+        started = []
+        for reading, reached in list(self._over_the_limit()):
+            cancel = Cancel(reading, reached, self._pool.submit(self._cancel, reading.agent))
+            self.running[reading.agent.key] = cancel
+            started.append(cancel)
+        for key in suspects:
+            if key in self._memories and key not in self.running:
+                self._memories[key].not_before = self.runtime.clock.elapsed() + _FALSE_ALARM_SECONDS
+        return started
+
+    def finished_cancels(self, *, wait: bool = False) -> Iterator[Cancel]:
+        for key, cancel in list(self.running.items()):
+            if not (wait or cancel.report.done()):
+                continue
+            has_stopped = cancel.report.result().exit_code == 0
+            del self.running[key]
+            memory = self._memories.get(key)
+            if memory and memory.since == cancel.reading.work.since:
+                seconds = min(_FIRST_RETRY_SECONDS * 4**memory.attempts, _LONGEST_RETRY_SECONDS)
+                memory.not_before = self.runtime.clock.elapsed() + seconds
+                memory.attempts += 1
+                memory.was_stopped, memory.calls = has_stopped, None
+            yield cancel
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _over_the_limit(self) -> Iterator[tuple[Reading, Reached]]:
+        memories = {}
+        for reading in self.lookout.readings:
+            key, work = reading.agent.key, reading.work
+            memory = self._memories.get(key)
+            if memory is None or memory.since != work.since:
+                memory = _Memory(work.since)
+            memories[key] = memory
+            if key in self.running or not self._may_cancel(reading, memory):
+                continue
+            work = work._replace(since=work.since or memory.busy_since)
+            if reached := self.limits.reached_by(work, self.runtime.clock.now()):
+                yield reading, reached
+        self._memories = memories
+
+    def _may_cancel(self, reading: Reading, memory: _Memory) -> bool:
+        """Bring the memory up to date, and say whether the agent's figures may be held against it."""
+        own, calls = reading.members.own, reading.work.calls
+        # Where no prompt can be read, an unbroken stretch of work is all that is known to be unattended.
+        is_busy = reading.is_alive and (own is None or own.may_be_busy)
+        memory.busy_since = (memory.busy_since or self.runtime.clock.now()) if is_busy else None
+        if not reading.goes_on:
+            memory.is_resting, memory.calls = calls is not None, calls
+            return False
+        if memory.calls is None and memory.was_stopped:
+            memory.calls = calls
+        # A client turns busy before it records the prompt, and an undo brings loops back without a call.
+        if (memory.is_resting or memory.was_stopped) and calls == memory.calls and not _runs_anew(reading):
+            return False
+        memory.is_resting = False
+        return self.runtime.clock.elapsed() >= memory.not_before
+
+    def _is_a_newcomer_over(self) -> bool:
+        clock = self.runtime.clock
+        if clock.elapsed() < self._next_newcomer_check:
+            return False
+        for found in self.lookout.newcomers:
+            usage = self.lookout.meter.usage_of(found) if found.goes_on else None
+            if usage and self.limits.reached_by(Work(*usage), clock.now()):
+                self._next_newcomer_check = clock.elapsed() + 1
+                return True
+        return False
+
+    def _cancel(self, agent: Agent) -> Report:
+        """Give one agent a plain cancel, in its own project's journal. Whatever fails is in the report."""
+        runtime = self.runtime
+        folder = _first_that_exists(agent.folder, runtime.home)
+        # The user has set the limit, so it holds for the session that omx was started from too.
+        request = Request(grace=runtime.settings.grace, from_user=True)
+        try:
+            report = cancel_agents(runtime, folder, [agent], request)
+        except Exception as error:
+            if not isinstance(error, OmxError | OSError):
+                crash_log.record(runtime.state_folder, "omx watch", error)
+            return Report(errors=[crash_log.describe(error)], dependencies_cleared=False, exit_code=1)
+        if report.operation:
+            report.undo_command = Commands(runtime.program).inside(folder).line("undo", report.operation)
+        return report
+
+
+def _runs_anew(reading: Reading) -> bool:
+    """Say whether a runner is at work. One that a cancel has stopped would not be listed."""
+    return reading.agent.runner is not None and bool(reading.members.rounds)
+
+
+def _first_that_exists(*folders: Path) -> Path:
+    return next((folder for folder in folders if os.path.isdir(folder)), folders[-1])

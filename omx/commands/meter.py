@@ -1,0 +1,126 @@
+"""Measures each agent's work, and remembers it from one look at the machine to the next."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from omx.clients.protocol import Usage
+from omx.observe.runners.runner import Runner
+from omx.observe.sessions import ClientSession, ClientSessions, Drivers
+from omx.observe.teams.config import Team
+from omx.observe.usage import Members, Tally, Work
+from omx.plan.agents import Agent
+from omx.runtime import Runtime
+from omx.system import crash_log
+from omx.system.processes import Process, Table
+
+
+class Reading(NamedTuple):
+    """Describes one agent as it is now. Its modes are as the last look at its project found them."""
+
+    agent: Agent
+    members: Members
+    work: Work
+
+    @property
+    def is_alive(self) -> bool:
+        """Say whether omx sees something run. A mode alone is only a file."""
+        own, runner = self.members.own, self.agent.candidate.runner
+        return bool((own and own.is_alive) or runner or self.members.workers)
+
+    @property
+    def goes_on(self) -> bool:
+        return self.is_alive and self.agent.goes_on
+
+
+class Meter:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.drivers: Drivers = {}
+        self._tallies: dict[object, Tally] = {}
+        self._failed: set[str] = set()
+
+    def read(self, agents: Sequence[Agent], listed: ClientSessions, table: Table) -> list[Reading]:
+        """Measure these agents with the sessions that are listed now. One that has exited is left out."""
+        now = self.runtime.clock.now()
+        readings: dict[object, Reading] = {}
+        for earlier in agents:
+            agent = _as_listed(earlier, listed, table)
+            if agent is None or agent.key in readings:
+                continue
+            if agent.key not in self._tallies:
+                self._tallies[agent.key] = Tally(list(self.drivers.values()), self.usage_of)
+            members = _members(agent, agents, listed, table)
+            readings[agent.key] = Reading(agent, members, self._tallies[agent.key].count(members, now))
+        for key in self._tallies.keys() - readings.keys():
+            # A runner may be out of sight between two rounds.
+            if not (isinstance(key, Process) and table.by_pid.get(key.pid) == key):
+                del self._tallies[key]
+        return list(readings.values())
+
+    def usage_of(self, found: ClientSession) -> Usage | None:
+        """Return None for a session whose driver fails, so that it costs no other session's figures."""
+        if not found.is_alive:
+            return None
+        try:
+            return found.driver.usage(found.session)
+        except Exception as error:
+            if found.id not in self._failed:
+                self._failed.add(found.id)
+                crash_log.record(self.runtime.state_folder, f"counting {found.client.name}", error)
+            return None
+
+
+def _as_listed(agent: Agent, listed: ClientSessions, table: Table) -> Agent | None:
+    """Put the session as it is now in place of the one that the agent had."""
+    candidate = agent.candidate
+    if candidate.runner and table.by_pid.get(candidate.runner.pid) != candidate.runner.process:
+        return None
+    session = candidate.in_client
+    if session and session.is_alive:
+        session = listed.with_id(session.id)
+        if session is None and agent.runner is None:
+            return None
+    if agent.runner and session is None:
+        session = next(iter(_rounds(agent.runner, listed, table)), None)
+    return agent._replace(candidate=candidate._replace(in_client=session))
+
+
+def _members(agent: Agent, agents: Sequence[Agent], listed: ClientSessions, table: Table) -> Members:
+    own, runner = agent.candidate.in_client, agent.runner
+    workers = _workers(agent, agents, listed)
+    if runner is None:
+        return Members(own, workers=workers)
+    rounds = _rounds(runner, listed, table)
+    round_ids = {found.id for found in rounds}
+    neighbours = {other.key for other in agents if other.runner and other.runner.folder == runner.folder}
+    return Members(
+        own=None if own is None or own.id in round_ids else own,
+        runner=runner,
+        rounds=rounds,
+        workers=[found for found in workers if found.id not in round_ids],
+        strangers=[found.id for found in listed.sessions if found.id not in round_ids],
+        shares_folder=len(neighbours) > 1,
+    )
+
+
+def _rounds(runner: Runner, listed: ClientSessions, table: Table) -> list[ClientSession]:
+    rounds = []
+    for found in listed.sessions:
+        process = found.session.process
+        if process and found.session.is_headless and runner.process in table.ancestors_of(process):
+            rounds.append(found)
+    return rounds
+
+
+def _workers(agent: Agent, agents: Sequence[Agent], listed: ClientSessions) -> list[ClientSession]:
+    """List the sessions of the agent's workers, but for those that have a line of their own."""
+    processes: set[Process] = set()
+    for host, item in agent.candidate.loops:
+        if isinstance(item, Team):
+            processes.update(host.survey.workers[item.key].processes)
+    if not processes:
+        return []
+    with_line = {other.candidate.in_client.id for other in agents if other.candidate.in_client}
+    return [
+        found for found in listed.sessions if found.session.process in processes and found.id not in with_line
+    ]

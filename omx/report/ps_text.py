@@ -1,0 +1,126 @@
+"""Words the machine's agents as a table that fits its terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from omx.observe.session_links import UUID, short_id
+from omx.report.columns import cell_text, cut, pad, width_of
+from omx.report.machine_results import AgentStatus, MachineStatus
+from omx.report.text import Line, Tone, capped
+from omx.system.amounts import short_number, short_time
+
+_HEADINGS = ("CLIENT", "NAME", "ID", "PROJECT", "STATE", "LOOPS", "TIME", "CALLS", "TOKENS")
+_NAME, _ID, _PROJECT, _LOOPS, _FIRST_FIGURE = 1, 2, 3, 5, 6
+_NOTHING = "-"
+
+
+def ps_lines(status: MachineStatus, width: int, home: Path, program: str) -> Iterator[Line]:
+    yield from table_lines(status, width, home)
+    yield from capped("warning", "! ", status.notes)
+    going_on = [agent for agent in status.sessions if agent.goes_on]
+    if len(going_on) == 1:
+        yield "faint", f"To stop it: {going_on[0].command}"
+    elif going_on:
+        yield "faint", f"To stop one: {program} cancel -C PROJECT    All: {program} cancel --everywhere"
+
+
+def table_lines(status: MachineStatus, width: int, home: Path) -> Iterator[Line]:
+    if not status.sessions:
+        yield "plain", "No agent is running." if status.complete else "omx saw no agent where it could look."
+        return
+    ids = _short_ids(status.sessions)
+    rows = [_cells(agent, name, home) for agent, name in zip(status.sessions, ids, strict=True)]
+    widths, gap = _fit(rows, width)
+    yield "heading", _joined(_HEADINGS, widths, gap)
+    for agent, row in zip(status.sessions, rows, strict=True):
+        row[_PROJECT] = _cut_path(row[_PROJECT], widths[_PROJECT])
+        row[_LOOPS] = _cut_list(_loop_names(agent), widths[_LOOPS])
+        yield _tone(agent), _joined(row, widths, gap)
+
+
+def _cells(agent: AgentStatus, short_name: str, home: Path) -> list[str]:
+    project = Path(agent.project)
+    if project.is_relative_to(home):
+        project = "~" / project.relative_to(home)
+    cells = [
+        (agent.client or "").removesuffix("-code"),
+        agent.name or agent.task or "",
+        short_name,
+        str(project),
+        agent.state,
+        ",".join(_loop_names(agent)),
+        "" if agent.unattended_seconds is None else short_time(agent.unattended_seconds),
+        "" if agent.calls is None else short_number(agent.calls),
+        "" if agent.tokens is None else short_number(agent.tokens),
+    ]
+    return [cell_text(cell) or _NOTHING for cell in cells]
+
+
+def _short_ids(agents: Sequence[AgentStatus]) -> list[str]:
+    """Give a runner its pid, and a session the start of its id. Some clients' ids begin with the time."""
+    starts = Counter(short_id(agent.session or "") for agent in agents)
+    ids = []
+    for agent in agents:
+        session = agent.session or ""
+        uuid = UUID.search(session)
+        if agent.is_runner or (agent.pid and not session):
+            ids.append(str(agent.pid))
+        elif uuid and starts[short_id(session)] > 1:
+            ids.append(uuid[0][:13])
+        else:
+            ids.append(cut(cell_text(short_id(session)), 8))
+    return ids
+
+
+def _loop_names(agent: AgentStatus) -> list[str]:
+    """Name a mode by its name and any other loop by its kind, each once."""
+    names = Counter(cell_text(loop.name) if loop.kind == "mode" else loop.kind for loop in agent.loops)
+    return [name if times == 1 else f"{times} {name}s" for name, times in names.items()]
+
+
+def _fit(rows: Sequence[Sequence[str]], width: int) -> tuple[list[int], int]:
+    """Return each column's width and the gap between two. The widest of the free texts gives way."""
+    widths = [max(map(width_of, column)) for column in zip(_HEADINGS, *rows, strict=True)]
+    widths[_NAME] = min(widths[_NAME], max(24, width // 4))
+    gaps = len(widths) - 1
+    gap = 2 if sum(widths) + 2 * gaps <= width or width >= 100 else 1
+    while sum(widths) + gap * gaps > width:
+        can_shrink = [place for place in (_NAME, _PROJECT, _LOOPS) if widths[place] > len(_HEADINGS[place])]
+        if not can_shrink:
+            break
+        widths[max(can_shrink, key=widths.__getitem__)] -= 1
+    return widths, gap
+
+
+def _joined(cells: Sequence[str], widths: Sequence[int], gap: int) -> str:
+    padded = []
+    for place, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+        padded.append(pad(cut(cell, width), width, to_the_right=place >= _FIRST_FIGURE))
+    return (" " * gap).join(padded)
+
+
+def _cut_path(path: str, width: int) -> str:
+    """Drop a path's first folders, since its last ones tell the project."""
+    parts = Path(path).parts
+    for first in range(1, len(parts)):
+        if width_of(path) <= width:
+            break
+        path = str(Path("…", *parts[first:]))
+    return path if width_of(path) <= width else parts[-1]
+
+
+def _cut_list(names: Sequence[str], width: int) -> str:
+    """Keep the first names that fit, and count the others."""
+    for kept in range(len(names), 0, -1):
+        rest = f"+{len(names) - kept}" if kept < len(names) else ""
+        text = ",".join(names[:kept])
+        if width_of(text + rest) <= width or kept == 1:
+            return cut(text, width - len(rest)) + rest
+    return _NOTHING
+
+
+def _tone(agent: AgentStatus) -> Tone:
+    if agent.state == "busy" and agent.loops:
+        return "warning"
+    return "plain" if agent.goes_on else "faint"

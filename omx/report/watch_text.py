@@ -1,0 +1,56 @@
+"""Words what `omx watch` has seen and done, one line for each event."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from omx.observe.session_links import short_id
+from omx.report.machine_results import AgentStatus, EventKind, WatchEvent
+from omx.report.results import Report
+from omx.report.text import Line, Tone
+from omx.text import shorten, some_of
+
+_TONES: dict[EventKind, Tone] = {
+    "unprotected": "warning",
+    "warning": "warning",
+    "limit": "warning",
+    "stopped": "good",
+    "failed": "bad",
+}
+
+
+def event_lines(event: WatchEvent) -> Iterator[Line]:
+    clock_time = datetime.fromisoformat(event.time).astimezone().strftime("%H:%M:%S")
+    yield _TONES.get(event.event, "plain"), f"{clock_time} {event.message}"
+
+
+def who(agent: AgentStatus) -> str:
+    """Name an agent so that its line can be understood in the morning."""
+    if agent.is_runner or (agent.pid and not agent.session):
+        runners = [loop.name for loop in agent.loops if loop.kind == "runner"]
+        what = f"{shorten(runners[0], 60) if runners else 'agent'} (pid {agent.pid})"
+    elif agent.session:
+        what = " ".join(filter(None, [agent.client, "session", shorten(short_id(agent.session), 64)]))
+        if agent.name:
+            what += f" {shorten(agent.name, 40)!r}"
+    else:
+        what = f"the state of {some_of(agent.hosts)}"
+    return f"{what} in {agent.project}"
+
+
+def how(agent: AgentStatus) -> str:
+    """Give an agent's state and its loops."""
+    loops = [loop.description for loop in agent.loops if loop.kind != "runner"]
+    return f"{agent.state}, with {some_of(loops, 5)}" if loops else agent.state
+
+
+def outcome(agent: AgentStatus, reason: str, report: Report) -> str:
+    if report.exit_code == 0:
+        sentences = [f"Stopped {who(agent)}: {reason}."]
+        if report.cancelled:
+            sentences.append(f"Ended {some_of(report.cancelled)}.")
+    else:
+        sentences = [f"Could not stop {who(agent)}, or not wholly.", *report.errors[:3]]
+    sentences += report.manual_steps[:3]
+    if report.undo_command:
+        sentences.append(f"To take this back: {report.undo_command}")
+    return " ".join(sentences)

@@ -1,0 +1,129 @@
+import shlex
+import shutil
+import time
+
+import pytest
+from rich.cells import cell_len
+from support.box import save, tree
+from support.runners import LOOP, Stub
+from support.stand_in import StandIn, calls_as_text, transcript_of
+
+from omx import api
+from omx.observe import machine
+
+KEYS = "client session name project pid state loops unattended_seconds calls tokens command"
+
+
+def ps(box, **settings):
+    return api.ps(cwd=box.home, options=box.options(settings=settings))
+
+
+def test_it_counts_each_call_once_since_the_last_prompt_and_changes_nothing(box):
+    client = StandIn(box, name="parser")
+    client.calls(4, ago=60)
+    client.calls(3)
+    client.writes(calls_as_text(2), to=client.transcript.with_suffix("") / "subagents/agent-1.jsonl")
+    box.live("claude", "ralph", client.id)
+    elsewhere = box.git_init(box.home / "code/left behind")
+    box.live("kimi", "autopilot", None, state=box.state("kimi", elsewhere))
+    before = tree(box.folder, times=True)
+
+    document = box.omx("ps", "--json", cwd=box.home).json
+    session, mode = document["sessions"]
+    assert (document["format"], list(session)[:11]) == (1, KEYS.split())
+    facts = ["claude-code", client.id, "parser", str(box.repo), client.child.pid, "busy"]
+    assert list(session.values())[:7] == [*facts, [{"kind": "mode", "name": "ralph"}]]
+    assert (session["calls"], session["tokens"]) == (5, 5000)
+    assert (mode["project"], mode["loops"][0]["name"], mode["calls"]) == (str(elsewhere), "autopilot", None)
+    assert tree(box.folder, times=True) == before
+    assert box.run("sh", "-c", mode["command"], cwd=box.home).code == 0
+    assert len(ps(box).sessions) == 1
+
+    time.sleep(0.002)  # The client's entry does not note a typed slash command.
+    client.writes_row({"type": "user", "turnOrigin": "human", "message": {"content": "/review"}})
+    assert ps(box).sessions[0].calls == 0
+
+
+def test_the_table_fits_80_columns_whatever_the_names_hold(box):
+    for name in ("修复解析器的测试" * 9, "\x1b[31m[red]\nx\u202e", "⚠️ e\u0301" * 30):
+        project = box.git_init(box.home / "very/deeply/nested" / name[:24].replace("\n", ""))
+        client = StandIn(box, project, name=name)
+        client.calls(2, tokens=617_000_000)
+        for mode in ("ralph", "autopilot", "ultragoal"):
+            box.live("claude", mode, client.id, state=box.state("claude", project))
+    printed = box.omx("ps", cwd=box.home).out
+    heading, *rows, hint = printed.splitlines()
+    assert "\x1b" not in printed
+    assert (len(rows), cell_len(hint) <= 80) == (3, True)
+    assert {cell_len(row) for row in rows} == {len(heading)} == {80}
+    assert all("1.2B" in row and "+2" in row for row in rows)
+
+
+def test_each_kind_of_bad_input_costs_one_line(box):
+    sound, dead, reused, changed, missing, torn = (StandIn(box) for _ in range(6))
+    homeless = StandIn(box, box.git_init(box.folder / "deleted"), entrypoint="sdk-cli")
+    sound.calls(1)
+    dead.child.kill()
+    dead.child.wait()
+    reused.says(procStart="1")
+    save(changed.path, {"version": 2, "conversation": changed.id})
+    missing.says(promptedAt=1000)
+    missing.transcript.unlink()
+    torn.calls(2)
+    torn.writes('\x00\xff\n{"type":"assistant","message":{"id":"m","usa')
+    shutil.rmtree(homeless.project)
+
+    status = ps(box)
+    by_id = {agent.session: agent for agent in status.sessions}
+    assert {session: agent.calls for session, agent in by_id.items()} == {
+        sound.id: 1,
+        missing.id: None,
+        torn.id: 2,
+        homeless.id: 0,
+    }
+    for subject in (dead.id, reused.id, str(changed.path), missing.id, str(homeless.project)):
+        assert sum(subject in note for note in status.notes) == 1
+    assert not status.complete
+    result = box.omx("ps", cwd=box.home)
+    assert (result.code, len(result.out.splitlines())) == (0, 1 + 4 + 5 + 1)
+
+    changed.path.unlink()
+    assert box.omx(*shlex.split(by_id[homeless.id].command)[1:], cwd=box.home).code == 0
+    assert homeless.child.wait(30) is not None
+
+
+def test_a_project_that_cannot_be_read_hides_no_other(box, monkeypatch):
+    sound, broken = StandIn(box), StandIn(box, box.git_init(box.folder / "broken"))
+    observe = machine.observe
+
+    def fail_in_one(runtime, project, *arguments, **options):
+        if project.folder == broken.project:
+            raise KeyError("surprise")
+        return observe(runtime, project, *arguments, **options)
+
+    monkeypatch.setattr(machine, "observe", fail_in_one)
+    status = ps(box)
+    assert ([agent.session for agent in status.sessions], status.complete) == ([sound.id], False)
+    assert str(broken.project) in status.notes[0]
+    assert box.cancel(everywhere=True, dry_run=True).exit_code == 1
+
+
+def test_it_says_so_when_the_search_stops_short(box):
+    client = StandIn(box, box.git_init(box.home / "a/b/c"))
+    status = ps(box, search_seconds=0)
+    assert [agent.session for agent in status.sessions] == [client.id]
+    assert "stopped short" in status.notes[0]
+
+
+@pytest.mark.parametrize("runners", [1, 2])
+def test_a_runners_ended_rounds_add_up_unless_they_could_be_anothers(box, runners):
+    def ended_round(name, calls, **options):
+        save(transcript_of(box, box.repo, name), calls_as_text(calls, **options))
+
+    ended_round("before-the-loop", 100, ago=60, entrypoint="sdk-cli")
+    pids = [Stub(box, f"agent{number}").start("sh", "-c", LOOP).pid for number in range(runners)]
+    ended_round("typed-by-the-user", 100)
+    ended_round("first", 3, entrypoint="sdk-cli")
+    ended_round("second", 4, entrypoint="sdk-cli")
+    expected = 7 if runners == 1 else None
+    assert {agent.pid: agent.calls for agent in ps(box).sessions} == dict.fromkeys(pids, expected)

@@ -1,0 +1,238 @@
+import json
+import shlex
+import signal
+import subprocess
+import threading
+
+import pytest
+from support.box import SkippingClock, alive, load, save, wait_for
+from support.fake_client import GOAL, FakeClient
+from support.runners import LOOP, Stub
+from support.stand_in import StandIn
+from support.tui import Tui
+
+from omx import api
+from omx.clients.protocol import Halted, Usage
+from omx.commands import lookout
+
+HOUR = 3600
+
+
+class Night:
+    """Runs a watch in the test's own thread, on a clock that skips."""
+
+    def __init__(self, box, **limits):
+        self.clock, self.events, self._updates = SkippingClock(), [], 0
+        options = box.options(clock=self.clock, settings=limits.pop("settings", None))
+        self.watch = api.watch(cwd=box.home, options=options, on_table=self._note_table, **limits)
+
+    def _note_table(self, table):
+        self.table = table
+        self._updates += 1
+
+    def play(self, *steps):
+        """Run the watch to its end. Each step is called between two updates, until it returns no False."""
+        waiting, last_update = list(steps), 0
+        watching = threading.current_thread()
+
+        def between_updates():
+            nonlocal last_update
+            if threading.current_thread() is not watching or self._updates == last_update:
+                return
+            last_update = self._updates
+            assert self._updates < 20_000, self.events
+            if not waiting:
+                self.watch.stop()
+            elif waiting[0]() is not False:
+                del waiting[0]
+
+        self.clock.on_sleep = between_updates
+        for event in self.watch:
+            self.events.append(event)
+
+    def of_kind(self, kind):
+        return [event for event in self.events if event.event == kind]
+
+    def has(self, kind, number=1):
+        return lambda: len(self.of_kind(kind)) >= number
+
+    def passes(self, seconds):
+        """Return steps that let this time go by, and the watch look a few times after it."""
+
+        def skip():
+            self.clock.slept += seconds
+
+        return [skip, *[lambda: None] * 3]
+
+
+@pytest.fixture
+def client(box, monkeypatch):
+    return FakeClient(box, monkeypatch)
+
+
+def uses(client, session, night, *, ago=0, calls=0, tokens=0):
+    client.usages[session] = Usage(night.clock.now() - ago, calls, tokens)
+
+
+def calls_again(client, session):
+    usage = client.usages[session]
+    client.usages[session] = usage._replace(calls=usage.calls + 1)
+    client.sessions[session] = client.sessions[session]._replace(state="busy")
+
+
+@pytest.mark.parametrize(
+    ("limit", "used", "reason"),
+    [
+        ({"max_calls": 20}, {"calls": 20}, "20 model calls"),
+        ({"max_tokens": "1.5k"}, {"tokens": 1500}, "1,500 tokens"),
+        ({"settings": {"max_time": "2h"}}, {"ago": 3 * HOUR}, "the limit is 2h"),
+    ],
+)
+def test_a_limit_gives_one_plain_cancel_that_can_be_undone(box, client, limit, used, reason):
+    night = Night(box, **limit)
+    runaway, modest, resting = client.start(), client.start(), client.start("idle")
+    record = box.live("claude", "ralph", runaway)
+    modests = box.live("claude", "ralph", modest)
+    uses(client, runaway, night, **used)
+    uses(client, resting, night, **used)
+    uses(client, modest, night, calls=19, tokens=1499)
+
+    def undo():
+        (stopped,) = night.of_kind("stopped")
+        assert (reason in stopped.message, stopped.undo_command in stopped.message) == (True, True)
+        assert (record.exists(), modests.exists()) == (False, True)
+        assert box.omx(*shlex.split(stopped.undo_command)[1:], cwd=box.home).code == 0
+
+    night.play(night.has("stopped"), undo, *night.passes(600))
+    assert (client.halted, load(record)["active"]) == ([runaway], True)
+    assert [night.events[0].event, night.events[-1].event] == ["started", "ended"]
+
+
+def test_what_goes_on_after_its_cancel_is_cancelled_again_and_a_failure_is_retried_ever_later(box, client):
+    night = Night(box, max_calls=20)
+    session = client.start()
+    uses(client, session, night, calls=20)
+
+    def relapse():
+        client.on_halt = client.fail
+        calls_again(client, session)
+
+    night.play(
+        night.has("stopped"),
+        *night.passes(20),
+        relapse,
+        night.has("failed"),
+        *night.passes(30),
+        lambda: None if len(night.of_kind("limit")) == 2 else pytest.fail("it tried again too soon"),
+        *night.passes(30),
+        night.has("failed", 2),
+    )
+    assert "Press Escape in it." in night.of_kind("failed")[0].message
+
+
+def test_a_user_who_comes_back_is_not_cut_off_before_the_client_records_the_prompt(box, client):
+    night = Night(box, max_time="2h", max_calls=20)
+    session, unreadable = client.start("idle"), client.start("idle", loops=(GOAL,))
+    uses(client, session, night, ago=3 * HOUR, calls=50)
+
+    def types():
+        client.sessions[session] = client.sessions[session]._replace(state="busy")
+
+    night.play(
+        *night.passes(3 * HOUR),
+        types,
+        *night.passes(3),
+        lambda: uses(client, session, night, calls=1),
+        *night.passes(HOUR),
+    )
+    assert client.halted == []
+    assert [event.agent.session for event in night.of_kind("unprotected")] == [unreadable]
+
+
+def test_it_watches_on_during_a_slow_cancel_and_after_a_failure(box, client, monkeypatch):
+    night = Night(box, max_calls=20)
+    slow = client.start()
+    uses(client, slow, night, calls=20)
+    may_end, list_agents = threading.Event(), lookout.list_agents
+
+    def halt(session):
+        assert session.id != slow or may_end.wait(60)
+        return Halted("idle")
+
+    def fail_once(machine):
+        monkeypatch.setattr(lookout, "list_agents", list_agents)
+        raise KeyError("surprise")
+
+    def start_another():
+        monkeypatch.setattr(lookout, "list_agents", fail_once)
+        uses(client, client.start(), night, calls=20)
+
+    def stop():
+        night.watch.stop()
+        may_end.set()
+
+    client.on_halt = halt
+    night.play(night.has("limit"), start_another, night.has("stopped"), stop)
+    assert [event.agent.session == slow for event in night.of_kind("stopped")] == [False, True]
+    assert "surprise" in night.of_kind("warning")[0].message
+
+
+def test_a_loop_that_already_runs_is_stopped_by_time_and_the_rest_is_named_at_the_start(box):
+    stub = Stub(box)
+    runner = stub.start("sh", "-c", LOOP)
+    not_set_up = StandIn(box, box.git_init(box.home / "other"), status="idle")
+    box.live("kimi", "ralph", None, state=box.state("kimi", box.git_init(box.home / "unseen")))
+    night = Night(box, max_time="2h")
+    night.play()
+    reasons = {event.agent.session: event.message for event in night.of_kind("unprotected")}
+    assert ("omx setup" in reasons[not_set_up.id], "no limit applies" in reasons[None]) == (True, True)
+
+    night = Night(box, max_time="0.1s")
+    night.play(night.has("limit"))
+    assert (runner.wait(30) is not None, alive(not_set_up.child.pid)) == (True, True)
+    assert night.of_kind("limit")[0].agent.pid == runner.pid
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [{"max_time": value} for value in ("2", "0h", "-1h", "", "2 weeks", float("nan"))]
+    + [{"max_calls": value} for value in (0, "1.5", "many", True)],
+)
+def test_a_bad_limit_is_refused(box, limit):
+    with pytest.raises(api.UsageError, match="should be"):
+        api.watch(options=box.options(), **limit)
+
+
+@pytest.mark.parametrize("content", ['max_time = "2 hours"', "max_call = 20", "max_tokens = 5M"])
+def test_a_bad_limit_in_the_settings_stops_the_watch_and_no_cancel(box, content):
+    save(box.config / "config.toml", content)
+    with pytest.raises(api.UsageError, match=r"config\.toml"):
+        api.watch(max_calls=5)
+    assert api.cancel().exit_code == 0
+
+
+def test_without_a_terminal_it_prints_a_line_for_each_event_and_ends_on_ctrl_c(box):
+    client = StandIn(box, entrypoint="sdk-cli")
+    client.calls(19)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    watch = box.spawn("omx", "watch", "--json", env={"OMXCLI_MAX_CALLS": "20"}, **pipes)
+    events = map(json.loads, watch.stdout)
+    assert [next(events)["event"] for _ in range(2)] == ["started", "seen"]
+    client.calls(1)
+    stopped = next(event for event in events if event["event"] in ("stopped", "failed"))
+    assert (stopped["event"], stopped["limit"], alive(client.child.pid)) == ("stopped", "max_calls", False)
+    watch.send_signal(signal.SIGINT)
+    assert [event["event"] for event in events][-1] == "ended"
+    assert (watch.wait(30), watch.stderr.read()) == (130, "")
+
+
+def test_on_a_terminal_the_table_is_live(box, tmux):
+    client = StandIn(box, name="[bold]parser")
+    screen = Tui(box, ["omx", "watch", "--max-time", "2h"])
+    screen.wait_for("Not protected")
+    client.calls(77)
+    screen.wait_for("77k")
+    assert (screen.screen().count("TOKENS"), screen.screen().count("[bold]parser")) == (1, 2)
+    screen.press("C-c")
+    wait_for(lambda: "has ended" in screen.screen())
+    screen.assert_shell_is_usable()
