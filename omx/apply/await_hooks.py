@@ -1,6 +1,5 @@
 """Waits for a host's hook that read a record before omx ended it, and is about to write it back."""
 
-import os
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -44,11 +43,9 @@ def _running_hooks(runtime: Runtime, host_roots: HostRoots, rule: WriteBack) -> 
     if not rule.scripts:
         return []
     hooks = []
-    for process in processes.Table().by_pid.values():
+    for process in processes.running_scripts(rule.scripts):
         is_young = runtime.clock.now() - process.started < rule.timeout
-        if not is_young or not any(os.path.basename(word) in rule.scripts for word in process.argv):
-            continue
-        if process.cwd is None or host_roots.contains(process.cwd):
+        if is_young and (process.cwd is None or host_roots.contains(process.cwd)):
             hooks.append(process)
     return hooks
 

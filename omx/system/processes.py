@@ -12,7 +12,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -229,6 +229,20 @@ class Table:
                 scan.children[process.parent].append(process)
         scan.other_users.extend(handle for handle in earlier.other_users if handle.pid in left)
         return sorted(left.difference(scan.by_pid, (handle.pid for handle in scan.other_users)))
+
+
+def running_scripts(file_names: Collection[str]) -> list[Process]:
+    """List the processes that have one of these files as an argument. It takes a third of a table's time."""
+    import psutil
+
+    found = []
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            handle = psutil.Process(pid)
+            is_wanted = any(os.path.basename(word) in file_names for word in handle.cmdline())
+            if is_wanted and (process := _describe(handle)):
+                found.append(process)
+    return found
 
 
 def can_be_listed() -> bool:
