@@ -94,7 +94,7 @@ def test_a_daemon_that_does_not_answer_is_exit_1_until_it_is_killed(box, model, 
     assert "did not answer" in result.out
     assert "--kill" in result.out
 
-    result = box.omx("cancel", "--kill")
+    result = box.omx("cancel", "--kill", env={"OMXCLI_TERMINATE_WAIT": "0.5"})
     assert result.code == 0, result.out
     assert f"codex resume {session.id}" in result.out
     model.assert_silent()

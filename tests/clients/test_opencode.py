@@ -114,7 +114,7 @@ def test_the_todo_enforcer_and_a_background_task_stay_silent(box, model, opencod
     result = box.omx("cancel")
 
     assert result.code == 0, result.out
-    assert "todo enforcer" in result.out
+    assert "cancel its open todos" in result.out
     model.assert_silent(8)  # the plugin wakes a parent some 6 s after its child has ended
     (seen,) = opencode.sessions()
     usage = opencode.driver.usage(seen)

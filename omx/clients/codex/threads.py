@@ -53,5 +53,5 @@ def agent_loops(threads: Sequence[Thread]) -> list[Loop]:
     for thread in threads:
         if thread.is_busy and thread.id != thread.session_id:
             step = "open it with /subagents and press Esc"
-            loops.append(Loop("agent", thread.name or thread.id, thread.first_prompt, end_with=step))
+            loops.append(Loop("agent", thread.name or thread.id, end_with=step))
     return loops

@@ -77,12 +77,9 @@ class Database:
             return str(text), milliseconds / 1000
         return None
 
-    def open_todos(self, session_id: str) -> list[str]:
-        query = """
-            SELECT content FROM todo WHERE session_id = ? AND status NOT IN ('completed', 'cancelled')
-            ORDER BY position
-        """
-        return [str(content) for (content,) in self._rows(query, session_id)]
+    def has_open_todos(self, session_id: str) -> bool:
+        query = "SELECT 1 FROM todo WHERE session_id = ? AND status NOT IN ('completed', 'cancelled')"
+        return bool(self._rows(query, session_id))
 
     def running_commands(self, conversation: Conversation) -> list[str]:
         """Return the shell commands that this conversation is waiting for."""

@@ -12,16 +12,12 @@ from omx.system import documents, files
 
 ANSWERS_WITHIN = 1.5  # boulder and goal prompt a session this soon after it has become idle
 COUNTDOWN = 4  # the todo enforcer counts two seconds down before it does
+TODO_ENFORCER = Loop("todo", "enforcer", end_with="ask the agent to cancel its open todos")
 
 
 def is_loaded(session: Conversation) -> bool:
     """Say whether the plugin has left its folder where this session works."""
     return (session.folder / ".omo").is_dir()
-
-
-def todo_loop(todos: list[str]) -> Loop:
-    step = "ask the agent to cancel its open todos"
-    return Loop("todo", "todo enforcer", "\n".join(todos), end_with=step)
 
 
 def owes_a_prompt(session: Conversation, since: float) -> bool:

@@ -179,8 +179,8 @@ class Search:
 def todo_loops(data: Database, own: Conversation, now: float) -> list[Loop]:
     """Describe the todo enforcer, if it is going to prompt this session when its turn has ended."""
     has_just_ended = now - own.written_at < plugin.COUNTDOWN and not own.was_aborted
-    if (own.is_busy or has_just_ended) and plugin.is_loaded(own) and (todos := data.open_todos(own.id)):
-        return [plugin.todo_loop(todos)]
+    if (own.is_busy or has_just_ended) and plugin.is_loaded(own) and data.has_open_todos(own.id):
+        return [plugin.TODO_ENFORCER]
     return []
 
 
