@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -156,6 +157,6 @@ class Session:
         self.type("what happened just now")
         self.tui.wait_for("That was all.")
         self.wait_until_idle()
-        model.assert_silent(1)
+        time.sleep(1)  # side calls may still come, such as the one for the conversation's title
         assert (len(model.calls), model.tools_run()) == (calls + 2, tools + 1)
         assert model.calls[-1].mentions(remembering)

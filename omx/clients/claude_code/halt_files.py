@@ -6,13 +6,14 @@ plugin has ended, since its tool calls leave no trace in the transcript.
 """
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from omx.clients.marker import FORMAT, Marker
 from omx.clients.protocol import RouteFailed
-from omx.errors import explain
-from omx.system import documents, files, ownership
+from omx.errors import OmxError, explain
+from omx.system import documents, files, flock, ownership
+from omx.system.clock import Clock
 
 Order = Mapping[str, object]
 
@@ -41,6 +42,7 @@ _AUTOMATIC_OPENINGS = (
     "Another Claude session sent a message",
 )
 _LONGEST_PATTERN = 200
+_LOCK_SECONDS = 5
 
 
 class HaltFiles:
@@ -50,6 +52,7 @@ class HaltFiles:
         self._ended = folder / f"{session_id}.ended"
         self._plugin = folder / f"{session_id}.plugin"
         self._gate = folder / f"{session_id}.gate"
+        self._lock = folder / f"{session_id}.lock"
 
     def has_plugin(self, started_at: float) -> bool:
         """Say whether the plugin has run in the client that started at this time."""
@@ -57,6 +60,15 @@ class HaltFiles:
 
     def has_gate(self, started_at: float) -> bool:
         return files.modified(self._gate) > max(0, started_at - 1)
+
+    @contextlib.contextmanager
+    def one_at_a_time(self, clock: Clock) -> Iterator[None]:
+        """Wait for another omx that is halting this session, as its orders or keys would mix with ours."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError, OmxError):  # a halt without the lock is better than none
+                ownership.make_folders(self._lock.parent, 0o700)
+                stack.enter_context(flock.hold(self._lock, clock, _LOCK_SECONDS))
+            yield
 
     def is_held_by_plugin(self) -> bool:
         """Say whether the plugin has answered the halt that is in force, with no turn left running."""

@@ -7,7 +7,7 @@ from omx.clients.claude_code import loops
 from omx.clients.claude_code.loops import Found
 from omx.clients.claude_code.run import Run
 from omx.clients.claude_code.teammates import Teammate
-from omx.clients.protocol import Halted, Loop, RouteFailed, State
+from omx.clients.protocol import Halted, Loop, RouteFailed
 
 LIFTED = Halted("busy", notes=("Its user has typed a new prompt, which lifted the halt.",))
 _RESUMED_WITH_THE_CONVERSATION = ("goal", "schedule")
@@ -80,8 +80,7 @@ def while_idle(run: Run, listed: Sequence[Found]) -> Halted:
             running.append(loop)
         elif loop.kind != "shell":
             suspended.append(loop)
-    state: State = "held" if is_held and suspended else "idle"
-    return Halted(state, _missing(listed, [*suspended, *running]), tuple(suspended), tuple(running))
+    return Halted("idle", _missing(listed, [*suspended, *running]), tuple(suspended), tuple(running))
 
 
 def _missing(listed: Sequence[Found], left: Sequence[Loop]) -> tuple[Loop, ...]:

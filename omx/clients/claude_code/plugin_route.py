@@ -11,6 +11,7 @@ from omx.clients.protocol import Halted, Loop, RouteFailed
 
 _FIRST_ANSWER_SECONDS = 4
 _ALL_ORDERS_SECONDS = 8
+_PICK_UP_SECONDS = 0.2
 _LIVING = ("pending", "running", "waiting", "idle")
 _LIST_SCHEDULES: Order = {"tool": "CronList"}
 
@@ -34,6 +35,7 @@ class _Halt:
         self.endings: dict[str, _Ending] = {}  # by the id of what they end
         self.ordered: set[str] = set()
         self.ended: set[str] = set()
+        self.is_goal_queued = False
 
     def carry_out(self, listed: Sequence[Found]) -> Halted:
         run = self.run
@@ -66,7 +68,9 @@ class _Halt:
             if not self._pending() and not answer.get("is_working"):
                 break
         if (last := self._pending(with_goal=True)) and self.run.files.marker.read() is not None:
-            self._ask(last, [], deadline - self.clock.elapsed())
+            # The client queues a command behind the prompt whose hook has started omx.
+            self.is_goal_queued = self.run.is_inside
+            self._ask(last, [], _PICK_UP_SECONDS if self.is_goal_queued else deadline - self.clock.elapsed())
 
     def _pending(self, *, with_goal: bool = False) -> list[str]:
         ids = []
@@ -160,11 +164,13 @@ class _Halt:
                     notes.append("The command that it was running goes on. To end it, stop it under /tasks.")
             elif ending_id in self.ended:
                 ended.append(loop)
+            elif loop.kind == "goal" and self.is_goal_queued:
+                notes.append(f"Its goal {loop.name!r} is cleared right after this message.")
             else:
                 suspended.append(loop)
         running = tuple(loops.teammate(member.name) for member in survivors)
         return Halted(
-            "held" if suspended else "idle",
+            "idle",
             ended=tuple(loop for loop in ended if loop not in running),
             suspended=tuple(loop for loop in suspended if loop not in running),
             running=running,

@@ -1,5 +1,7 @@
 """Chooses the ways to halt a session that are open now."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 
 from omx.clients import escape, marker
@@ -8,24 +10,28 @@ from omx.clients.claude_code.loops import Found
 from omx.clients.claude_code.run import Run
 from omx.clients.protocol import Halted, Route, RouteFailed
 from omx.system import documents
+from omx.system.processes import Process
 
 _GATE_SECONDS = 3  # a running session takes about 1.2 s to notice a new hook
 _GATE_SECONDS_AS_LAST_ROUTE = 10
 
 
 def routes(run: Run, listed: Sequence[Found]) -> list[Route]:
-    if run.has_plugin and not gate_route.why_hooks_are_off(run):
-        return [Route("plugin", lambda: _by_plugin(run, listed)), *_without_hooks(run, listed)]
-    others = _without_hooks(run, listed)
-    if not gate_route.is_installed(run) or gate_route.why_hooks_are_off(run):
-        return others
-    seconds = _GATE_SECONDS if others else _GATE_SECONDS_AS_LAST_ROUTE
-    return [Route("hook", lambda: gate_route.halt(run, listed, seconds)), *others]
+    open_routes = _without_hooks(run, listed)
+    if not gate_route.why_hooks_are_off(run):
+        seconds = _GATE_SECONDS if open_routes else _GATE_SECONDS_AS_LAST_ROUTE
+        if run.has_plugin:
+            open_routes.insert(0, Route("plugin", lambda: plugin_route.halt(run, listed)))
+        elif gate_route.is_installed(run):
+            open_routes.insert(0, Route("hook", lambda: gate_route.halt(run, listed, seconds)))
+    return [Route(route.name, functools.partial(_attempt, run, route)) for route in open_routes]
 
 
-def _by_plugin(run: Run, listed: Sequence[Found]) -> Halted:
-    halted = plugin_route.halt(run, listed)
-    marker.prune(run.files.marker.path.parent, run.runtime.clock.now(), _living_sessions(run))
+def _attempt(run: Run, route: Route) -> Halted:
+    with run.files.one_at_a_time(run.runtime.clock):
+        halted = route.attempt()
+    with contextlib.suppress(OSError):
+        marker.prune(run.files.marker.path.parent, run.runtime.clock.now(), _living_sessions(run))
     return halted
 
 
@@ -56,6 +62,15 @@ def _while_idle(run: Run, listed: Sequence[Found]) -> Halted:
     return outcome.while_idle(run, listed)
 
 
+def _is_suspended(process: Process) -> bool:
+    import psutil
+
+    try:
+        return process.handle.status() == psutil.STATUS_STOPPED
+    except psutil.Error:
+        return False
+
+
 def manual_step(run: Run) -> str:
     entry, program = run.entry, run.runtime.program
     if entry.job_id:
@@ -64,6 +79,8 @@ def manual_step(run: Run) -> str:
         return "Run the same command in a terminal outside this sandbox or container."
     if entry.is_headless:
         return "Press Ctrl+C where it runs."
+    if _is_suspended(run.process):
+        return "It is suspended. Bring it back with `fg` in its terminal, and cancel again."
     step = "End its loops in the session." if entry.is_idle else "Press Escape in its terminal."
     if reason := gate_route.why_hooks_are_off(run):
         return f"{step} omx cannot reach it, because {reason}."
