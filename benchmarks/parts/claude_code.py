@@ -1,4 +1,4 @@
-"""The real Claude Code: how soon a cancel silences it, and what the halt routes cost while nothing is halted."""
+"""The real Claude Code: how soon a cancel silences it, and what the routes cost while nothing is halted."""
 
 import contextlib
 import json
@@ -32,7 +32,7 @@ def rounds_of(results, rounds):
 
 
 def time_a_cancel(session):
-    """Return the seconds from the command's start to the agent's last model call, and to the command's end."""
+    """Return the seconds from the command's start to the last model call, and to the command's end."""
     box, model = session.client.box, session.client.model
     shutil.rmtree(box.home / ".cache/omx-cli", ignore_errors=True)
     session.type(f"keep working, round {len(model.calls)}")

@@ -43,7 +43,7 @@ def cancel_report(first: Plan, last: Plan, walker: PlanWalker) -> Report:
         report.errors += left_over.unreadable_errors(context)
     report.errors += _unread_host_errors(last.snapshot, has_ended_any=bool(report.actions))
     report.still_active = still_active(last.snapshot, scope.session)
-    report.still_active += sessions_going_on(first.snapshot, _stopped_sessions(first, walker))
+    report.still_active += sessions_going_on(first.snapshot, _stopped_sessions(first, walker), report.halts)
     _add_listing_errors(report, first)
     _add_other_runners(report, first, walker)
     for context in first.contexts:

@@ -1,9 +1,10 @@
 """Words the part of a report that is about the clients' sessions."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import cast
 
 from omx.apply.halt import HaltOutcome
-from omx.clients.protocol import Loop
+from omx.clients.protocol import Loop, State
 from omx.command_lines import Commands, join
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.session_links import short_id
@@ -37,18 +38,27 @@ def add_halt(report: Report, snapshot: ProjectSnapshot, target: ClientSession, o
         action.details = [f"ended {describe_loop(loop)}" for loop in halted.ended if not loop.entry]
         if not report.dry_run:
             action.notes = [*halted.notes, _way_on(halt)]
-        report.manual_steps += map(_suspended_step, halted.suspended)
     else:
         action.status, action.message = "failed", _failure(snapshot, target, outcome)
         report.errors.append(action.message)
+    if halted:
+        report.manual_steps += map(_suspended_step, halted.suspended)
     report.actions.append(action)
 
 
-def sessions_going_on(snapshot: ProjectSnapshot, stopped: Collection[str | None]) -> Iterator[Active]:
-    """Name each session that is busy or has a loop, but for those whose ids are in `stopped`."""
+def sessions_going_on(
+    snapshot: ProjectSnapshot, stopped: Collection[str | None], halts: Sequence[HaltReport] = ()
+) -> Iterator[Active]:
+    """Name each session that is busy or has a loop, but for those whose ids are in `stopped`.
+
+    A halt that has stopped only part of a session knows better than the snapshot what is left.
+    """
+    halt_of = {halt.session: halt for halt in halts}
     for target in snapshot.sessions:
         if target.id in stopped:
             continue
+        if halt := halt_of.get(target.id):
+            target = _after(target, halt)
         session = target.session
         elsewhere = None if snapshot.works_here(target) else str(session.folder)
         command = stop_command(snapshot.commands_for(target), target)
@@ -66,6 +76,11 @@ def sessions_going_on(snapshot: ProjectSnapshot, stopped: Collection[str | None]
                 things.append(describe_loop(loop))
         for what in things:
             yield Active(target.client.name, target.id, what, None, command, elsewhere, target.client.name)
+
+
+def _after(target: ClientSession, halt: HaltReport) -> ClientSession:
+    loops = [loop for loop in target.session.loops if LoopStatus(loop.kind, loop.name) not in halt.ended]
+    return target._replace(session=target.session._replace(state=cast(State, halt.state), loops=tuple(loops)))
 
 
 def agent_status(snapshot: ProjectSnapshot, target: ClientSession) -> AgentStatus:

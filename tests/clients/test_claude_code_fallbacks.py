@@ -88,6 +88,7 @@ def test_escape_admits_what_it_leaves_and_kill_ends_that_too(box, model, client)
     result = box.omx("cancel")
 
     assert result.code == 1
+    assert "is busy" not in result.out
     assert "/goal clear" in result.out
     assert "Delete the scheduled task" in result.out
     model.assert_silent(1)

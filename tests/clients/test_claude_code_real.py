@@ -210,6 +210,29 @@ def test_the_stop_word_halts_its_own_session_and_no_other(box, model, client):
     session.assert_takes_a_prompt(remembering="all tests pass")
 
 
+def test_the_stop_word_cuts_short_a_first_model_call_and_a_long_command(box, model, client):
+    model.play(model.hang)
+    session = client.tui()
+    session.type("think hard")
+    wait_for(lambda: model.calls, 90)
+    box.live("claude", "ralph", session.id)
+    session.type("stopomx")
+    session.tui.wait_for("Ralph cancelled")
+    session.wait_until_idle()
+
+    tool = box.folder / "tool.pid"
+    model.play(Tool("Bash", {"command": recording_its_pid(tool, 1)}))
+    session.type("now run it")
+    pid = pid_in(tool)
+    session.tui.wait_for("to run in background")  # from then on a prompt moves it there
+    session.type("stopomx")
+
+    wait_for(lambda: session.tui.screen().count("Stopped Claude Code session") == 2)
+    wait_for(lambda: not alive(pid))
+    assert "keep running" not in session.tui.screen()
+    assert len(model.calls) == 2
+
+
 def test_the_stop_word_ends_the_loops_of_an_idle_session(box, model, client):
     model.play(Tool("CronCreate", {"cron": RARELY, "prompt": "check the build"}))
     session = client.tui()

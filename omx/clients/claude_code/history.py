@@ -79,6 +79,8 @@ def _note_task(summary: Summary, result: Row, arguments: Row, moment: float) -> 
     match result:
         case {"task_type": _, "task_id": str(task_id)}:
             tasks.pop(task_id, None)
+        case {"backgroundedByTurnAbort": True}:
+            pass  # the plugin ends the command of a turn that it aborts, which leaves no row
         case {"status": "async_launched", "agentId": str(task_id)} | {
             "status": "async_launched",
             "taskId": str(task_id),
@@ -88,6 +90,8 @@ def _note_task(summary: Summary, result: Row, arguments: Row, moment: float) -> 
         case {"backgroundTaskId": str(task_id)} | {"taskId": str(task_id), "timeoutMs": _}:
             name = arguments.get("command") or arguments.get("description") or f"task {task_id}"
             tasks[task_id] = {"kind": "shell", "name": str(name), "at": moment}
+            if result.get("backgroundedToDeliverMessage"):
+                tasks[task_id]["moved_at"] = moment
 
 
 def _note_attachment(summary: Summary, attachment: Row, moment: float) -> None:

@@ -65,7 +65,9 @@ class _Halt:
             answer = self._ask(self._pending(), [_LIST_SCHEDULES], deadline - self.clock.elapsed())
             if answer is None:
                 return
-            if not self._pending() and not answer.get("is_working"):
+            # The turn of a session whose hook has started omx is held, and ends when that hook returns.
+            is_over = not answer["is_working"] or (self.run.is_inside and answer["waits_for_prompt"])
+            if is_over and not self._pending():
                 break
         if (last := self._pending(with_goal=True)) and self.run.files.marker.read() is not None:
             # The client queues a command behind the prompt whose hook has started omx.
@@ -113,8 +115,9 @@ class _Halt:
 
     def _learn(self, answer: dict[str, Any]) -> None:
         """Plan the end of whatever the client has that the transcript did not show."""
-        for task_id in answer["aborted_shells"]:
-            self.endings[task_id] = _Ending({"tool": "TaskStop", "task_id": task_id})
+        for shell in answer["moved_shells"]:
+            if shell["by_abort"] or self.run.was_moved_by_stop_word(shell["at_ms"] / 1000):
+                self.endings[shell["id"]] = _Ending({"tool": "TaskStop", "task_id": shell["id"]})
         for agent in answer["agents"]:
             agent_id = agent.get("teammateId") or agent["id"]
             if agent["status"] not in _LIVING:

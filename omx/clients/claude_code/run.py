@@ -18,6 +18,7 @@ from omx.errors import Unreadable
 from omx.runtime import Runtime
 from omx.system.processes import Process, Table
 
+_HOOK_START_SECONDS = 5
 _LAST_ROWS = 1024 * 1024
 _ROWS_OF_A_TURN = (
     b'"type":"assistant"',
@@ -42,6 +43,8 @@ class Run:
         self.entry = entry
         self.teammates = self._find_teammates(table)
         self.is_inside = self.process is not None and entry.pid in table.own_line
+        self._is_stop_word = runtime.hook_session == entry.session_id
+        self._seen_at = runtime.clock.now()
         self.entry = self._corrected(entry)
 
     @property
@@ -88,9 +91,17 @@ class Run:
         ended = self.files.ended_ids()
         found = []
         for candidate in loops.in_history(history, self.entry, self.runtime.clock.now()):
-            if candidate.id not in ended:
+            moved_at = history.get("tasks", {}).get(candidate.id, {}).get("moved_at", 0)
+            if candidate.id not in ended and not self.was_moved_by_stop_word(moved_at):
                 found.append(candidate)
         return [*found, *loops.durable(self.entry), *loops.of_teammates(self.teammates)]
+
+    def was_moved_by_stop_word(self, moment: float) -> bool:
+        """Say whether a command went to the background only to let the stop word through.
+
+        It is then still the turn's own command, and the plugin ends it.
+        """
+        return self._is_stop_word and self.has_plugin and moment > self._seen_at - _HOOK_START_SECONDS
 
     def look_again(self) -> list[Found]:
         """List the loops from the whole transcript, but for those that omx removes from their file."""
@@ -112,9 +123,9 @@ class Run:
 
     def _waits_for_omx(self, entry: Entry) -> bool:
         """Say whether it became busy with the very prompt whose hook has started omx."""
-        if not self.is_inside or not 0 < entry.prompted_at <= entry.status_at:
+        if not self._is_stop_word or not 0 < entry.prompted_at <= entry.status_at:
             return False
-        return time_of(self._last_row(b'"type":"assistant"')) < entry.prompted_at
+        return time_of(self._last_row(*_ROWS_OF_A_TURN, b'"operation":"enqueue"')) < entry.prompted_at
 
     def _waits_for_the_dead(self) -> bool:
         """Say whether its turn is over, and it only misses a word from teammates that have been killed."""
