@@ -77,9 +77,11 @@ def finish_report(report: Report, *, as_json: bool) -> NoReturn:
 
 def remarks(document: Any) -> list[Line]:
     """List the lines of an undo or a resume: its errors, its summary and its notes."""
-    lines: list[Line] = [("bad", f"✗ {error}") for error in document.errors]
+    from omx.report.text import capped
+
+    lines = list(capped("bad", "✗ ", document.errors))
     lines.append(("plain", document.summary))
-    lines += [("warning", f"! {note}") for note in document.notes]
+    lines += capped("warning", "! ", document.notes)
     return lines
 
 

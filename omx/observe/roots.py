@@ -28,7 +28,7 @@ class HostRoots(NamedTuple):
 
     def owns(self, folder: Path | None) -> bool:
         """Say whether a folder is the project's, and in no submodule or other project below it."""
-        if folder is None or any(map(folder.is_relative_to, self.other_projects)):
+        if folder is None or _other_project_at(folder, self.other_projects, self.project.cwd):
             return False
         return self.project.holds(folder)
 
@@ -92,8 +92,18 @@ class ProjectRoots(NamedTuple):
         return any(project.holds(folder) for project in projects)
 
     def other_project_at(self, folder: Path) -> Path | None:
-        above = [project for project in self.other_projects if folder.is_relative_to(project)]
-        return max(above, key=lambda project: len(project.parts), default=None)
+        return _other_project_at(folder, self.other_projects, self.folder)
+
+
+def _other_project_at(folder: Path, others: Sequence[Path], here: Path) -> Path | None:
+    """Return the innermost other project around a folder. The main checkout can lie around `here` too."""
+    above = [project for project in others if folder.is_relative_to(project)]
+    innermost = max(above, key=lambda project: len(project.parts), default=None)
+    if innermost and here.is_relative_to(innermost):
+        own = git.checkout_of(here)
+        if own and folder.is_relative_to(own):
+            return None
+    return innermost
 
 
 def find_project(runtime: Runtime, cwd: Directory, hosts: Sequence[Adapter]) -> ProjectRoots:

@@ -54,6 +54,7 @@ class Search:
             if visited % 2000 == 0:
                 self.runtime.progress(f"Looking for state: {visited} folders")
         self._part_unrelated_folders()
+        self._note_related_checkouts()
         return self
 
     def _visit(self, folder: str, other_project: Path | None) -> None:
@@ -105,6 +106,15 @@ class Search:
                 f"The search for state may not list {folder}. If the agent was started in it or below it,"
                 " pass that folder with -C."
             )
+
+    def _note_related_checkouts(self) -> None:
+        """From a linked worktree, note the other checkouts of its repository. Sessions move among them."""
+        primary = git.primary_of(self.start)
+        if primary == self.start or primary == self.runtime.home:
+            return
+        for checkout in (primary, *git.linked_worktrees(primary)):
+            if checkout != self.start:
+                self.other_projects.setdefault(checkout, [checkout])
 
     def _part_unrelated_folders(self) -> None:
         """Take a plain folder for a shelf of projects if it has no root, and several folders below it do."""

@@ -13,7 +13,7 @@ from omx.plan.request import Request
 from omx.plan.steps import NativeOutcome
 from omx.plan.targets import Target
 from omx.system.visibility import Liveness
-from omx.text import count, shorten
+from omx.text import count, shorten, some_of
 
 
 class Teammates(NamedTuple):
@@ -38,7 +38,7 @@ def native_outcome(team: Teammates, request: Request) -> NativeOutcome:
     cleanup = None
     if unconfirmed:
         where = f"the lead's conversation (see {team.config})" if team.config else "the lead's conversation"
-        names = ", ".join(unconfirmed)
+        names = some_of(unconfirmed)
         cleanup = f"No shutdown is confirmed for {names} of team {team.name}. Stop them from {where}."
     return NativeOutcome(
         name=team.name,
@@ -56,7 +56,7 @@ def unconfirmed_error(team: Teammates, request: Request) -> str | None:
     if not running or team.lead == "gone":
         return None
     lead = "a living lead" if team.lead == "alive" else "a lead that omx cannot see from here"
-    return f"The client still lists {', '.join(running)} in team {team.name}, under {lead}."
+    return f"The client still lists {some_of(running)} in team {team.name}, under {lead}."
 
 
 def teams_without_workers(context: Context, target: Target, records: Sequence[Record]) -> list[Teammates]:

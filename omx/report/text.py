@@ -165,7 +165,7 @@ def _team_lines(team: TeamReport, *, is_foreseen: bool) -> Iterator[Line]:
 def _native_team_facts(team: TeamReport) -> Iterator[str]:
     yield f"Graceful pass: {len(team.responded)}/{len(team.members)} members responded"
     if team.unresponsive:
-        yield f"Members signaled: {len(team.signaled)}. Unresponsive: {', '.join(team.unresponsive)}"
+        yield f"Members signaled: {len(team.signaled)}. Unresponsive: {some_of(team.unresponsive)}"
     elif team.signaled:
         yield f"Members signaled: {len(team.signaled)}"
     cleared = "yes" if team.state_cleared else "no"

@@ -111,6 +111,11 @@ def test_long_lists_are_capped(box):
     for command in (["status"], ["cancel"], ["cancel", "--session", "A"], ["cancel", "--all", "--dry-run"]):
         assert len(box.omx(*command).out.splitlines()) < 100
     assert len(box.cancel().choices) == 200
+    box.cancel(all=True)
+    for number in range(200):
+        box.live("claude", "ralph", f"session-{number}")
+    refused = box.omx("undo")
+    assert (refused.code, len(refused.out.splitlines()) < 100) == (1, True)
 
 
 @pytest.mark.parametrize("kind", ["submodule among dependencies", "named like dependencies", "linked"])
@@ -155,3 +160,25 @@ def test_a_folder_that_cannot_be_listed_gives_no_all_clear(box):
     result = box.omx("cancel", "--all", through=without_root_powers())
     assert_no_all_clear(result)
     assert "may not list closed" in result.out
+
+
+def test_from_a_worktree_the_main_checkouts_run_is_named_and_its_session_reaches_it(box, claude):
+    folder = worktree(box, ".claude/worktrees/fix")
+    claude.start("ralph")
+    own = box.live("claude", "ralph", "B", state=box.state("claude", folder))
+    result = box.omx("cancel", "--all", cwd=folder)
+    assert_no_all_clear(result)
+    assert f"--session A -C {box.repo}" in result.out
+    assert (own.exists(), bool(claude.blocks())) == (False, True)
+    assert box.omx("cancel", cwd=folder, env={"CLAUDE_CODE_SESSION_ID": "A"}).code == 0
+    assert not claude.blocks()
+    assert box.undo(cwd=folder).exit_code == 0
+    assert claude.blocks()
+
+
+def test_undo_in_a_worktree_leaves_the_main_checkouts_cancel(box):
+    folder = worktree(box, "../beside")
+    record = box.live("claude", "ralph")
+    box.cancel()
+    box.undo(cwd=folder)
+    assert not record.exists()

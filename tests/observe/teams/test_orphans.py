@@ -69,11 +69,13 @@ def test_the_argument_means_nothing_to_the_users_own_program(box, host, request_
     programs = [
         agent(box, "deaf", "--team-name", "blue", program="report.py"),
         agent(box, "deaf", "claude", "--team-name=fix", program="report.py"),
+        agent(box, "deaf", "--team-name", "blue", program="gemini.py"),
+        agent(box, "deaf", "--", "--team-name", "blue"),
     ]
     Team(box, host).record()
     assert cancel(box, host=host, **request_).exit_code == 0
     assert box.omx("orphans").out == "No orphaned workers found.\n"
-    assert [program.untouched for program in programs] == [True, True]
+    assert [program.untouched for program in programs] == [True] * len(programs)
 
 
 def test_a_tmux_session_is_not_ended_for_its_name_and_folder(box, tmux):
