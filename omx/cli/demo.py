@@ -1,3 +1,6 @@
+import signal
+import sys
+
 from omx.cli.common import Host, examples, new_app
 from omx.cli.output import show
 from omx.commands.demo import run_demo
@@ -5,7 +8,11 @@ from omx.commands.demo import run_demo
 app = new_app()
 
 
-@app.command(epilog=examples("omx demo", "omx demo --host claude"))
+@app.command(epilog=examples("omx demo", "omx demo --host kimi"))
 def demo(host: Host = None) -> None:
-    """Run status and cancel on a sample workspace in a temporary folder."""
+    """See, stop and undo a runaway agent, in a temporary home folder. It needs no client."""
+    # These end it as Ctrl-C does, so that it clears up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     run_demo(host, show)

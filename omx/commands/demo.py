@@ -1,114 +1,97 @@
-"""The demo: the real status and cancel, run on a made-up workspace."""
+"""Runs the demo: the real ps, cancel and undo, on a runaway in a temporary home folder."""
 
 import contextlib
-import shlex
-import shutil
-import subprocess
-import sys
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable
 
+from omx.adapter.client import Client
 from omx.adapter.host import Adapter
-from omx.adapter.teams import TmuxTeams
+from omx.adapter.loading import Adapters
+from omx.command_lines import quote
 from omx.commands.cancel import cancel
+from omx.commands.demo_processes import SESSION, TASK, client_with_stand_in, running_loop, running_team
 from omx.commands.options import Options, load_adapters
+from omx.commands.ps import ps
 from omx.commands.samples import Sample, sample_project
-from omx.commands.status import status
+from omx.commands.undo import undo
 from omx.errors import OmxError
-from omx.report.status_text import status_lines
+from omx.report.ps_text import table_lines
 from omx.report.text import Line, report_lines
 from omx.settings import Settings
-from omx.system import tmux
 
-_SESSION, _TEAM = "demo-1", "fix-tests"
-# It says when it is ready, and exits on the first line that is typed to it.
-_WORKER = "import sys; open(sys.argv[1], 'w').close(); sys.stdin.readline()"
+Show = Callable[[Iterable[Line]], None]
 
-
-class Show(Protocol):
-    def __call__(self, lines: Iterable[Line], *, base: str | None = None) -> None: ...
+_CALLS_TO_SHOW = 25
+_START_SECONDS = 30
 
 
 def run_demo(host: str | None, show: Show) -> None:
     adapters = load_adapters()
-    adapter = adapters.get(host) if host else max(adapters.all, key=_has_most_to_show)
-    settings = Settings()
-    with sample_project(adapter, adapters, Options(settings)) as sample, _team(sample):
+    client = client_with_stand_in(adapters)
+    adapter = adapters.get(host) if host else _host_with_most_modes(adapters, client)
+    if adapter.modes and client not in adapters.clients_of(adapter):
+        client = None
+    with contextlib.ExitStack() as stack:
+        sample = stack.enter_context(sample_project(adapter, adapters, Options(Settings())))
+        show([("plain", line) for line in _introduction(adapter, client)])
         _start_modes(sample)
-
-        def step(command: str, lines: Iterable[Line]) -> None:
-            # The sample is gone in a moment, so its commands are shown as they would be inside it.
-            inside = (
-                (tone, text.replace(f" -C {shlex.quote(str(sample.project))}", "")) for tone, text in lines
-            )
-            show([("plain", ""), ("heading", f"$ omx {command}"), *inside], base=str(sample.project))
-
-        cwd, options = sample.project, sample.options
-        show([("plain", f"A made-up {adapter.title} workspace, in a temporary folder.")])
-        step("status", status_lines(status(host=adapter.name, cwd=cwd, options=options)))
-        report = cancel(host=adapter.name, cwd=cwd, options=options)
-        step(f"cancel --host {adapter.name}", report_lines(report))
-        step("status", status_lines(status(host=adapter.name, cwd=cwd, options=options)))
-        if report.errors:
-            raise OmxError("The demo's cancel failed.")
+        stack.enter_context(running_team(sample))
+        if client:
+            stack.enter_context(running_loop(sample, client))
+            if not sample.options.clock.wait(_START_SECONDS, lambda: _has_run_away(sample), every=0.2):
+                raise OmxError("The demo's agent did not start, or omx cannot see processes from here.")
+        _tell_the_story(sample, show)
 
 
-def _has_most_to_show(adapter: Adapter) -> tuple[bool, int]:
-    return any(mode.resume is not None for mode in adapter.modes) and not adapter.signal, len(adapter.links)
+def _tell_the_story(sample: Sample, show: Show) -> None:
+    cwd, options = sample.project, sample.options
+
+    def step(command: str, lines: Iterable[Line]) -> None:
+        # The sample is gone in a moment, so its commands are shown as they would be inside it.
+        shown: list[Line] = [("plain", ""), ("heading", f"$ omx {command}")]
+        for tone, text in lines:
+            inside = text.replace(f" -C {quote(str(cwd))}", "")
+            shown.append((tone, inside.replace(str(sample.folder), "~")))
+        show(shown)
+
+    def list_agents() -> None:
+        step("ps", table_lines(ps(cwd=cwd, options=options), 80, sample.folder))
+
+    list_agents()
+    report = cancel(cwd=cwd, options=options)
+    step("cancel", report_lines(report))
+    if report.exit_code:
+        raise OmxError("The demo's cancel failed.")
+    list_agents()
+    if not report.undo_command:
+        return
+    undone = undo(cwd=cwd, options=options)
+    step("undo", [("plain", undone.summary), *(("faint", f"  {note}") for note in undone.notes)])
+    if undone.exit_code:
+        raise OmxError(f"The demo's undo failed. {' '.join(undone.errors)}")
+    list_agents()
+
+
+def _introduction(adapter: Adapter, client: Client | None) -> list[str]:
+    lines = ["This runs in a temporary home folder, and neither sees nor touches your agents."]
+    if client:
+        lines.append(f"A shell loop keeps starting a stand-in for {client.title}, which calls no model.")
+    if adapter.modes:
+        lines.append(f"The project has made-up state of {adapter.title}.")
+    return lines
+
+
+def _host_with_most_modes(adapters: Adapters, client: Client | None) -> Adapter:
+    hosts = adapters.hosts_of(client.name) if client else adapters.all
+    return max(hosts, key=lambda adapter: len(adapter.modes))
 
 
 def _start_modes(sample: Sample) -> None:
-    first, *rest = [mode for mode in sample.adapter.modes if not mode.team] or sample.adapter.modes
-    sample.start(first, _SESSION, {"phase": "qa", "task": "make the parser tests pass"})
-    for mode in rest[:1]:
-        sample.start(mode, _SESSION, {"phase": "executing", "iteration": 7})
+    modes = [mode for mode in sample.adapter.modes if not mode.team] or sample.adapter.modes
+    facts: list[dict[str, object]] = [{"phase": "qa", "task": TASK}, {"phase": "executing", "iteration": 7}]
+    for mode, its_facts in zip(modes, facts, strict=False):
+        sample.start(mode, SESSION, its_facts)
 
 
-@contextlib.contextmanager
-def _team(sample: Sample) -> Iterator[None]:
-    """Two workers beside a leader, on a tmux server that only the demo knows."""
-    layout, env = sample.adapter.teams.tmux, dict(sample.options.env or {})
-    socket = tmux.default_socket(env)
-    if layout is None or socket is None or shutil.which("tmux") is None:
-        yield
-        return
-    socket.parent.mkdir(0o700)
-
-    def run(*words: str) -> str:
-        command = ["tmux", "-f", "/dev/null", "-S", str(socket), *words]
-        return subprocess.run(
-            command, env=env, cwd=sample.project, capture_output=True, text=True
-        ).stdout.strip()
-
-    def pane(*words: str, name: str) -> str:
-        return run(
-            *words, "-d", "-P", "-F", "#{pane_id}", sys.executable, "-c", _WORKER, str(sample.folder / name)
-        )
-
-    try:
-        if leader := pane("new-session", name="leader"):
-            panes = {
-                name: pane("split-window", *_variables(sample, layout, name), name=name)
-                for name in ("worker-1", "worker-2")
-            }
-            workers = [{"name": name, "pane_id": pane_id} for name, pane_id in panes.items()]
-            config = {
-                "name": _TEAM,
-                "leader_pane_id": leader,
-                "workers": workers,
-                **dict.fromkeys(layout.owner[:1], _SESSION),
-            }
-            sample.write(sample.state / layout.folder / _TEAM / layout.configs[0], config)
-            sample.options.clock.wait(5, lambda: all((sample.folder / name).exists() for name in panes))
-        yield
-    finally:
-        run("kill-server")
-
-
-def _variables(sample: Sample, layout: TmuxTeams, worker: str) -> list[str]:
-    return [
-        "-e",
-        f"{layout.worker_variables[0]}={_TEAM}/{worker}",
-        "-e",
-        f"{layout.root_variable}={sample.state}",
-    ]
+def _has_run_away(sample: Sample) -> bool:
+    agents = ps(cwd=sample.project, options=sample.options).sessions
+    return any((agent.calls or 0) >= _CALLS_TO_SHOW for agent in agents)

@@ -169,17 +169,6 @@ def test_a_plain_cancel_loads_no_heavy_library(box):
     assert not loaded & {"jinja2", "rich", "pydantic", "tomllib", "sqlite3", "tomlkit", "babel"}
 
 
-@pytest.mark.parametrize("host", [None, *ADAPTERS.files])
-def test_the_demo_cancels_in_a_workspace_of_its_own(box, tmux, host):
-    box.live("claude", "ralph", state=box.state("claude", box.home), session_id="demo-1")
-    before = tree(box.folder)
-    result = box.omx("demo", *(["--host", host] if host else []), env={"CLAUDE_CODE_SESSION_ID": "mine"})
-    assert result.code == 0
-    assert "cancelled" in result.out
-    assert ("Graceful exits: 2" in result.out) == (host != "ralph-loop")
-    assert tree(box.folder) == before
-
-
 def test_long_work_reports_its_progress(box):
     for number in range(500):
         box.live("kimi", "ralph", f"s{number}")

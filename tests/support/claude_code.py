@@ -52,6 +52,11 @@ class ClaudeCode:
         result = self.box.omx("setup", "--client", "claude-code")
         assert result.code == 0, result.out + result.err
 
+    def trust(self, *projects):
+        first_run = load(self.folder / ".claude.json")
+        first_run["projects"] |= {str(project): {"hasTrustDialogAccepted": True} for project in projects}
+        save(self.folder / ".claude.json", first_run)
+
     def configure(self, **settings):
         """Set keys of the user's settings file, and keep the others."""
         path = self.folder / "settings.json"

@@ -112,6 +112,10 @@ trust_level = "trusted"
 """
         save(self.folder / "config.toml", config)
 
+    def trust(self, project):
+        with (self.folder / "config.toml").open("a") as config:
+            config.write(f'\n[projects."{project}"]\ntrust_level = "trusted"\n')
+
     def close(self):
         """Delete the sockets of this sandbox's daemon, which Codex keeps outside the sandbox."""
         for link in self.folder.glob("app-server-*/*.sock"):
