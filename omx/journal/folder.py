@@ -30,7 +30,9 @@ class Journal:
     def __init__(self, runtime: Runtime, all_roots: Sequence[HostRoots], home: Path) -> None:
         self.runtime, self.home = runtime, home
         self.tops = list(dict.fromkeys(host_roots.project.top for host_roots in all_roots))
-        self.fallbacks = [root.path / FALLBACK for host_roots in all_roots for root in host_roots.roots]
+        roots = [root for host_roots in all_roots for root in host_roots.roots]
+        roots.sort(key=lambda root: root.shared_with == "anyone")  # a sandbox lets omx write only its own
+        self.fallbacks = [root.path / FALLBACK for root in roots]
         self.damaged: dict[Path, str] = {}  # the operations that could not be read, with a sentence each
         self.unread_files: list[str] = []  # a sentence for each damaged file that undo does not need
 

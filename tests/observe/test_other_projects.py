@@ -182,3 +182,12 @@ def test_undo_in_a_worktree_leaves_the_main_checkouts_cancel(box):
     box.cancel()
     box.undo(cwd=folder)
     assert not record.exists()
+
+
+def test_the_journal_never_falls_back_to_another_projects_root(box):
+    other = box.git_init(box.repo / "inner")
+    box.live("claude", "ralph", "B", state=box.state("claude", other))
+    box.live("kimi", "ralph")
+    save(box.journal, "a file is in the way")
+    before = tree(other)
+    assert (box.cancel().cancelled, tree(other)) == (["ralph"], before)
