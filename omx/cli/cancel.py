@@ -1,3 +1,5 @@
+"""Defines `omx cancel`."""
+
 from typing import Annotated
 
 import typer
@@ -8,81 +10,96 @@ from omx.cli.output import finish_report
 
 app = new_app()
 
+Modes = Annotated[list[str] | None, typer.Argument(metavar="MODE", autocompletion=mode_names, hidden=True)]
+Pid = Annotated[
+    int | None,
+    typer.Option("--pid", metavar="PID", help="Stop the shell loop or program with this pid, and its agent."),
+]
+Everywhere = Annotated[
+    bool,
+    typer.Option(
+        "--everywhere", help="Stop every agent that is busy or has a loop, in all your projects. Asks first."
+    ),
+]
+Yes = Annotated[bool, typer.Option("--yes", help="With --everywhere, do not ask.")]
+Kill = Annotated[
+    bool,
+    typer.Option("--kill", help="Close the client if nothing gentler stops it. The conversation is kept."),
+]
+ModesOnly = Annotated[
+    bool, typer.Option("--modes-only", help="End the plugins' modes and teams, but let the agent go on.")
+]
+Client = Annotated[
+    str | None,
+    typer.Option(
+        "--client", metavar="CLIENT", help="Keep to this agent program and the plugins that run on it."
+    ),
+]
+Team = Annotated[str | None, typer.Option(metavar="NAME", help="Stop this team's workers, and nothing else.")]
+Ownerless = Annotated[bool, typer.Option("--ownerless", help="End only the modes that belong to no session.")]
+Everything = Annotated[
+    bool, typer.Option("--all", help="Stop every session in this project, and remove all their state files.")
+]
+Force = Annotated[
+    bool,
+    typer.Option(
+        "--force",
+        help="Remove the state files, even broken ones, and do not wait for workers. Without --session,"
+        " outside a session, this reaches as far as --all.",
+    ),
+]
+Grace = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="Give a team's workers this long to exit by themselves."),
+]
+Responded = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="For a team's lead: this teammate agreed to shut down."),
+]
+Unresponsive = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="For a team's lead: this teammate did not answer.")
+]
+NoUndo = Annotated[bool, typer.Option("--no-undo", help="Keep no copies for `omx undo`, as on a full disk.")]
+
 
 @app.command(
     epilog=examples(
-        "omx cancel --host claude",
+        "omx cancel",
+        "omx cancel --session 4f1c",
+        "omx cancel --everywhere --yes",
         "omx cancel ralph --host kimi --dry-run",
-        "omx cancel --team fix-tests --grace 5",
-        "omx cancel --all",
     )
 )
 def cancel(
-    modes: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="MODE", autocompletion=mode_names, help="Only these, and what is linked to them."
-        ),
-    ] = None,
-    host: Host = None,
-    client: Annotated[
-        str | None,
-        typer.Option(
-            "--client", metavar="CLIENT", help="The agent program, with every plugin that runs on it."
-        ),
-    ] = None,
+    modes: Modes = None,
     session: Session = None,
-    team: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Stop this team, and nothing else.")
-    ] = None,
-    pid: Annotated[
-        int | None, typer.Option("--pid", metavar="PID", help="Stop this runner, or this parent of an agent.")
-    ] = None,
-    ownerless: Annotated[
-        bool, typer.Option("--ownerless", help="End the state that no session owns.")
-    ] = False,
-    force: Annotated[
-        bool,
-        typer.Option(
-            "--force",
-            help="Remove the files, even broken ones, without waiting for workers: the session's if it is"
-            " known, or else the workspace's.",
-        ),
-    ] = False,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Reset the workspace: every session's state.")
-    ] = False,
-    everywhere: Annotated[
-        bool,
-        typer.Option(
-            "--everywhere", help="Stop every agent of yours that is busy or has a loop, in any project."
-        ),
-    ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="With --everywhere, do not ask first.")] = False,
-    modes_only: Annotated[
-        bool, typer.Option("--modes-only", help="End the plugins' modes and teams, and let the agent go on.")
-    ] = False,
-    kill: Annotated[
-        bool, typer.Option("--kill", help="Close the client if nothing gentler stops it.")
-    ] = False,
+    pid: Pid = None,
+    everywhere: Everywhere = False,
+    yes: Yes = False,
+    kill: Kill = False,
     dry_run: DryRun = False,
-    grace: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="How long all workers together get to exit.")
-    ] = None,
-    responded: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A native teammate who confirmed its shutdown.")
-    ] = None,
-    unresponsive: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A native teammate who was asked and did not answer."),
-    ] = None,
-    no_undo: Annotated[bool, typer.Option("--no-undo", help="Keep no copy in the journal.")] = False,
+    modes_only: ModesOnly = False,
+    host: Host = None,
+    client: Client = None,
+    team: Team = None,
+    ownerless: Ownerless = False,
+    everything: Everything = False,
+    force: Force = False,
+    grace: Grace = None,
+    responded: Responded = None,
+    unresponsive: Unresponsive = None,
+    no_undo: NoUndo = False,
     as_json: Json = False,
     directory: Directory = None,
 ) -> None:
-    """End a session's modes and teams.
+    """Stop the agent that works in this project.
 
-    Exit 0: the host will not carry on. 1: something is still active. 2: bad usage. 3: say which session.
+    omx halts its turn, goal and schedules, and ends the plugin's modes and teams. Your next prompt carries
+    the conversation on, and `omx undo` takes the cancel back. If several agents work here, omx asks which.
+
+    With a MODE, omx ends only that and the modes linked to it, and the agent goes on.
+
+    Exit 0: it has stopped. 1: something still runs. 2: wrong command. 3: choose a session.
     """
     with api_options(as_json=as_json) as options:
         report = api.cancel(

@@ -1,4 +1,4 @@
-"""The options that commands share, and how a command calls the API."""
+"""Defines the options that commands share, and the questions that they ask on a terminal."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def new_app(help: str | None = None) -> typer.Typer:
-    """With `help`, a group of commands; without, a single one."""
+    """Make a group of commands if there is `help` for it, and else a single command."""
     return typer.Typer(
         add_completion=False, help=help, no_args_is_help=help is not None, rich_markup_mode=None
     )
@@ -36,10 +36,11 @@ def _host_names(incomplete: str) -> list[str]:
 def mode_names(context: typer.Context, incomplete: str) -> list[str]:
     from omx.commands.options import load_adapters
 
-    adapters = (each for each in load_adapters().all if context.params.get("host") in (None, each.name))
-    return sorted(
-        {name for adapter in adapters for name in adapter.mode_named if name.startswith(incomplete)}
-    )
+    names: set[str] = set()
+    for adapter in load_adapters().all:
+        if context.params.get("host") in (None, adapter.name):
+            names.update(adapter.mode_named)
+    return sorted(name for name in names if name.startswith(incomplete))
 
 
 Host = Annotated[
@@ -48,15 +49,20 @@ Host = Annotated[
         "--host",
         metavar="HOST",
         autocompletion=_host_names,
-        help="The plugin. By default the one whose session you are in, or else every one with state here.",
+        help="Keep to this plugin. `omx hosts` lists them.",
     ),
 ]
 OneHost = Annotated[
-    str, typer.Option("--host", metavar="HOST", autocompletion=_host_names, help="The plugin.")
+    str,
+    typer.Option(
+        "--host", metavar="HOST", autocompletion=_host_names, help="The plugin. `omx hosts` lists them."
+    ),
 ]
 Session = Annotated[
     str | None,
-    typer.Option("--session", metavar="ID", help="The session. By default the one that you are in."),
+    typer.Option(
+        "--session", metavar="ID", help="The session's name or id. Four characters of an id are enough."
+    ),
 ]
 Directory = Annotated[str | None, typer.Option("-C", metavar="DIR", help="Act as if started in this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -70,7 +76,7 @@ def program() -> str:
 
 @contextlib.contextmanager
 def api_options(*, as_json: bool) -> Iterator[Options]:
-    """Live progress and a numbered choice, where there is a terminal for them."""
+    """Yield options that show progress and ask questions, where there is a terminal for them."""
     from omx.api import Options
     from omx.cli.output import ProgressLine
 
@@ -102,14 +108,17 @@ def _confirm(choices: Sequence[Choice]) -> bool:
 
 def _ask(choices: Sequence[Choice]) -> Choice | None:
     from omx.cli.output import show
-    from omx.report.text import describe_choice
+    from omx.report.text import LONGEST_LIST, describe_choice
 
-    show(
-        (("plain", f"{number}. {describe_choice(each)}") for number, each in enumerate(choices, 1)), err=True
-    )
-    numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
+    numbered = {str(number): choice for number, choice in enumerate(choices[:LONGEST_LIST], 1)}
+    show([("plain", f"{number}. {describe_choice(choice)}") for number, choice in numbered.items()], err=True)
+    if len(choices) > len(numbered):
+        show(
+            [("plain", f"… and {len(choices) - len(numbered)} older ones, which --session reaches.")],
+            err=True,
+        )
     while True:
-        typer.echo(f"Which one? [1-{len(choices)}, or Enter for none] ", nl=False, err=True)
+        typer.echo(f"Which one? [1-{len(numbered)}, or Enter for none] ", nl=False, err=True)
         answer = sys.stdin.readline().strip()
         if not answer or answer in numbered:
             return numbered.get(answer)

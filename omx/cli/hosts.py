@@ -1,3 +1,5 @@
+"""Defines `omx hosts`."""
+
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +12,9 @@ from omx.commands import hosts, hosts_check
 from omx.report.results import CheckResult, HostList
 from omx.report.text import Line
 
-app = new_app("List the hosts and their adapters, print one, or check and add one.")
+app = new_app("List the plugins that omx knows, or add one.")
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The adapter.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", hidden=True)]
 SampleFolder = Annotated[
     Path | None,
     typer.Option(
@@ -35,21 +37,21 @@ def list_hosts(context: typer.Context, as_json: Json = False, directory: Directo
 
 
 @app.command(epilog=examples("omx hosts show kimi"))
-def show(host: Annotated[str, typer.Argument(metavar="HOST", help="The host.")]) -> None:
-    """Print a host's adapter."""
+def show(host: Annotated[str, typer.Argument(metavar="HOST", hidden=True)]) -> None:
+    """Print the adapter of HOST."""
     typer.echo(hosts.adapter_text(host), nl=False)
 
 
 @app.command(epilog=examples("omx hosts check acme.toml"))
 def check(file: File, sample: SampleFolder = None, as_json: Json = False) -> None:
-    """Validate an adapter, and try each of its modes in a temporary project."""
+    """Try the adapter in FILE on a temporary project."""
     result = hosts_check.check_adapter(file, sample)
     finish(result, _check_lines(result), as_json=as_json)
 
 
 @app.command(epilog=examples("omx hosts add acme.toml"))
 def add(file: File, sample: SampleFolder = None, as_json: Json = False) -> None:
-    """Check an adapter, and if it works install it for every project."""
+    """Check the adapter in FILE, and install it if it works."""
     result = hosts_check.add_adapter(file, sample)
     finish(result, _check_lines(result), as_json=as_json)
 

@@ -1,3 +1,5 @@
+"""Defines `omx log`."""
+
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -15,12 +17,12 @@ app = new_app()
 @app.command(epilog=examples("omx log", "omx log --purge"))
 def log(
     purge: Annotated[
-        bool, typer.Option("--purge", help="Delete them, and the prompts that they hold.")
+        bool, typer.Option("--purge", help="Delete the list, and the saved prompts and files with it.")
     ] = False,
     as_json: Json = False,
     directory: Directory = None,
 ) -> None:
-    """List this workspace's operations, newest first."""
+    """List what omx has changed in this project."""
     purged = api.purge_log(cwd=directory) if purge else 0
     entries = api.log(cwd=directory)
     if as_json:
@@ -28,19 +30,16 @@ def log(
     elif purge:
         show([("plain", f"Deleted {count(purged, 'operation')} from the journal.")])
     else:
-        show(_lines(entries) if entries else [("plain", "The journal has nothing for this workspace.")])
+        show(_lines(entries) if entries else [("plain", "The journal has nothing for this project.")])
 
 
 def _lines(entries: list[api.LogEntry]) -> Iterator[Line]:
     for entry in entries:
-        state = "undone" if entry.undone_by else "" if entry.status == "done" else entry.status
-        facts = (
-            entry.id,
-            entry.kind,
-            shorten(entry.hosts),
-            shorten(entry.sessions, 60),
-            state and f"({state})",
-        )
+        facts = [entry.id, entry.kind, shorten(entry.hosts), shorten(entry.sessions, 60)]
+        if entry.undone_by:
+            facts.append("(undone)")
+        elif entry.status != "done":
+            facts.append(f"({entry.status})")
         yield "faint" if entry.undone_by else "heading", "  ".join(filter(None, facts))
         if entry.summary:
             yield "plain", f"  {shorten(entry.summary, 200)}"

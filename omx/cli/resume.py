@@ -1,3 +1,5 @@
+"""Defines `omx resume`."""
+
 from omx import api
 from omx.cli.common import Directory, Host, Json, Session, api_options, examples, new_app
 from omx.cli.output import finish, remarks
@@ -10,7 +12,7 @@ app = new_app()
 def resume(
     host: Host = None, session: Session = None, as_json: Json = False, directory: Directory = None
 ) -> None:
-    """Turn a paused run back on, at the phase where it was."""
+    """Turn a paused run back on where it was."""
     with api_options(as_json=as_json) as options:
         report = api.resume(host=host, session=session, cwd=directory, options=options)
     finish(

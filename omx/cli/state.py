@@ -1,3 +1,5 @@
+"""Defines `omx state`."""
+
 import contextlib
 import json
 from collections.abc import Iterator
@@ -16,8 +18,8 @@ from omx.report.status_text import status_lines
 from omx.report.text import Line
 from omx.system.documents import dump_json, parse_json
 
-app = new_app("Read and change one mode's state, for scripts and skills.")
-Mode = Annotated[str, typer.Argument(metavar="MODE", autocompletion=mode_names, help="The mode.")]
+app = new_app("Read and change a mode's state, for scripts.")
+Mode = Annotated[str, typer.Argument(metavar="MODE", autocompletion=mode_names, hidden=True)]
 
 
 @contextlib.contextmanager
@@ -34,7 +36,7 @@ def _choosing(*, as_json: bool) -> Iterator[Options]:
 def list_active(
     host: Host = None, session: Session = None, as_json: Json = False, directory: Directory = None
 ) -> None:
-    """List the active modes of the session, or of all if none is known."""
+    """List the active modes of one session, or of all."""
     with _choosing(as_json=as_json) as options:
         found = state.list_active(host=host, session=session, cwd=directory, options=options)
     finish(found, status_lines(found), as_json=as_json)
@@ -54,7 +56,7 @@ def get_status(
 def read(
     mode: Mode, host: Host = None, session: Session = None, as_json: Json = False, directory: Directory = None
 ) -> None:
-    """Print a mode's state, with its run id and SHA-256."""
+    """Print the state of MODE, with its run id and SHA-256."""
     with _choosing(as_json=as_json) as options:
         found = state.read(mode, host=host, session=session, cwd=directory, options=options)
     finish(found, _lines(found), as_json=as_json)
@@ -85,7 +87,7 @@ def write(
     as_json: Json = False,
     directory: Directory = None,
 ) -> None:
-    """Set some keys of a mode's state under the host's lock, and keep the rest."""
+    """Set some keys in the state of MODE, and keep the rest."""
     try:
         values = parse_json(data.encode(errors="surrogateescape")) if data is not None else {}
     except Unreadable as cause:
@@ -109,7 +111,7 @@ def write(
 def clear(
     mode: Mode, host: Host = None, session: Session = None, as_json: Json = False, directory: Directory = None
 ) -> None:
-    """Remove one mode's files in one session, and leave linked modes alone."""
+    """Remove the files of MODE alone, in one session."""
     with _choosing(as_json=as_json) as options:
         report = state.clear(mode, host=host, session=session, cwd=directory, options=options)
     finish_report(report, as_json=as_json)

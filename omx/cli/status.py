@@ -1,3 +1,5 @@
+"""Defines `omx status`."""
+
 from omx import api
 from omx.cli.common import Directory, Host, Json, api_options, examples, new_app
 from omx.cli.output import finish
@@ -8,7 +10,7 @@ app = new_app()
 
 @app.command(epilog=examples("omx status", "omx status --host kimi --json"))
 def status(host: Host = None, as_json: Json = False, directory: Directory = None) -> None:
-    """Show what is active, and what would end it."""
+    """Show what runs in this project, and what stops it."""
     with api_options(as_json=as_json) as options:
         found = api.status(host=host, cwd=directory, options=options)
     finish(found, status_lines(found), as_json=as_json)

@@ -1,9 +1,11 @@
+"""Defines `omx undo`."""
+
 from typing import Annotated
 
 import typer
 
 from omx import api
-from omx.cli.common import Directory, Json, Session, api_options, examples, new_app
+from omx.cli.common import Directory, Json, api_options, examples, new_app
 from omx.cli.output import finish, remarks
 
 app = new_app()
@@ -11,17 +13,22 @@ app = new_app()
 
 @app.command(epilog=examples("omx undo", "omx undo --session 4f1c"))
 def undo(
-    operation: Annotated[
+    operation: Annotated[str | None, typer.Argument(metavar="OPERATION", hidden=True)] = None,
+    session: Annotated[
         str | None,
-        typer.Argument(metavar="OPERATION", help="An id from `omx log`, or its last four characters."),
+        typer.Option(
+            "--session", metavar="ID", help="Keep to this session. Four characters of its id are enough."
+        ),
     ] = None,
-    session: Session = None,
     as_json: Json = False,
     directory: Directory = None,
 ) -> None:
-    """Take back the newest operation, byte for byte.
+    """Take back the last cancel.
 
-    If one of its files has changed since, nothing is restored.
+    omx restores its files byte for byte and lifts its halt. The agent waits for your next prompt. If one of
+    the files has changed since, nothing is restored.
+
+    To take back an earlier OPERATION, give its id from `omx log`, or the last four characters of it.
     """
     with api_options(as_json=as_json) as options:
         report = api.undo(operation, session=session, cwd=directory, options=options)
