@@ -9,9 +9,10 @@ from typing import NamedTuple
 from omx.errors import OmxError
 from omx.observe.caller import identify_caller
 from omx.observe.project import Project
-from omx.observe.project_snapshot import ProjectSnapshot, headless_processes, observe
+from omx.observe.project_snapshot import ProjectSnapshot, observe
 from omx.observe.roots import project_with_bases
 from omx.observe.runners.find import find_runners
+from omx.observe.runners.project import headless_processes
 from omx.observe.runners.runner import RunnerListing
 from omx.observe.schedules import with_closed_sessions
 from omx.observe.search import Search

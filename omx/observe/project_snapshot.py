@@ -10,8 +10,7 @@ from omx.command_lines import Commands
 from omx.observe.caller import Caller
 from omx.observe.roots import ProjectRoots
 from omx.observe.runners.chosen import with_chosen_pid
-from omx.observe.runners.find import find_runners
-from omx.observe.runners.pauses import look_after_pause
+from omx.observe.runners.project import runners_of_project
 from omx.observe.runners.runner import Runner, RunnerListing
 from omx.observe.schedules import with_closed_sessions
 from omx.observe.session_links import UUID, link_sessions
@@ -116,7 +115,9 @@ def observe(
         link_sessions(runtime, snapshot, listed, caller, table)
     if runners is None:
         is_quiet = not any(found.goes_on for found in sessions) and not any(map(_has_a_loop, hosts))
-        runners = _runners_of_project(runtime, project, sessions, table, may_wait=is_quiet)
+        runners = runners_of_project(
+            runtime, project, sessions, table, is_quiet=is_quiet, with_daemons=with_orphans
+        )
     if pid is not None:
         runners = with_chosen_pid(runtime, table, runners, pid)
     return ProjectSnapshot(
@@ -173,39 +174,8 @@ def _sessions_of_project(
     return sessions
 
 
-def _runners_of_project(
-    runtime: Runtime,
-    project: ProjectRoots,
-    sessions: Sequence[ClientSession],
-    table: Table,
-    *,
-    may_wait: bool,
-) -> RunnerListing:
-    """List the runners. If nothing else runs, a shell's short sleep is waited out to see what follows."""
-    folders = {found.session.folder for found in sessions}
-
-    def concerns(folder: Path) -> bool:
-        return folder in folders or project.holds(folder) or project.has_below(folder)
-
-    headless = headless_processes(sessions)
-    listing = find_runners(runtime, table, concerns, headless=headless, record_folders=project.state_bases)
-    if (
-        may_wait
-        and not listing.runners
-        and (later := look_after_pause(runtime, table, listing.pausing_prompts))
-    ):
-        return find_runners(runtime, later, concerns, record_folders=project.state_bases)
-    return listing
-
-
 def _has_a_loop(host: Snapshot) -> bool:
     return bool(host.teams) or any(record.active for record in host.records)
-
-
-def headless_processes(sessions: Sequence[ClientSession]) -> set[Process]:
-    """Return the processes of the headless sessions that are at work."""
-    at_work = [found.session for found in sessions if found.session.is_headless and found.goes_on]
-    return {session.process for session in at_work if session.process}
 
 
 def _observe_for_caller(observe_as: Callable[[str | None], Snapshot], host: str, caller: Caller) -> Snapshot:

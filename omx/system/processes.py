@@ -12,7 +12,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -143,6 +143,10 @@ class Table:
     def by_pid(self) -> dict[int, Process]:
         return self._scan.by_pid
 
+    @property
+    def has_been_read(self) -> bool:
+        return "_scan" in vars(self)
+
     @functools.cached_property
     def own_line(self) -> frozenset[int]:
         """The pids of omx and its ancestors, which are never signalled."""
@@ -241,6 +245,23 @@ def running_scripts(file_names: Collection[str]) -> list[Process]:
             handle = psutil.Process(pid)
             is_wanted = any(os.path.basename(word) in file_names for word in handle.cmdline())
             if is_wanted and (process := _describe(handle)):
+                found.append(process)
+    return found
+
+
+def working_in(is_wanted: Callable[[Path], bool]) -> list[Process]:
+    """List the processes whose working directory is wanted. It takes a small part of a table's time."""
+    import psutil
+
+    found = []
+    verdicts: dict[str, bool] = {"": False}
+    for pid in psutil.pids() if can_be_listed() else ():
+        with contextlib.suppress(psutil.Error, OSError):
+            handle = psutil.Process(pid)
+            folder = handle.cwd()
+            if folder not in verdicts:
+                verdicts[folder] = is_wanted(Path(folder))
+            if verdicts[folder] and (process := _describe(handle)):
                 found.append(process)
     return found
 

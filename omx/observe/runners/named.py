@@ -28,6 +28,19 @@ def named_runners(runtime: Runtime, table: Table, agents: Sequence[Process]) -> 
     return found
 
 
+def may_be_named(runtime: Runtime, found: Sequence[Process], folders: Iterable[Path]) -> bool:
+    """Whether one of these processes has a runner's program, or one of these folders a runner's pid."""
+    places = {*folders, *(process.cwd for process in found if process.cwd)}
+    for _, rule in _rules(runtime):
+        if rule.end_with:
+            continue
+        if any(programs.arguments_of(process, rule.programs) is not None for process in found):
+            return True
+        if any(_recorded_pid(rule, place) for place in places):
+            return True
+    return False
+
+
 def hidden_runners(runtime: Runtime, folders: Iterable[Path]) -> Iterator[HiddenRunner]:
     """Yield each runner whose record in one of these folders has a pid that omx cannot check."""
     for folder in folders:

@@ -1,0 +1,66 @@
+"""Lists one project's runners, at little cost where it has none."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from omx.observe.roots import ProjectRoots
+from omx.observe.runners.agents import Agents
+from omx.observe.runners.find import find_runners
+from omx.observe.runners.named import hidden_runners, may_be_named
+from omx.observe.runners.pauses import look_after_pause
+from omx.observe.runners.runner import RunnerListing
+from omx.observe.sessions import ClientSession
+from omx.runtime import Runtime
+from omx.system import processes, programs
+from omx.system.processes import SHELLS, Process, Table
+
+
+def runners_of_project(
+    runtime: Runtime,
+    project: ProjectRoots,
+    sessions: Sequence[ClientSession],
+    table: Table,
+    *,
+    is_quiet: bool,
+    with_daemons: bool,
+) -> RunnerListing:
+    """List the runners of a project, of those below it, and of these sessions.
+
+    `is_quiet` says that nothing else is active here. Then a glance may show that there is no runner
+    either, and a shell's short sleep is worth waiting out.
+    """
+    folders = {found.session.folder for found in sessions}
+
+    def concerns(folder: Path) -> bool:
+        return folder in folders or project.has_below(folder) or project.holds(folder)
+
+    bases = project.state_bases
+    if is_quiet and not (with_daemons or table.has_been_read or _may_have_any(runtime, concerns, bases)):
+        return RunnerListing(hidden=list(hidden_runners(runtime, bases)))
+    listing = find_runners(
+        runtime, table, concerns, headless=headless_processes(sessions), record_folders=bases
+    )
+    if (
+        is_quiet
+        and not listing.runners
+        and (later := look_after_pause(runtime, table, listing.pausing_prompts))
+    ):
+        return find_runners(runtime, later, concerns, record_folders=bases)
+    return listing
+
+
+def headless_processes(sessions: Sequence[ClientSession]) -> set[Process]:
+    """Return the processes of the headless sessions that are at work."""
+    at_work = [found.session for found in sessions if found.session.is_headless and found.goes_on]
+    return {session.process for session in at_work if session.process}
+
+
+def _may_have_any(runtime: Runtime, concerns: Callable[[Path], bool], bases: Sequence[Path]) -> bool:
+    """Glance at the processes that work here. A runner has an agent, a script or a sleep among them."""
+    here = processes.working_in(concerns)
+    agents = Agents(runtime)
+    for process in here:
+        is_script = process.program in SHELLS and programs.shell_source(process) != programs.ShellSource()
+        if is_script or process.program == "sleep" or agents.client_of(process):
+            return True
+    return may_be_named(runtime, here, bases)
