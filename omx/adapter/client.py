@@ -97,6 +97,7 @@ class Client(Table):
     tested_version: str | None = None
     user_skills: UserPath | None = None
     project_skills: Inside | None = None
+    skill_name: Name | None = None
     skill_session: str | None = None
     skill_grant: Grant | None = None
     hook: Hook | None = None

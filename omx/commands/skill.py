@@ -114,7 +114,7 @@ def _one_client(runtime: Runtime, host: str, name: str | None) -> Client | None:
 
 def _folder_in(runtime: Runtime, request: SkillRequest, client: Client) -> SkillFolder:
     parent = skills_folder(client, request.project, runtime.env)
-    name = request.name or default_names([request.host], installed_skills(parent))[request.host]
+    name = request.name or default_names(client, [request.host], installed_skills(parent))[request.host]
     # A project's skill is shared with other machines, so it cannot name a path on this one.
     program = skill_render.PROGRAM if request.project else skill.own_program()
     return SkillFolder(parent / name, runtime.adapters.get(request.host), client, name, program)

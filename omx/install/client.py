@@ -54,7 +54,9 @@ def _skills(runtime: Runtime, client: Client) -> list[skill.SkillFolder]:
     parent = skills_folder(client, None, runtime.env)
     installed = installed_skills(parent)
     hosts = [host for host in runtime.adapters.hosts_of(client.name) if host.skill]
-    new_names = default_names([host.name for host in hosts if host.name not in installed.values()], installed)
+    new_names = default_names(
+        client, [host.name for host in hosts if host.name not in installed.values()], installed
+    )
     folders = []
     for host in hosts:
         names = [name for name, owner in installed.items() if owner == host.name] or [new_names[host.name]]

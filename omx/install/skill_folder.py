@@ -58,13 +58,14 @@ def installed_skills(folder: Path) -> dict[str, str]:
     return hosts
 
 
-def default_names(hosts: Sequence[str], installed: Mapping[str, str]) -> dict[str, str]:
+def default_names(client: Client, hosts: Sequence[str], installed: Mapping[str, str]) -> dict[str, str]:
     """Name each host's skill. The first gets the plain name, and the others have their own added to it."""
     names = {}
-    holder = installed.get(DEFAULT_NAME)
+    plain = client.skill_name or DEFAULT_NAME
+    holder = installed.get(plain)
     for host in hosts:
         longer = "-".join(filter(None, f"{DEFAULT_NAME}-{host}"[:_LONGEST_NAME].split("-")))
         if holder is None and installed.get(longer) != host:
             holder = host
-        names[host] = DEFAULT_NAME if holder == host else longer
+        names[host] = plain if holder == host else longer
     return names

@@ -54,6 +54,11 @@ def test_it_sets_up_each_client_once_and_gives_back_every_byte(box, setup, clien
     assert statuses(setup(remove=True)) == {"absent"}
 
 
+def test_opencode_gets_a_skill_that_claude_codes_cannot_shadow(setup):
+    paths = [part.path for part in setup("claude-code", "opencode").parts if part.kind == "skill"]
+    assert len(set(map(os.path.basename, paths))) == len(paths) == 3
+
+
 def test_a_client_that_has_never_run_is_found_on_the_path(box, setup):
     assert (setup().exit_code, os.listdir(box.home)) == (1, [".gitconfig"])
     save(box.folder / "bin/codex", "").chmod(0o755)

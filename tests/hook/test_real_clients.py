@@ -50,6 +50,7 @@ def test_the_stop_word_halts_a_turn_of_claude_code(box, model, claude_code):
     session.tui.wait_for("Ralph loop cancelled.")
     model.assert_silent()
     assert not any(record.exists() for record in records)
+    assert len(api.log(options=box.options())) == 1, "one undo must take it all back"
 
     calls = len(model.calls)
     box.live("claude", "pipeline", session.id)
