@@ -56,6 +56,10 @@ def is_among(path: str, programs: Sequence[str]) -> bool:
     return False
 
 
+def is_interpreter(path: str) -> bool:
+    return _INTERPRETER.fullmatch(os.path.basename(path)) is not None
+
+
 def name_of(process: Process) -> str:
     """Return the file name of a process's script, or else of its program."""
     script = _script_index(process.argv)

@@ -57,6 +57,12 @@ def test_nothing_of_a_script_is_left(box, stub, quick, body):
     assert (cancel(box).exit_code, stub.left_running()) == (0, [])
 
 
+def test_a_loop_that_starts_its_agent_through_node_is_seen_between_agents(box, quick):
+    runner = box.spawn("bash", "-c", "while :; do sleep 600; node /opt/codex/bin/codex.js exec go; done")
+    wait_for(lambda: is_sleeping(runner.pid))
+    assert (cancel(box).exit_code, runner.wait(30)) == (0, -15)
+
+
 def test_a_script_is_ended_while_it_sleeps_between_agents(box, stub, quick):
     runner = stub.start("bash", "-c", "turn() { claude -p go; }; while :; do turn; sleep 600; done")
     stub.finish_turn()

@@ -44,8 +44,12 @@ class Agents:
         return False
 
     def started_by(self, command: Sequence[str]) -> str | None:
-        """Return the client that a command in a script starts headless, by itself or through a wrapper."""
-        places = len(command) if programs.is_among(command[0], WRAPPERS) else 1
+        """Return the client that a script's command starts headless, itself or through another program."""
+        places = 1
+        if programs.is_among(command[0], WRAPPERS):
+            places = len(command)
+        elif programs.is_interpreter(command[0]):
+            places = min(2, len(command))
         for index in range(places):
             for client, names in self._programs:
                 if programs.is_among(command[index], names) and _says_headless(client, command[index + 1 :]):
