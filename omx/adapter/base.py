@@ -14,6 +14,8 @@ def _stays_inside(path: str) -> str:
         raise ValueError("must be a relative path without '..'")
     if path.startswith(("~", "$")):
         raise ValueError("must be a relative path, in which '~' and variables mean nothing")
+    if any("**" in part and part != "**" for part in PurePosixPath(path).parts):
+        raise ValueError("can have '**' only as a whole part of the path")
     return path
 
 

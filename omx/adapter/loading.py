@@ -45,13 +45,24 @@ def _read(schema: type[Schema], path: Path) -> Schema:
     from pydantic import ValidationError
 
     try:
-        return schema.validate(read_toml(path))
+        data = read_toml(path)
+        if _has_nul(data):
+            raise OmxError(f"{path}: it has a NUL character, which no path or command can hold")
+        return schema.validate(data)
     except UsageError as error:
         raise OmxError(str(error)) from None
     except ValidationError as error:
         raise OmxError(f"{path}: {_describe(error)}") from None
     except (ArithmeticError, RecursionError) as error:  # A regular expression can raise these as it compiles.
         raise OmxError(f"{path}: {error}") from None
+
+
+def _has_nul(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_nul, (*value, *value.values())))
+    if isinstance(value, list):
+        return any(map(_has_nul, value))
+    return isinstance(value, str) and "\0" in value
 
 
 def _describe(error: "ValidationError") -> str:

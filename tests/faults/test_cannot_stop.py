@@ -55,6 +55,18 @@ def test_a_host_whose_adapter_is_broken_gets_no_all_clear(box, arguments):
     assert "Nothing is active" not in box.omx("status").out
 
 
+@pytest.mark.parametrize(("folder", "pattern"), [("~", "runs**"), ("~/\\u0000", "runs")])
+def test_an_adapter_with_a_path_that_the_system_would_refuse_is_named(box, folder, pattern):
+    rule = f'rule = "registry", folder = "{folder}", files = ["{pattern}"], project = ["p"], run = ["r"]'
+    adapter = 'format = 1\nname = "acme"\ntitle = "Acme"\nmodes = [{ name = "loop", treatment = "remove" }]\n'
+    file = save(
+        box.config / "adapters/acme.toml", adapter + f'[roots]\nfolder = ".acme"\nalso = [{{ {rule} }}]'
+    )
+    box.live("claude", "ralph")
+    report = api.cancel()
+    assert (report.cancelled, str(file) in report.notes[0]) == (["ralph"], True)
+
+
 def _as_folder(path):
     path.unlink()
     path.mkdir()
