@@ -114,6 +114,8 @@ def _add_other_runners(report: Report, plan: Plan, walker: PlanWalker) -> None:
         report.notes += runners.daemon_notes(snapshot)
     if plan.request.halts and not (report.runners or report.session):
         report.notes += runners.pause_notes(snapshot)
+        if snapshot.runners.why_hidden:
+            report.notes.append(runners.unseen_note(snapshot))
     hosts = {adapter.name for adapter in snapshot.project.adapters}
     for host, warning in snapshot.runners.hidden:
         may_be_meant = plan.request.halts and host in hosts and not report.session
@@ -206,6 +208,12 @@ def _add_outcome(report: Report, snapshot: ProjectSnapshot, outcome: Outcome) ->
     if outcome.runner and isinstance(task.steps[0], StopRunner):
         runners.add_runner(report, snapshot, task.steps[0], outcome.runner)
         return
+    _add_action(report, snapshot, outcome)
+
+
+def _add_action(report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> None:
+    task, status = outcome.task, outcome.status
+    assert status != "superseded"
     paths = list(map(str, outcome.paths))
     action = Action(task.host, task.session, task.mode, status, None, task.reason, [], [], paths)
     if status == "done":
@@ -243,6 +251,8 @@ def _describe_scope(report: Report, snapshot: ProjectSnapshot, scope: Scope) -> 
     place = place or f"{scope.kind} {scope.name}{_HOW_IT_WAS_INFERRED.get(scope.how, '')}"
     if not report.heading and (found := snapshot.listed.with_id(scope.session or "")):
         report.heading = found.client.title
+    if not report.heading and report.runners and scope.kind == "runner":
+        report.heading = report.runners[0].title
     if report.heading:
         report.heading += f", {place}"
 

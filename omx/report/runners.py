@@ -94,6 +94,12 @@ def pause_notes(snapshot: ProjectSnapshot) -> Iterator[str]:
             yield f"{_describe(shell)} is running sleep. If that is a loop between two agents: {command}"
 
 
+def unseen_note(snapshot: ProjectSnapshot) -> str:
+    command = snapshot.commands.inside(snapshot.project.folder).line("cancel")
+    reason = snapshot.runners.why_hidden
+    return f"A runner would go unseen: {reason}. To end one, run this in a terminal: {command}"
+
+
 def commands_for(snapshot: ProjectSnapshot, runner: Runner) -> Commands:
     if snapshot.project.holds(runner.folder):
         return snapshot.commands

@@ -62,6 +62,11 @@ def why_hidden_at(moments: Iterable[float]) -> str | None:
     return None
 
 
+def why_hidden_since_last_change(paths: Iterable[Path]) -> str | None:
+    """Check whether even the last change to these files was made out of omx's sight."""
+    return why_hidden_at(sorted(change_times(paths))[-1:])
+
+
 def why_pid_space_is_hidden(pid_space: str) -> str | None:
     """Check whether omx can judge the pids of a namespace that is recorded as text with `pid:[N]` in it."""
     recorded, own = _PID_NAMESPACE.search(pid_space), _own_namespace("pid")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from support import isolation
 from support.box import alive, save, wait_for
 from support.runners import LOOP, Stub, is_sleeping, script
 from support.teams import Team, cancel
@@ -132,6 +133,23 @@ def test_any_other_parent_ends_only_by_its_pid(box, stub, how):
     command = re.search(r"omx (cancel --pid \d+)", result.out)[1]
     assert command == f"cancel --pid {server.pid}"
     assert (box.omx(*command.split()).code, stub.left_running()) == (0, [])
+
+
+def test_a_sandbox_says_that_it_hides_runners(box, stub):
+    runner = stub.start("sh", "-c", LOOP)
+    assert "A runner would go unseen" in box.omx("cancel", through=isolation.unshare()).out
+    assert (box.omx("cancel", "--pid", runner.pid, through=isolation.unshare()).code, runner.poll()) == (
+        1,
+        None,
+    )
+
+
+def test_everywhere_ends_the_runners_of_every_project(box, stub, quick):
+    far = Stub(box, "far")
+    stub.start("sh", "-c", LOOP)
+    far.start("sh", "-c", LOOP, cwd=box.git_init(box.folder / "repo-2"))
+    report = cancel(box, everywhere=True, yes=True)
+    assert (report.exit_code, report.still_active, stub.left_running(), far.left_running()) == (0, [], [], [])
 
 
 def test_a_pid_that_is_no_runner_is_refused(box):

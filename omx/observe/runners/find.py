@@ -47,7 +47,7 @@ def find_runners(
             ]
     pausing = pausing_prompts(runtime, table, is_here)
     hidden = list(hidden_runners(runtime, record_folders))
-    return RunnerListing(runners, daemons, pausing, hidden, frozenset(table.by_pid.values()))
+    return RunnerListing(runners, daemons, pausing, hidden, seen=frozenset(table.by_pid.values()))
 
 
 def as_runner(runtime: Runtime, table: Table, process: Process) -> Runner:
@@ -144,6 +144,8 @@ class _Finder:
             if _is_wrapper(ancestor):
                 continue
             if not self._is_script(ancestor) or not self._is_same_project(ancestor.cwd, runner.folder):
+                return
+            if not is_callers_own(self.runtime, ancestor):
                 return
             yield ancestor, child
             child = ancestor

@@ -11,7 +11,7 @@ from omx.observe.runners.pauses import look_after_pause
 from omx.observe.runners.runner import RunnerListing
 from omx.observe.sessions import ClientSession
 from omx.runtime import Runtime
-from omx.system import processes, programs
+from omx.system import processes, programs, visibility
 from omx.system.processes import SHELLS, Process, Table
 
 
@@ -36,17 +36,17 @@ def runners_of_project(
 
     bases = project.state_bases
     if is_quiet and not (with_daemons or table.has_been_read or _may_have_any(runtime, concerns, bases)):
-        return RunnerListing(hidden=list(hidden_runners(runtime, bases)))
-    listing = find_runners(
-        runtime, table, concerns, headless=headless_processes(sessions), record_folders=bases
-    )
+        listing = RunnerListing(hidden=list(hidden_runners(runtime, bases)))
+    else:
+        headless = headless_processes(sessions)
+        listing = find_runners(runtime, table, concerns, headless=headless, record_folders=bases)
     if (
         is_quiet
         and not listing.runners
         and (later := look_after_pause(runtime, table, listing.pausing_prompts))
     ):
-        return find_runners(runtime, later, concerns, record_folders=bases)
-    return listing
+        listing = find_runners(runtime, later, concerns, record_folders=bases)
+    return listing._replace(why_hidden=visibility.why_hidden_since_last_change(bases))
 
 
 def headless_processes(sessions: Sequence[ClientSession]) -> set[Process]:

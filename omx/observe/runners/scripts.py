@@ -6,7 +6,7 @@ from pathlib import Path
 
 from omx.errors import Unreadable
 from omx.observe.runners.agents import Agents
-from omx.system import files, jobs, programs
+from omx.system import files, programs
 from omx.system.processes import Process, Table
 from omx.system.shell_scripts import Command, loops_in, waits_for_input
 
@@ -40,7 +40,7 @@ def _commands_below(shell: Process, table: Table) -> list[Process]:
     """Return the programs that a shell has started, itself or in its subshells."""
     found: list[Process] = []
     for child in table.children_of(shell):
-        if jobs.is_fork(child, table):
+        if child.argv == shell.argv:
             found += _commands_below(child, table)
         elif child.argv:  # a process has none while it starts or exits
             found.append(child)

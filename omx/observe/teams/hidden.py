@@ -30,8 +30,9 @@ def why_orphans_are_hidden(live: LiveView) -> str | None:
     places = [live.host_roots.project.top]
     for root in live.host_roots.roots:
         places += [root.state, root.state / live.layout.folder]
-    last_change = sorted(visibility.change_times(places))[-1:]
-    return visibility.why_hidden_at(last_change) or visibility.why_environments_are_hidden(live.table)
+    return visibility.why_hidden_since_last_change(places) or visibility.why_environments_are_hidden(
+        live.table
+    )
 
 
 def _why_a_running_worker_is_out_of_reach(live: LiveView, team: Team) -> str | None:
