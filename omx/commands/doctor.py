@@ -10,6 +10,7 @@ from omx.doctor.client_setup import ClientCheck
 from omx.doctor.diagnosis import Diagnosis, warning
 from omx.doctor.own_files import check_own_files
 from omx.doctor.project import check_project
+from omx.doctor.sessions import check_sessions, name_other_loops
 from omx.doctor.versions import check_client_version, check_host_version
 from omx.errors import OmxError, explain
 from omx.install.skill_folder import project_at
@@ -58,7 +59,8 @@ def _examine(runtime: Runtime, project: ProjectRoots) -> list[Diagnosis]:
     for host in runtime.adapters.all:
         found += check_host_version(host, runtime.env)
     caller = identify_caller(runtime, runtime.adapters.all)
-    return found + check_project(observe(runtime, project, caller))
+    snapshot = observe(runtime, project, caller)
+    return [*found, *check_sessions(runtime), *check_project(snapshot), *name_other_loops(snapshot)]
 
 
 def _repair(

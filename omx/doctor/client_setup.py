@@ -7,7 +7,6 @@ from pathlib import Path
 
 from omx.adapter.client import Client
 from omx.apply.store import Store
-from omx.clients.drivers import driver_of
 from omx.clients.protocol import HookEntry
 from omx.command_lines import Commands
 from omx.doctor import hook_trial
@@ -26,7 +25,6 @@ from omx.report.install_results import InstallResult, Part
 from omx.report.install_text import PART_NAMES
 from omx.runtime import Runtime
 from omx.system import documents, files
-from omx.system.processes import Table
 
 
 class ClientCheck:
@@ -42,7 +40,7 @@ class ClientCheck:
         found = [self._diagnose(part) for part in foreseen.parts]
         for error in foreseen.errors_of_no_part:
             found.append(problem("halt-route", self.client.title, error, "Install omx again."))
-        return [*found, *self._switches(), *self._approval(), *self._project_skills(), *self._sessions()]
+        return [*found, *self._switches(), *self._approval(), *self._project_skills()]
 
     def _diagnose(self, part: Part) -> Diagnosis:
         """Judge a part by what a set-up would do to it, and by running its hooks."""
@@ -149,23 +147,6 @@ class ClientCheck:
                 options = ("--host", host, "--client", self.client.name, "--name", name, "--scope", "project")
                 fix = self.commands.line("skill", "install", *options)
                 yield problem("skill", self.client.title, f"The project's skill: {errors[0]}", fix)
-
-    def _sessions(self) -> Iterator[Diagnosis]:
-        """Find running sessions that no route can halt."""
-        try:
-            driver = driver_of(self.runtime, self.client)
-        except OmxError:  # the set-up's own finding says so
-            return
-        if driver is None:
-            return
-        listing = driver.list_sessions(lambda session, folder: True, Table())
-        for message in listing.warnings:
-            yield warning("sessions", self.client.title, message)
-        for session in listing.sessions:
-            if session.state == "busy" and not driver.routes(session):
-                name = session.name or session.id
-                message = f"Session {name} in {session.folder} is busy, and omx has no way to halt it."
-                yield problem("sessions", self.client.title, message, driver.manual_step(session))
 
 
 def _read_settings(path: Path) -> documents.Data:

@@ -18,7 +18,7 @@ from omx.observe.snapshot import Snapshot
 from omx.system import documents, files, locks, visibility
 from omx.text import fill, some_of
 
-_SUBJECT = "This project"
+THIS_PROJECT = "This project"
 
 
 def check_project(snapshot: ProjectSnapshot) -> list[Diagnosis]:
@@ -31,13 +31,15 @@ def check_project(snapshot: ProjectSnapshot) -> list[Diagnosis]:
         found += pointers
         for notice in host.notices:
             if not notice.blocks_start:
-                found.append(warning("state", _SUBJECT, notice.message))
+                found.append(warning("state", THIS_PROJECT, notice.message))
             elif not pointers:
-                found.append(problem("session-pointer", _SUBJECT, notice.message, None))
+                found.append(problem("session-pointer", THIS_PROJECT, notice.message, None))
         found += _loops(host, snapshot.commands)
     if snapshot.project.search_warning:
-        found.append(warning("state", _SUBJECT, snapshot.project.search_warning))
-    return found or [healthy("state", _SUBJECT, "No mode is active, and no lock or session pointer is dead.")]
+        found.append(warning("state", THIS_PROJECT, snapshot.project.search_warning))
+    return found or [
+        healthy("state", THIS_PROJECT, "No mode is active, and no lock or session pointer is dead.")
+    ]
 
 
 def _dead_locks(host: Snapshot, root: Root, commands: Commands) -> Iterator[Diagnosis]:
@@ -50,7 +52,7 @@ def _dead_locks(host: Snapshot, root: Root, commands: Commands) -> Iterator[Diag
             if files.is_direct(lock) and locks.has_dead_owner(rule.protocol, lock, rule.owner):
                 message = f"The lock {lock} was left by a process that has exited."
                 repair = functools.partial(reclaim, guarded=guarded)
-                yield problem("lock", _SUBJECT, message, commands.line("doctor", "--fix"), repair)
+                yield problem("lock", THIS_PROJECT, message, commands.line("doctor", "--fix"), repair)
 
 
 def _existing_locks(adapter: Adapter, root: Root, rule: Lock) -> dict[Path, Path]:
@@ -89,10 +91,10 @@ def _dead_pointer(host: Snapshot, root: Root, commands: Commands) -> Iterator[Di
     if any(record.live and record.root == root for record in host.records):
         cancel = commands.line("cancel", "--host", host.adapter.name)
         yield problem(
-            "session-pointer", _SUBJECT, message, f"End its modes with `{cancel}`, then run `{fix}`."
+            "session-pointer", THIS_PROJECT, message, f"End its modes with `{cancel}`, then run `{fix}`."
         )
     else:
-        yield problem("session-pointer", _SUBJECT, message, fix, remove)
+        yield problem("session-pointer", THIS_PROJECT, message, fix, remove)
 
 
 def _loops(host: Snapshot, commands: Commands) -> Iterator[Diagnosis]:
@@ -100,10 +102,10 @@ def _loops(host: Snapshot, commands: Commands) -> Iterator[Diagnosis]:
     for record in host.records:
         if cause := record.read_error or record.integrity_error:
             fix = commands.cancel(host.adapter.name, record.owner, "--force")
-            yield problem("state", _SUBJECT, f"A plain cancel cannot end {record.path}: {cause}.", fix)
+            yield problem("state", THIS_PROJECT, f"A plain cancel cannot end {record.path}: {cause}.", fix)
         elif record.active:
             active.setdefault(record.owner, []).append(record.name)
     for session, modes in active.items():
         whom = f"session {session}" if session else "an agent"
         message = f"{host.adapter.title} keeps {whom} going with {some_of(modes)}."
-        yield warning("state", _SUBJECT, message, commands.cancel(host.adapter.name, session))
+        yield warning("state", THIS_PROJECT, message, commands.cancel(host.adapter.name, session))

@@ -5,9 +5,11 @@ import sys
 
 import pytest
 from support.box import load, save, tree
+from support.fake_client import FakeClient
 
 from omx import api
 from omx.adapter.loading import Adapters
+from omx.clients.protocol import Loop
 from omx.install.hook_command import ENTRY_SCRIPT
 from omx.system import crash_log
 
@@ -144,6 +146,16 @@ def test_dead_locks_go_and_a_held_one_stays(box, doctor):
     assert len(doctor(cwd=box.repo).errors) == 2
     assert doctor(fix=True).exit_code == 0
     assert (held.exists(), dead.exists(), folder.exists()) == (True, False, False)
+
+
+def test_a_busy_session_with_no_route_and_the_loop_of_another(box, doctor, monkeypatch):
+    client = FakeClient(box, monkeypatch)
+    client.routes = lambda session: []
+    client.start("busy", folder=box.folder)
+    client.start("idle", loops=(Loop("goal", "goal"),))
+    report = doctor()
+    assert f"in {box.folder} is busy, and omx cannot halt it" in found(report)["sessions"].message
+    assert "going: goal" in found(report, "warning")["state"].message
 
 
 def test_a_recent_failure(box, doctor):

@@ -42,6 +42,7 @@ def assert_takes_the_next_prompt(model, tui, *keys):
 
 
 def test_the_stop_word_halts_a_turn_of_claude_code(box, model, claude_code):
+    model.side_script = lambda call: '{"title": "Work"}'  # or the client asks again after each prompt
     session = claude_code.tui()
     records = [box.live("claude", "ralph", session.id), box.live("ralph-loop", "ralph-loop", session.id)]
     session.type("keep working")
@@ -58,6 +59,10 @@ def test_the_stop_word_halts_a_turn_of_claude_code(box, model, claude_code):
     session.tui.wait_for("Pipeline cancelled.")
     assert len(model.calls) == calls
     assert_takes_the_next_prompt(model, session.tui)
+
+    assert api.setup(remove=True, options=box.options()).exit_code == 0
+    assert "omx-cli" not in (claude_code.folder / "settings.json").read_text()
+    assert not any("omx-cli" in file.read_text() for file in claude_code.folder.glob("plugins/*.json"))
 
 
 def test_the_skill_runs_unprompted_with_no_omx_on_the_path_and_the_model_answers(box, model, claude_code):
@@ -87,7 +92,8 @@ def test_the_stop_word_halts_a_turn_of_codex(box, model):
         tui.type("/goal keep working")
         model.assert_goes_on()
         findings = api.doctor(options=box.options()).findings
-        assert [finding for finding in findings if finding.status != "ok"] == []
+        (remark,) = [finding for finding in findings if finding.status != "ok"]
+        assert (remark.status, "going: goal" in remark.message) == ("warning", True)
 
         (rollout,) = codex.folder.glob("sessions/**/rollout-*.jsonl")
         record = box.live("codex", "ralph", rollout.stem[-36:])
