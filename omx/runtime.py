@@ -33,7 +33,7 @@ class Runtime(NamedTuple):
     program: str = "omx"  # the name for the commands that a report suggests
     warnings: tuple[str, ...] = ()  # about omx's own files; every report repeats them
     hook_session: str | None = None  # the session whose client is waiting for omx, as its hook, to answer
-    is_only_looking: bool = False  # so a client that is still starting is not waited for
+    is_only_listing: bool = False  # so a client that is still starting is not waited for
 
     def worker_of(self, adapter: Adapter) -> str | None:
         """Return the name of the team that the caller is a worker of, if it is one."""

@@ -7,7 +7,7 @@ from support.box import ADAPTERS, Box, iso, load, save
 from support.real import Claude, Codex, Kimi
 
 from benchmarks.frame import OMX, Contender, confined_to, nothing
-from omx.commands.samples import active_record, as_text
+from omx.commands.sample_project import active_record, record_text
 
 EMPTY = "an empty typer command"
 EMPTY_PROGRAM = """
@@ -40,7 +40,7 @@ def start_a_mode(box, host):
     adapter = ADAPTERS.get(host)
     mode = adapter.mode_named.get("ralph", adapter.modes[0])
     path = adapter.path_of(mode, box.repo / adapter.roots.folder, box.state(host), "A")
-    return save(path, as_text(active_record(adapter, mode, "A", iso(), {}), adapter.format_of(mode)))
+    return save(path, record_text(active_record(adapter, mode, "A", iso(), {}), adapter.format_of(mode)))
 
 
 def is_anything_active(box, host):

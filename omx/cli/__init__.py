@@ -1,1 +1,1 @@
-"""The command line: one short module for each command."""
+"""Parses the command line and prints the results, with one short module for each command."""

@@ -90,11 +90,14 @@ def api_options(*, as_json: bool) -> Iterator[Options]:
             progress.close()
             return _confirm(choices)
 
-        can_ask = not as_json and all(
-            stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)
-        )
         options = Options(progress=progress.show, program=program())
-        yield options._replace(choose=choose, confirm=confirm) if can_ask else options
+        if not as_json and _is_on_a_terminal():
+            options = options._replace(choose=choose, confirm=confirm)
+        yield options
+
+
+def _is_on_a_terminal() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
 
 
 def _confirm(choices: Sequence[Choice]) -> bool:
@@ -110,13 +113,12 @@ def _ask(choices: Sequence[Choice]) -> Choice | None:
     from omx.cli.output import show
     from omx.report.text import LONGEST_LIST, describe_choice
 
-    numbered = {str(number): choice for number, choice in enumerate(choices[:LONGEST_LIST], 1)}
-    show([("plain", f"{number}. {describe_choice(choice)}") for number, choice in numbered.items()], err=True)
-    if len(choices) > len(numbered):
-        show(
-            [("plain", f"… and {len(choices) - len(numbered)} older ones, which --session reaches.")],
-            err=True,
-        )
+    numbered = {}
+    for number, choice in enumerate(choices[:LONGEST_LIST], 1):
+        numbered[str(number)] = choice
+        show([("plain", f"{number}. {describe_choice(choice)}")], err=True)
+    if older := len(choices) - len(numbered):
+        show([("plain", f"… and {older} older ones, which --session reaches.")], err=True)
     while True:
         typer.echo(f"Which one? [1-{len(numbered)}, or Enter for none] ", nl=False, err=True)
         answer = sys.stdin.readline().strip()

@@ -1,3 +1,5 @@
+"""Defines `omx demo`."""
+
 import signal
 import sys
 

@@ -1,3 +1,5 @@
+"""Defines `omx doctor`."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""Defines `omx hook`."""
+
 from typing import Annotated
 
 import typer

@@ -29,8 +29,10 @@ def log(
         show_json({"operations": [entry.to_dict() for entry in entries], "purged": purged, "format": 1})
     elif purge:
         show([("plain", f"Deleted {count(purged, 'operation')} from the journal.")])
+    elif entries:
+        show(_lines(entries))
     else:
-        show(_lines(entries) if entries else [("plain", "The journal has nothing for this project.")])
+        show([("plain", "The journal has nothing for this project.")])
 
 
 def _lines(entries: list[api.LogEntry]) -> Iterator[Line]:

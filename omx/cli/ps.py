@@ -1,3 +1,5 @@
+"""Defines `omx ps`."""
+
 import shutil
 import sys
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""Defines `omx setup`."""
+
 from typing import Annotated
 
 import typer

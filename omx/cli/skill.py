@@ -1,3 +1,5 @@
+"""Defines `omx skill`."""
+
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
 

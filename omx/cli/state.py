@@ -11,7 +11,7 @@ from omx.api import Options, Report
 from omx.cli.common import Directory, Host, Json, Session, api_options, examples, mode_names, new_app
 from omx.cli.output import finish, finish_report
 from omx.commands import state
-from omx.commands.choose import ChoiceNeeded
+from omx.commands.choose_session import ChoiceNeeded
 from omx.errors import Unreadable, UsageError
 from omx.report.results import ModeState
 from omx.report.status_text import status_lines
@@ -131,9 +131,8 @@ def _lines(found: ModeState) -> Iterator[Line]:
     if found.state is None:
         yield "plain", f"There is no {found.mode} state here."
         return
-    yield from (
-        ("faint", f"{name}: {value}")
-        for name, value in (("file", found.file), ("run id", found.run_id), ("sha256", found.sha256))
-        if value
-    )
-    yield from (("verbatim", line) for line in dump_json(found.state).decode().split("\n"))
+    for name, value in (("file", found.file), ("run id", found.run_id), ("sha256", found.sha256)):
+        if value:
+            yield "faint", f"{name}: {value}"
+    for line in dump_json(found.state).decode().split("\n"):
+        yield "verbatim", line

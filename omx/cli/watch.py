@@ -1,3 +1,5 @@
+"""Defines `omx watch`."""
+
 import contextlib
 import signal
 import sys

@@ -1,1 +1,4 @@
-"""Holds one module for each command. Each takes a request and returns a result, and prints nothing."""
+"""Holds a module for each command, which takes a request, returns a result and prints nothing.
+
+A helper of one command begins with its name, as `watch_limits` does. The other modules are shared.
+"""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from omx.adapter.host import Adapter
 from omx.apply.run import PlanWalker
-from omx.commands import retry
+from omx.commands import cancel_retry
 from omx.commands.carry_out import carry_out, foresee_report
-from omx.commands.choose import ChoiceNeeded, choose_for_cancel, choose_for_state
-from omx.commands.options import Chooser, Options, make_runtime
+from omx.commands.choose_session import ChoiceNeeded, choose_for_cancel, choose_for_state
+from omx.commands.options import Chooser, Options, chooser_of, make_runtime
 from omx.commands.recording import open_journal
-from omx.commands.session_name import Address, observe_address
+from omx.commands.session_option import Address, observe_address
 from omx.errors import OmxError, UsageError
 from omx.observe.caller import Caller, check_session_variables, identify_caller
 from omx.observe.project_snapshot import ProjectSnapshot, observe
@@ -72,13 +72,12 @@ def cancel(
         from_user=from_user,
     )
     if everywhere:
-        from omx.commands.everywhere import cancel_everywhere
+        from omx.commands.cancel_everywhere import cancel_everywhere
 
         _check_everywhere(runtime, request, narrowed_by=(host, client, session, pid))
         return cancel_everywhere(runtime, cwd, request, options, yes=yes)
-    return run_cancel(
-        runtime, Address(host, client, session, cwd, every_host=all or pid is not None), request, options
-    )
+    address = Address(host, client, session, cwd, every_host=all or pid is not None)
+    return run_cancel(runtime, address, request, options)
 
 
 def run_cancel(runtime: Runtime, address: Address, request: Request, options: Options | None) -> Report:
@@ -90,17 +89,17 @@ def run_cancel(runtime: Runtime, address: Address, request: Request, options: Op
         warning = "--force was ignored, as a team's worker never resets."
         runtime = runtime._replace(warnings=(*runtime.warnings, warning))
     try:
-        return _Cancel(runtime, request, options.choose if options else None).run(address)
+        return _Cancel(runtime, request, chooser_of(options)).run(address)
     except ChoiceNeeded as needed:
         return choice_report(needed.snapshot, needed.choices, dry_run=request.dry_run)
 
 
 class _Cancel:
-    """Takes one request to its plan, and takes up an earlier attempt at it where there is one."""
+    """Runs one request. If an earlier attempt at it is unfinished, this one continues it."""
 
     def __init__(self, runtime: Runtime, request: Request, ask: Chooser | None) -> None:
         self.runtime, self.request, self.ask = runtime, request, ask
-        self.earlier: retry.Unfinished | None = None
+        self.earlier: cancel_retry.Unfinished | None = None
 
     def run(self, address: Address) -> Report:
         request = self.request
@@ -109,7 +108,8 @@ class _Cancel:
         selections = select(snapshot, scopes, request)
         continued = None
         if self.earlier and self.earlier.is_retried(snapshot, scopes, request):
-            continued = self.earlier.operation if self.earlier.covers(selections) else None
+            if self.earlier.covers(selections):
+                continued = self.earlier.operation
             selections = self.earlier.joined(snapshot.project, selections)
         plan = make_plan(snapshot, request, selections, picked)
 
@@ -119,9 +119,8 @@ class _Cancel:
 
     def _observe(self, project: ProjectRoots, caller: Caller) -> ProjectSnapshot:
         journal = open_journal(self.runtime, project)
-        self.earlier = retry.find_unfinished(
-            self.runtime, journal, retry.identity(project, caller, self.request)
-        )
+        identity = cancel_retry.identity(project, caller, self.request)
+        self.earlier = cancel_retry.find_unfinished(self.runtime, journal, identity)
         knows_session = any(caller.sessions_for(adapter.name) for adapter in project.adapters)
         return observe(
             self.runtime._replace(warnings=(*self.runtime.warnings, *journal.warnings)),
@@ -153,6 +152,15 @@ def check_request(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller, re
     if not request.all:
         check_session_variables(runtime, hosts, caller)
     check_modes(hosts, request.modes)
+    _check_options_go_together(caller, request)
+    _check_pid(caller, request)
+    if caller.is_worker and request.all:
+        raise OmxError(NOT_FOR_WORKERS.format("reset the project"))
+    if caller.is_worker and request.team is not None:
+        raise OmxError(NOT_FOR_WORKERS.format("stop a team"))
+
+
+def _check_options_go_together(caller: Caller, request: Request) -> None:
     if request.team == "":
         raise UsageError("--team is empty. Pass the team's name, as `omx status` shows it.")
     if request.team is not None and (request.all or request.ownerless):
@@ -165,11 +173,6 @@ def check_request(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller, re
         raise UsageError(
             "--kill closes the client, so it does not go with a mode, --team, --ownerless or --modes-only."
         )
-    _check_pid(caller, request)
-    if caller.is_worker and request.all:
-        raise OmxError(NOT_FOR_WORKERS.format("reset the project"))
-    if caller.is_worker and request.team is not None:
-        raise OmxError(NOT_FOR_WORKERS.format("stop a team"))
 
 
 def _check_pid(caller: Caller, request: Request) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from omx.apply.planned_paths import save_ahead
 from omx.apply.root_lock import RootLock
@@ -9,7 +10,7 @@ from omx.apply.rounds import apply_until_done, observe_again
 from omx.apply.run import PlanWalker
 from omx.apply.steps import Executor
 from omx.apply.store import clear_dead_locks
-from omx.commands import retry
+from omx.commands import cancel_retry
 from omx.commands.recording import recording
 from omx.journal.folder import Journal
 from omx.journal.halts import read_halts, save_halts
@@ -30,7 +31,9 @@ def carry_out(runtime: Runtime, journal: Journal, plan: Plan, continued: Operati
     with hangup.deferred():
         if continued:
             clear_dead_locks(runtime, journal)
-        operation = _open_operation(runtime, journal, plan, continued) if plan.request.undoable else None
+        operation = None
+        if plan.request.undoable:
+            operation = _open_operation(runtime, journal, plan, continued)
         with recording(runtime, journal, operation) as store:
             executor = Executor(store)
             executor.run(plan.halts)
@@ -74,7 +77,9 @@ def offer_undo(report: Report, operation: Operation | None, command: str) -> Non
 def save_plan(runtime: Runtime, operation: Operation, plan: Plan) -> None:
     """Save all that the plan's tasks will change."""
     header = operation.header
-    header.hosts = list(dict.fromkeys([*header.hosts, *(task.host for task in plan.tasks)]))
+    for task in plan.tasks:
+        if task.host not in header.hosts:
+            header.hosts.append(task.host)
     add_sessions(operation, [plan])
     if header.request:  # Only a command that can be recognised again is ever continued.
         write_intent(operation, plan.selections)
@@ -87,9 +92,11 @@ def add_sessions(operation: Operation, plans: Sequence[Plan]) -> None:
     sessions: list[str | None] = list(operation.header.sessions)
     for plan in plans:
         for context in plan.contexts:
-            sessions += [target.owner for target in context.selection.targets]
+            for target in context.selection.targets:
+                sessions.append(target.owner)
             sessions.append(context.snapshot.known_session)
-        sessions += [task.session for task in plan.halts]
+        for task in plan.halts:
+            sessions.append(task.session)
         sessions += plan.snapshot.caller.inherited_sessions
     operation.header.sessions = list(dict.fromkeys(filter(None, sessions)))
 
@@ -124,7 +131,7 @@ def _open_operation(runtime: Runtime, journal: Journal, plan: Plan, continued: O
     project = plan.snapshot.project
 
     def prepare(operation: Operation) -> None:
-        operation.header.request = retry.identity(project, plan.snapshot.caller, plan.request)
+        operation.header.request = cancel_retry.identity(project, plan.snapshot.caller, plan.request)
         if plan.halts:  # Saving many files takes time, in which the agent must already be silent.
             add_sessions(operation, [plan])
             write_intent(operation, plan.selections)
@@ -134,7 +141,15 @@ def _open_operation(runtime: Runtime, journal: Journal, plan: Plan, continued: O
 
     if continued and journal.reopen(continued, prepare):
         return continued
-    hosts = {task.host for task in plan.tasks}
-    tops = [host.project.top for host in project.hosts if host.adapter.name in hosts]
     kind = "clear" if plan.request.clear else "cancel"
-    return journal.begin(kind, (tops or journal.tops or [project.folder])[0], prepare)
+    return journal.begin(kind, _top_folder(journal, plan), prepare)
+
+
+def _top_folder(journal: Journal, plan: Plan) -> Path:
+    """Return the folder that the operation is filed under: the top of the first host that has a task."""
+    project = plan.snapshot.project
+    hosts_with_tasks = {task.host for task in plan.tasks}
+    for host in project.hosts:
+        if host.adapter.name in hosts_with_tasks:
+            return host.project.top
+    return journal.tops[0] if journal.tops else project.folder

@@ -11,7 +11,7 @@ from omx.commands.cancel import cancel
 from omx.commands.demo_processes import SESSION, TASK, client_with_stand_in, running_loop, running_team
 from omx.commands.options import Options, load_adapters
 from omx.commands.ps import ps
-from omx.commands.samples import Sample, sample_project
+from omx.commands.sample_project import Sample, sample_project
 from omx.commands.undo import undo
 from omx.errors import OmxError
 from omx.report.ps_text import table_lines

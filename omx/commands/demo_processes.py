@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from omx.adapter.client import Client
 from omx.adapter.loading import Adapters
 from omx.adapter.teams import TmuxTeams
-from omx.commands.samples import Sample
+from omx.commands.sample_project import Sample
 from omx.system import files, tmux
 
 SESSION, TASK = "5eed1e55-0000-4000-8000-000000000001", "fix the tests"

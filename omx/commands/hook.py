@@ -46,6 +46,10 @@ def uninstall_hook(runtime: Runtime, host: str, client: str | None) -> InstallRe
 
 
 def _hooks(runtime: Runtime, clients: list[Client]) -> list[PromptHook]:
-    if hooks := [PromptHook(runtime, client, client.hook) for client in clients if client.hook]:
-        return hooks
-    raise UsageError(f"The adapter of {clients[0].title} describes no hook.")
+    hooks = []
+    for client in clients:
+        if client.hook:
+            hooks.append(PromptHook(runtime, client, client.hook))
+    if not hooks:
+        raise UsageError(f"The adapter of {clients[0].title} describes no hook.")
+    return hooks

@@ -8,7 +8,7 @@ from omx.adapter.modes import Mode
 from omx.command_lines import join, program_name
 from omx.commands.cancel import cancel
 from omx.commands.options import Options, load_adapters
-from omx.commands.samples import Sample, sample_project
+from omx.commands.sample_project import Sample, sample_project
 from omx.commands.status import status
 from omx.commands.undo import undo
 from omx.errors import OmxError, UsageError, explain
@@ -155,7 +155,11 @@ def _try_copied_state(trial: Sample, real_root: Path) -> list[str]:
         _check_ended_and_restored(trial, reports, before)
     except OmxError as error:
         raise OmxError(str(error).replace(str(trial.root), str(real_root))) from None
-    return [f"{shown.mode} of session {session}" if session else shown.mode for session, shown in active]
+    descriptions = []
+    for session, shown in active:
+        whose = f" of session {session}" if session else ""
+        descriptions.append(shown.mode + whose)
+    return descriptions
 
 
 def _why_nothing_is_active(trial: Sample, real_root: Path) -> str:
@@ -172,7 +176,9 @@ def _why_nothing_is_active(trial: Sample, real_root: Path) -> str:
 
 
 def _check_ended_and_restored(trial: Sample, reports: list[Report], before: dict[Path, bytes]) -> None:
-    errors = [error for report in reports for error in report.errors]
+    errors = []
+    for report in reports:
+        errors += report.errors
     if errors or _active_modes(trial):
         raise OmxError(f"it is still active after a cancel. {' '.join(errors)}")
     for report in reversed(reports):
@@ -187,5 +193,7 @@ def _active_modes(trial: Sample) -> list[tuple[str | None, ModeStatus]]:
     found = []
     for host in status(host=trial.adapter.name, cwd=trial.project, options=trial.options).hosts:
         for session in host.sessions:
-            found += [(session.session, shown) for shown in session.modes if shown.state == "active"]
+            for shown in session.modes:
+                if shown.state == "active":
+                    found.append((session.session, shown))
     return found

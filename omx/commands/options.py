@@ -51,3 +51,7 @@ def make_runtime(options: Options | None) -> Runtime:
         warnings=settings.warnings,
         hook_session=options.hook_session,
     )
+
+
+def chooser_of(options: Options | None) -> Chooser | None:
+    return options.choose if options else None

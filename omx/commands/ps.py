@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omx.command_lines import Commands
-from omx.commands.choose import describe_candidate
-from omx.commands.meter import Meter, Reading
 from omx.commands.options import Options, make_runtime
+from omx.commands.usage_meter import Meter, Reading
 from omx.observe.machine import MachineSnapshot, observe_machine, search_below
 from omx.observe.records import Record
 from omx.observe.search import Search
 from omx.plan.agents import Agent, list_agents
+from omx.report.choices import describe_candidate
 from omx.report.machine_results import AgentStatus, MachineStatus
 from omx.report.results import LoopStatus
+from omx.report.sessions import loop_statuses
 from omx.runtime import Directory, Runtime, working_directory
 from omx.system.processes import Table
 
@@ -23,12 +24,12 @@ _SHARE_OF_SEARCH_TIME = 0.25
 
 def ps(*, cwd: Directory = None, options: Options | None = None) -> MachineStatus:
     """List the living sessions and runners, and the active modes in and below `cwd`. This changes nothing."""
-    runtime = make_runtime(options)._replace(is_only_looking=True)
+    runtime = make_runtime(options)._replace(is_only_listing=True)
     search = quick_search(runtime, starting_folder(runtime, cwd))
     meter, table = Meter(runtime), Table()
     machine = observe_machine(runtime, search, table, meter.drivers)
     readings = meter.read(list_agents(machine), machine.listed, table)
-    return machine_status(machine, [describe(runtime, reading) for reading in readings])
+    return machine_status(machine, [status_of(runtime, reading) for reading in readings])
 
 
 def starting_folder(runtime: Runtime, cwd: Directory) -> Path:
@@ -55,33 +56,39 @@ def machine_status(machine: MachineSnapshot, agents: Sequence[AgentStatus]) -> M
     )
 
 
-def describe(runtime: Runtime, reading: Reading) -> AgentStatus:
+def status_of(runtime: Runtime, reading: Reading) -> AgentStatus:
     agent, work = reading.agent, reading.work
     candidate, runner = agent.candidate, agent.candidate.runner
     choice = describe_candidate(*agent, ["cancel"])
     status = AgentStatus(
-        client=choice.client or (runner.client if runner else None),
+        client=choice.client,
         session=choice.session,
-        name=choice.name or (agent.runner.title if agent.runner else None),
+        name=choice.name,
         project=str(agent.folder),
         pid=choice.pid,
         state=_state(reading),
         loops=_loops(agent),
-        unattended_seconds=max(0, int(runtime.clock.now() - work.since)) if work.since else None,
+        unattended_seconds=None,
         calls=work.calls,
         tokens=work.tokens,
         command=choice.command,
         task=choice.task,
         hosts=choice.hosts,
     )
+    if runner and not status.client:
+        status.client = runner.client
+    if agent.runner and not status.name:
+        status.name = agent.runner.title
+    if work.since:
+        status.unattended_seconds = max(0, int(runtime.clock.now() - work.since))
     if found := candidate.in_client:
         status.session = found.id
         if status.pid is None and found.session.process:
             status.pid = found.session.process.pid
         if not os.path.isdir(agent.folder):  # -C would refuse it, and the id is found from anywhere
             status.command = Commands(runtime.program).line("cancel", "--session", found.id)
-    elif runner:
-        status.session = choice.session if candidate.loops else None
+    elif runner and not candidate.loops:
+        status.session = None
     return status
 
 
@@ -105,5 +112,5 @@ def _loops(agent: Agent) -> list[LoopStatus]:
     if agent.runner:
         loops.append(LoopStatus("runner", agent.runner.title))
     if found := agent.candidate.in_client:
-        loops += [LoopStatus(loop.kind, loop.name) for loop in found.session.loops]
+        loops += loop_statuses(found.session.loops)
     return loops

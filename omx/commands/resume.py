@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.apply import records
 from omx.apply.root_lock import RootLock
 from omx.apply.store import Store, Verdict
-from omx.commands.choose import ChoiceNeeded, pick
-from omx.commands.options import Options, make_runtime
+from omx.commands.choose_session import ChoiceNeeded, pick
+from omx.commands.options import Options, chooser_of, make_runtime
 from omx.commands.recording import open_journal, recording
-from omx.commands.session_name import Address, observe_for_session
+from omx.commands.session_option import Address, observe_for_session
 from omx.errors import OmxError, Unreadable, explain
 from omx.journal.folder import Journal
 from omx.journal.operation import Operation, Origin
@@ -24,7 +25,10 @@ from omx.report.results import ResumeReport
 from omx.runtime import Directory, Runtime
 from omx.system import documents
 
-PausedRun = tuple[Snapshot, Record]
+
+class PausedRun(NamedTuple):
+    host: Snapshot
+    record: Record
 
 
 def resume(
@@ -38,7 +42,7 @@ def resume(
     runtime = make_runtime(options)
     try:
         address = Address(host, None, session, cwd)
-        snapshot = observe_for_session(runtime, address, ["resume"], options.choose if options else None)
+        snapshot = observe_for_session(runtime, address, ["resume"], chooser_of(options))
         journal = open_journal(runtime, snapshot.project)
         paused = [*_paused_runs(snapshot), *_deleted_runs(journal, snapshot)]
         chosen = _in_scope(snapshot, paused, options)
@@ -57,7 +61,7 @@ def _paused_runs(snapshot: ProjectSnapshot) -> Iterator[PausedRun]:
         for record in host.records:
             is_off = record.paused or (record.integrity_error and record.data.get("active") is False)
             if is_off and record.mode and record.mode.resume is not None:
-                yield host, record
+                yield PausedRun(host, record)
 
 
 def _deleted_runs(journal: Journal, snapshot: ProjectSnapshot) -> Iterator[PausedRun]:
@@ -90,25 +94,30 @@ def _from_copy(host: Snapshot, root: Root, path: Path, copy: Path) -> Iterator[P
         data = documents.read_document(copy) | {"active": False}
     except (FileNotFoundError, Unreadable):
         return
-    folder_owner = None if path.parent in (root.state, root.path) else path.parent.name
-    owner = named_owner(adapter, data) or folder_owner or read_pointer(adapter, root)[0]
+    owner = named_owner(adapter, data)
+    if not owner and path.parent not in (root.state, root.path):
+        owner = path.parent.name
+    if not owner:
+        owner, _ = read_pointer(adapter, root)
     for name, mode in adapter.mode_named.items():
         if adapter.file_of(name) == path.name:
-            yield host, interpret(adapter, Record(root, path, mode.name, mode, owner, {}), data)
+            yield PausedRun(host, interpret(adapter, Record(root, path, mode.name, mode, owner, {}), data))
 
 
 def _in_scope(
     snapshot: ProjectSnapshot, paused: Sequence[PausedRun], options: Options | None
 ) -> list[PausedRun]:
     if snapshot.caller.is_worker or any(host.known_session for host in snapshot.hosts):
-        return [
-            (host, record) for host, record in paused if record.owner and record.owner == host.known_session
-        ]
+        own = []
+        for run in paused:
+            if run.record.owner and run.record.owner == run.host.known_session:
+                own.append(run)
+        return own
     candidates = group_by_session(HostLoop(*run) for run in paused)
-    scope, _ = pick(snapshot, candidates, ["resume"], options.choose if options else None)
+    scope, _ = pick(snapshot, candidates, ["resume"], chooser_of(options))
     if scope.kind == "nothing":
         return []
-    return [(host, record) for host, record in paused if record.owner == scope.session]
+    return [run for run in paused if run.record.owner == scope.session]
 
 
 def _nothing_to_resume(snapshot: ProjectSnapshot, paused: Sequence[PausedRun]) -> ResumeReport:
@@ -122,8 +131,8 @@ def _nothing_to_resume(snapshot: ProjectSnapshot, paused: Sequence[PausedRun]) -
 
 def _turn_on_newest(runtime: Runtime, journal: Journal, paused: Sequence[PausedRun]) -> ResumeReport:
     """Turn on every copy of the run that was paused last."""
-    first_host, newest = max(paused, key=lambda run: run[1].touched)
-    copies = [(host, record) for host, record in paused if record.run == newest.run]
+    first_host, newest = max(paused, key=lambda run: run.record.touched)
+    copies = [run for run in paused if run.record.run == newest.run]
     report = ResumeReport("Nothing was resumed.", session=newest.owner, phase=newest.phase)
 
     def prepare(operation: Operation) -> None:

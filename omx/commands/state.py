@@ -9,11 +9,10 @@ from omx.apply import records
 from omx.apply.root_lock import RootLock
 from omx.apply.store import Verdict
 from omx.commands.cancel import check_modes, run_cancel
-from omx.commands.choose import choose_for_state
-from omx.commands.options import Options, make_runtime
+from omx.commands.choose_session import choose_for_state
+from omx.commands.options import Options, chooser_of, make_runtime
 from omx.commands.recording import open_journal, recording
-from omx.commands.session_name import Address, observe_for_session
-from omx.commands.status import host_status
+from omx.commands.session_option import Address, observe_for_session
 from omx.errors import OmxError, Unreadable, UsageError
 from omx.journal.operation import Operation, Origin
 from omx.journal.versions import digest
@@ -23,6 +22,7 @@ from omx.observe.snapshot import Snapshot
 from omx.observe.teams.orphans import Leftovers
 from omx.plan.request import Request
 from omx.plan.scope import Scope, records_in, teams_in
+from omx.report.host_status import host_status
 from omx.report.results import HostStatus, ModeState, Report, Status
 from omx.runtime import Directory, Runtime
 from omx.system import documents
@@ -61,7 +61,7 @@ def get_status(
     """List the active and paused modes of one session, known or inferred. Raises ChoiceNeeded."""
     snapshot = _observe(make_runtime(options), Address(host, None, session, cwd), ["get-status"], options)
     snapshot = snapshot._replace(hosts=hosts_with_state(snapshot.hosts))
-    scopes = choose_for_state(snapshot, Request(), "get-status", options.choose if options else None)
+    scopes = choose_for_state(snapshot, Request(), "get-status", chooser_of(options))
     result = Status([], snapshot.warnings, complete=snapshot.is_complete)
     for state, scope in zip(snapshot.hosts, scopes, strict=True):
         result.hosts.append(_status_of_scope(snapshot, state, scope, with_paused=True))
@@ -128,7 +128,9 @@ def write(
 
     def prepare(operation: Operation) -> None:
         header = operation.header
-        header.hosts, header.sessions = [adapter.name], [scope.session] if scope.session else []
+        header.hosts = [adapter.name]
+        if scope.session:
+            header.sessions = [scope.session]
         header.summary = f"Wrote {', '.join(values)} to {record.name}."
 
     journal = open_journal(runtime, project.project)
@@ -160,7 +162,7 @@ def clear(
 def _observe(
     runtime: Runtime, address: Address, words: list[str], options: Options | None
 ) -> ProjectSnapshot:
-    return observe_for_session(runtime, address, ["state", *words], options.choose if options else None)
+    return observe_for_session(runtime, address, ["state", *words], chooser_of(options))
 
 
 def _status_of_scope(
@@ -172,22 +174,17 @@ def _status_of_scope(
 
 
 def _locate(project: ProjectSnapshot, mode: str, verb: str, options: Options | None) -> _Located:
-    """Find the copy that matters: a live one before an ended one, and a session's before the root's."""
+    """Find the host, the scope and the record that a mode's name stands for."""
     check_modes(project.project.adapters, [mode])
     knowing = [host for host in project.hosts if mode in host.adapter.mode_named]
     hosts = hosts_with_state(knowing) or knowing
-    ask = options.choose if options else None
+    ask = chooser_of(options)
     scopes = choose_for_state(project._replace(hosts=hosts), Request((mode,)), verb, ask)
 
     found = []
     for host, scope in zip(hosts, scopes, strict=True):
-        copies = []
-        for record in records_in(host, scope, ()):
-            if record.mode is host.adapter.mode_named[mode] and not record.is_auxiliary:
-                copies.append(record)
-        if copies:
-            best = min(copies, key=lambda record: (not record.live, record.is_root_level))
-            found.append(_Located(host, scope, best))
+        if record := _main_copy(host, scope, mode):
+            found.append(_Located(host, scope, record))
     if len(found or hosts) > 1:
         raise UsageError(f"Several hosts have a mode {mode!r}. Name one with --host.")
     located = found[0] if found else _Located(hosts[0], scopes[0], None)
@@ -196,6 +193,15 @@ def _locate(project: ProjectSnapshot, mode: str, verb: str, options: Options | N
     if located.record and located.record.is_abridged:
         return located._replace(record=_read_whole(located.host, located.record))
     return located
+
+
+def _main_copy(host: Snapshot, scope: Scope, mode: str) -> Record | None:
+    """Pick among a mode's records: a live one before an ended one, and a session's before the root's."""
+    copies = []
+    for record in records_in(host, scope, ()):
+        if record.mode is host.adapter.mode_named[mode] and not record.is_auxiliary:
+            copies.append(record)
+    return min(copies, key=lambda record: (not record.live, record.is_root_level), default=None)
 
 
 def _read_whole(snapshot: Snapshot, record: Record) -> Record:
@@ -210,13 +216,17 @@ def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
     """Make a record with what the host needs to act on it: an owner and a timestamp."""
     adapter, host_roots = snapshot.adapter, snapshot.host_roots
     mode = adapter.mode_named[name]
-    used = (record.root for record in snapshot.records if scope.session and record.owner == scope.session)
-    root = next(used, host_roots.preferred)
+    root = host_roots.preferred
+    for record in snapshot.records:
+        if scope.session and record.owner == scope.session:
+            root = record.root
+            break
     path = adapter.path_of(mode, root.path, root.state, scope.session)
     if path is None:
         raise UsageError(f"Each session has its own {mode.name} state. Name one with --session.")
     data: dict[str, Any] = {"started_at": timestamp(snapshot.now)}
-    data |= {name: scope.session for name in adapter.records.owner[:1] if scope.session}
+    if scope.session:
+        data |= dict.fromkeys(adapter.records.owner[:1], scope.session)
     if root.shared_with != "none":
         data |= dict.fromkeys(adapter.records.project[:1], str(host_roots.project.cwd))
     return Record(root, path, mode.name, mode, scope.session, data)

@@ -8,7 +8,7 @@ from omx.apply.store import clear_dead_locks
 from omx.apply.undo import UndoPlan, apply_undo, plan_undo
 from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal, recording
-from omx.commands.session_name import begins_with
+from omx.commands.session_option import begins_with
 from omx.errors import OmxError, UsageError, explain
 from omx.journal.folder import DAY, Journal
 from omx.journal.operation import Operation
@@ -57,9 +57,10 @@ def undo(
         if plan.conflicts:
             summary = f"Nothing was restored. Older operations are listed by: {project.commands.line('log')}"
             return UndoReport(summary, errors=plan.conflicts, notes=notes, exit_code=1)
-        if operation is None and (
-            reason := _why_it_may_not_be_meant(runtime, journal, project, caller, plan)
-        ):
+        reason = None
+        if operation is None:
+            reason = _why_it_may_not_be_meant(runtime, journal, project, caller, plan)
+        if reason:
             forced = project.commands.line("undo", source.header.id)
             summary = f"Nothing was restored. To take it back all the same: {forced}"
             return UndoReport(summary, errors=[reason], notes=notes, exit_code=1)
@@ -78,9 +79,8 @@ def _why_it_may_not_be_meant(
     for folder in journal.damaged:
         if folder.name > source.folder.name:
             return f"The newer operation {folder.name} is damaged, and may be the one that you mean."
-    if newer := runs_started_since(
-        source, observe(runtime, project, caller, listed=ClientSessions()), plan.touched
-    ):
+    snapshot = observe(runtime, project, caller, listed=ClientSessions())
+    if newer := runs_started_since(source, snapshot, plan.touched):
         whose = f"Session {newer[0].owner}" if newer[0].owner else "An agent"
         modes = some_of(list(dict.fromkeys(record.name for record in newer)))
         return f"{whose} has started {modes} since that {source.header.kind}. After an undo, both would run."
@@ -139,7 +139,9 @@ def _known_sessions(project: ProjectRoots, caller: Caller) -> set[str]:
 def _newest(journal: Journal, sessions: set[str]) -> Operation | None:
     for operation in journal.operations():
         header = operation.header
-        if header.kind == "undo" or header.undone_by or (sessions and not _concerns(operation, sessions)):
+        if header.kind == "undo" or header.undone_by:
+            continue
+        if sessions and not _concerns(operation, sessions):
             continue
         if operation.history().has_effect or operation.is_under_way:
             return operation
@@ -149,8 +151,9 @@ def _newest(journal: Journal, sessions: set[str]) -> Operation | None:
 def _concerns(operation: Operation, sessions: set[str]) -> bool:
     """Say whether an operation changed one of these sessions, each given by its id or the start of it."""
     for changed in operation.header.sessions:
-        if any(name == changed or begins_with(changed, name) for name in sessions):
-            return True
+        for name in sessions:
+            if name == changed or begins_with(changed, name):
+                return True
     return False
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-from omx.commands.backstop import Backstop, Cancel
 from omx.commands.cancel import NOT_FOR_WORKERS
-from omx.commands.limits import Limits, read_limits
-from omx.commands.lookout import Lookout
-from omx.commands.meter import Reading
 from omx.commands.options import Options, make_runtime
-from omx.commands.ps import describe, machine_status, starting_folder
+from omx.commands.ps import machine_status, starting_folder, status_of
+from omx.commands.usage_meter import Reading
+from omx.commands.watch_backstop import Backstop, Cancel
+from omx.commands.watch_limits import Limits, read_limits
+from omx.commands.watch_poller import Poller
 from omx.errors import OmxError
 from omx.observe.caller import identify_caller
 from omx.observe.sessions import ClientSession
@@ -40,7 +40,7 @@ def watch(
     limits = read_limits(runtime.settings, max_time, max_calls, max_tokens)
     if any(limits) and identify_caller(runtime, runtime.adapters.all).is_worker:
         raise OmxError(NOT_FOR_WORKERS.format("stop other agents"))
-    return Watch(runtime, limits, Lookout(runtime, starting_folder(runtime, cwd)), on_table)
+    return Watch(runtime, limits, Poller(runtime, starting_folder(runtime, cwd)), on_table)
 
 
 class Watch:
@@ -50,11 +50,11 @@ class Watch:
         self,
         runtime: Runtime,
         limits: Limits,
-        lookout: Lookout,
+        poller: Poller,
         on_table: Callable[[MachineStatus], None] | None,
     ) -> None:
-        self._runtime, self._limits, self._lookout, self._on_table = runtime, limits, lookout, on_table
-        self._backstop = Backstop(runtime, limits, lookout)
+        self._runtime, self._limits, self._poller, self._on_table = runtime, limits, poller, on_table
+        self._backstop = Backstop(runtime, limits, poller)
         self._is_stopping = False
         self._shown: dict[object, AgentStatus] = {}
         self._said: set[object] = set()
@@ -70,10 +70,10 @@ class Watch:
             yield self._event("started", self._opening())
             while not self._is_stopping:
                 events: list[WatchEvent] = []
-                for step in (self._lookout.update, self._act, self._describe):
+                for step in (self._poller.update, self._act, self._describe):
                     self._survive(step, events)
                 yield from events
-                self._runtime.clock.wait(self._lookout.pause, self._has_news, every=_SECONDS_TO_NOTICE_A_STOP)
+                self._runtime.clock.wait(self._poller.pause, self._has_news, every=_SECONDS_TO_NOTICE_A_STOP)
             if self._backstop.running:
                 yield self._event("warning", "omx ends as soon as the cancels that it has begun are done.")
             yield from map(self._outcome, self._backstop.finished_cancels(wait=True))
@@ -90,6 +90,7 @@ class Watch:
         return self._is_stopping or any(cancel.report.done() for cancel in self._backstop.running.values())
 
     def _survive(self, step: Callable[[], Iterator[WatchEvent] | None], events: list[WatchEvent]) -> None:
+        """Run one step, and collect its events. A failure becomes a warning, once for each cause."""
         try:
             for event in step() or ():
                 events.append(event)
@@ -97,31 +98,29 @@ class Watch:
             cause = crash_log.describe(error)
             if self._is_new(cause):
                 log = crash_log.record(self._runtime.state_folder, "omx watch", error)
-                details = f" The details are in {log}" if log else ""
-                events.append(
-                    self._event("warning", f"omx keeps watching after a failure ({cause}).{details}")
-                )
+                message = crash_log.with_pointer(f"omx keeps watching after a failure ({cause}).", log)
+                events.append(self._event("warning", message))
 
     def _act(self) -> Iterator[WatchEvent]:
         yield from map(self._outcome, self._backstop.finished_cancels())
         if not any(self._limits):
             return
         for reading, reached, _ in self._backstop.start_cancels():
-            agent = describe(self._runtime, reading)
+            agent = status_of(self._runtime, reading)
             event = self._event("limit", f"Stopping {who(agent)}: {reached.reason}.", agent)
             event.limit = reached.limit
             yield event
 
     def _outcome(self, cancel: Cancel) -> WatchEvent:
-        agent, report = describe(self._runtime, cancel.reading), cancel.report.result()
+        agent, report = status_of(self._runtime, cancel.reading), cancel.report.result()
         message = outcome(agent, cancel.reached.reason, report)
         event = self._event("failed" if report.exit_code else "stopped", message, agent)
         event.limit, event.undo_command, event.report = cancel.reached.limit, report.undo_command, report
         return event
 
     def _describe(self) -> Iterator[WatchEvent]:
-        earlier, readings = self._shown, self._lookout.readings
-        self._shown = {reading.agent.key: describe(self._runtime, reading) for reading in readings}
+        earlier, readings = self._shown, self._poller.readings
+        self._shown = {reading.agent.key: status_of(self._runtime, reading) for reading in readings}
         for key, agent in self._shown.items():
             if key not in earlier:
                 yield self._event("seen", f"Seen: {who(agent)}: {how(agent)}.", agent)
@@ -131,10 +130,10 @@ class Watch:
             if key not in self._shown:
                 self._next_route_check.pop(key, None)
                 yield self._event("gone", f"Gone: {who(agent)}.", agent)
-        for warning in filter(self._is_new, self._lookout.machine.warnings):
+        for warning in filter(self._is_new, self._poller.machine.warnings):
             yield self._event("warning", warning)
         if self._on_table:
-            self._on_table(machine_status(self._lookout.machine, list(self._shown.values())))
+            self._on_table(machine_status(self._poller.machine, list(self._shown.values())))
         if any(self._limits):
             for reading in readings:
                 yield from self._unprotected(reading)

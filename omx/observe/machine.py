@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.errors import OmxError
 from omx.observe.caller import identify_caller
 from omx.observe.project import Project
 from omx.observe.project_snapshot import ProjectSnapshot, observe
@@ -81,10 +80,8 @@ def _as_one_error(runtime: Runtime, errors: list[str], subject: str) -> Iterator
         yield
     except Exception as error:
         message = f"omx could not read {subject} ({crash_log.describe(error)})."
-        if not isinstance(error, OmxError | OSError):
-            log = crash_log.record(runtime.state_folder, f"reading {subject}", error)
-            message += f" The details are in {log}" if log else ""
-        errors.append(message)
+        log = crash_log.record_if_unexpected(runtime.state_folder, f"reading {subject}", error)
+        errors.append(crash_log.with_pointer(message, log))
 
 
 def _observe_project(

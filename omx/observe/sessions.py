@@ -49,7 +49,10 @@ class ClientSessions(NamedTuple):
     fully_listed: Sequence[str] = ()  # the clients of which a session that is not listed has exited
 
     def with_id(self, session: str) -> ClientSession | None:
-        return next((found for found in self.sessions if found.id == session), None)
+        for found in self.sessions:
+            if found.id == session:
+                return found
+        return None
 
 
 def list_sessions(
@@ -67,12 +70,13 @@ def list_sessions(
         except Exception as error:
             log = crash_log.record(runtime.state_folder, f"listing {client.name}", error)
             cause = f"omx could not list the sessions of {client.title} ({crash_log.describe(error)})."
-            listing, found = Listing(errors=[cause + (f" The details are in {log}" if log else "")]), []
+            listing, found = Listing(errors=[crash_log.with_pointer(cause, log)]), []
         if listing is None:
             continue
         sessions += found
         warnings += listing.warnings
-        errors += [(client, error) for error in listing.errors]
+        for message in listing.errors:
+            errors.append((client, message))
         if not (listing.errors or listing.warnings):
             fully_listed.append(client.name)
     sessions.sort(key=lambda found: found.session.active_at, reverse=True)

@@ -59,6 +59,18 @@ def record(state_folder: Path, source: str, error: BaseException) -> Path | None
     return path
 
 
+def record_if_unexpected(state_folder: Path, source: str, error: Exception) -> Path | None:
+    """Add a failure to the log, unless its own message tells the user all that there is to know."""
+    if isinstance(error, OmxError | OSError):
+        return None
+    return record(state_folder, source, error)
+
+
+def with_pointer(message: str, log: Path | None) -> str:
+    """Add to a message where the log is, if the failure was written to it."""
+    return f"{message} The details are in {log}" if log else message
+
+
 def recent(state_folder: Path, since: float = 0) -> list[Failure]:
     """List the failures from this time on, newest first. A missing or unreadable log has none."""
     try:

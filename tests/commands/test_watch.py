@@ -13,7 +13,7 @@ from support.tui import Tui
 
 from omx import api
 from omx.clients.protocol import Halted, Usage
-from omx.commands import lookout
+from omx.commands import watch_poller
 
 HOUR = 3600
 
@@ -153,18 +153,18 @@ def test_it_watches_on_during_a_slow_cancel_and_after_a_failure(box, client, mon
     night = Night(box, max_calls=20)
     slow = client.start()
     uses(client, slow, night, calls=20)
-    may_end, list_agents = threading.Event(), lookout.list_agents
+    may_end, list_agents = threading.Event(), watch_poller.list_agents
 
     def halt(session):
         assert session.id != slow or may_end.wait(60)
         return Halted("idle")
 
     def fail_once(machine):
-        monkeypatch.setattr(lookout, "list_agents", list_agents)
+        monkeypatch.setattr(watch_poller, "list_agents", list_agents)
         raise KeyError("surprise")
 
     def start_another():
-        monkeypatch.setattr(lookout, "list_agents", fail_once)
+        monkeypatch.setattr(watch_poller, "list_agents", fail_once)
         uses(client, client.start(), night, calls=20)
 
     def stop():

@@ -6,7 +6,7 @@ import pytest
 from support.box import ADAPTERS, iso, load, save, tree
 
 from omx import api
-from omx.commands.samples import active_record, as_text
+from omx.commands.sample_project import active_record, record_text
 
 HOSTS = [adapter.name for adapter in ADAPTERS.all if adapter.modes]
 MODES = [(host, mode) for host in HOSTS for mode in ADAPTERS.get(host).modes]
@@ -30,7 +30,9 @@ def path_of(box, host, mode, session, project):
 def start(box, host, mode, session="A", project=None, **facts):
     adapter = ADAPTERS.get(host)
     declared = adapter.mode_named[mode]
-    content = as_text(active_record(adapter, declared, session, iso(), facts), adapter.format_of(declared))
+    content = record_text(
+        active_record(adapter, declared, session, iso(), facts), adapter.format_of(declared)
+    )
     return save(path_of(box, host, mode, session, project or box.repo), content)
 
 

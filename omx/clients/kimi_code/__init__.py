@@ -37,7 +37,7 @@ class KimiCode:
         while True:
             listing = self._search(processes, wanted, table)
             # A run that has hidden its arguments and has no session yet would otherwise be missed.
-            if listing.errors or self.runtime.is_only_looking:
+            if listing.errors or self.runtime.is_only_listing:
                 return listing
             if not any(is_starting(one, listing.sessions, clock.now()) for one in here):
                 return listing

@@ -43,8 +43,11 @@ class Unfinished(NamedTuple):
         return {selection.host: selection.teams for selection in self.selections}
 
     def settles_scope(self, snapshot: ProjectSnapshot, request: Request) -> bool:
-        """Say whether its inferred scope stands: it is recent, and no other session has come to life."""
-        inferred = {(scope.kind, scope.name) for scope in self.scopes if scope.how != "known"}
+        """Say whether the scope that it inferred still holds: it is recent, and no other session is live."""
+        inferred = set()
+        for scope in self.scopes:
+            if scope.how != "known":
+                inferred.add((scope.kind, scope.name))
         for candidate in cancel_candidates(snapshot, snapshot.hosts, request):
             is_rival = (candidate.kind, candidate.name) not in inferred and not candidate.is_stale
             if is_rival or (candidate.has_other_owner and snapshot.caller.is_inside_a_client()):
@@ -52,7 +55,7 @@ class Unfinished(NamedTuple):
         return bool(inferred) and self.is_recent
 
     def is_retried(self, snapshot: ProjectSnapshot, scopes: Sequence[Scope], request: Request) -> bool:
-        """Say whether a cancel takes it up: the scopes are the same, and it is recent or has work left."""
+        """Say whether a new cancel continues it: the scopes match, and it is recent or has work left."""
         for new, old in zip(scopes, self.scopes, strict=True):
             if (new.kind, new.name) != (old.kind, old.name):
                 return False
@@ -62,7 +65,10 @@ class Unfinished(NamedTuple):
 
     def covers(self, selections: Sequence[Selection]) -> bool:
         """Say whether there are no new runs, so that one undo can take back both attempts."""
-        return all(new.runs <= old.runs for old, new in zip(self.selections, selections, strict=True))
+        for old, new in zip(self.selections, selections, strict=True):
+            if not new.runs <= old.runs:
+                return False
+        return True
 
     def joined(self, project: ProjectRoots, selections: Sequence[Selection]) -> list[Selection]:
         joined = []
@@ -73,7 +79,9 @@ class Unfinished(NamedTuple):
 
 def identity(project: ProjectRoots, caller: Caller, request: Request) -> str:
     """Return a text that is equal for two runs of the same command."""
-    sessions = {adapter.name: caller.sessions_for(adapter.name)[:1] for adapter in project.adapters}
+    sessions = {}
+    for adapter in project.adapters:
+        sessions[adapter.name] = caller.sessions_for(adapter.name)[:1]
     flags = [name for name in ("ownerless", "force", "all", "clear") if getattr(request, name)]
     if request.pid is not None:
         flags.append(f"pid {request.pid}")
@@ -98,7 +106,8 @@ def find_unfinished(runtime: Runtime, journal: Journal, wanted: str) -> Unfinish
         except Unreadable as cause:
             journal.unread_files.append(f"{operation.folder / INTENT_FILE} was skipped: {cause}.")
             return None
-        selections = _for_hosts(stored, list(json.loads(wanted)[0]))
+        sessions_by_host, *_ = json.loads(wanted)
+        selections = _for_hosts(stored, list(sessions_by_host))
         return Unfinished(operation, selections, runtime.clock.now() - operation.started < _RECENT)
     return None
 
@@ -120,4 +129,7 @@ def _is_same_command(stored: str, wanted: str) -> bool:
 def _for_hosts(stored: Sequence[Selection], hosts: Sequence[str]) -> list[Selection]:
     """Return a selection for each of these hosts. A host that was not known then has no targets."""
     by_host = {selection.host: selection for selection in stored}
-    return [by_host.get(host) or Selection(host, stored[0].scope, ()) for host in hosts]
+    selections = []
+    for host in hosts:
+        selections.append(by_host.get(host) or Selection(host, stored[0].scope, ()))
+    return selections

@@ -1,4 +1,4 @@
-"""Measures each agent's work, and remembers it from one look at the machine to the next."""
+"""Measures each agent's work, and remembers it from one snapshot of the machine to the next."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from omx.system.processes import Process, Table
 
 
 class Reading(NamedTuple):
-    """Describes one agent as it is now. Its modes are as the last look at its project found them."""
+    """Describes one agent as it is now. Its modes are from the last snapshot of its project."""
 
     agent: Agent
     members: Members
@@ -92,14 +92,19 @@ def _members(agent: Agent, agents: Sequence[Agent], listed: ClientSessions, tabl
         return Members(own, workers=workers)
     rounds = _rounds(runner, listed, table)
     round_ids = {found.id for found in rounds}
-    neighbours = {other.key for other in agents if other.runner and other.runner.folder == runner.folder}
+    if own and own.id in round_ids:
+        own = None
+    runners_in_folder = set()
+    for other in agents:
+        if other.runner and other.runner.folder == runner.folder:
+            runners_in_folder.add(other.key)
     return Members(
-        own=None if own is None or own.id in round_ids else own,
+        own=own,
         runner=runner,
         rounds=rounds,
         workers=[found for found in workers if found.id not in round_ids],
         strangers=[found.id for found in listed.sessions if found.id not in round_ids],
-        shares_folder=len(neighbours) > 1,
+        shares_folder=len(runners_in_folder) > 1,
     )
 
 
@@ -113,14 +118,19 @@ def _rounds(runner: Runner, listed: ClientSessions, table: Table) -> list[Client
 
 
 def _workers(agent: Agent, agents: Sequence[Agent], listed: ClientSessions) -> list[ClientSession]:
-    """List the sessions of the agent's workers, but for those that have a line of their own."""
+    """List the sessions of the agent's workers, except those that are listed as agents themselves."""
     processes: set[Process] = set()
     for host, item in agent.candidate.loops:
         if isinstance(item, Team):
             processes.update(host.survey.workers[item.key].processes)
     if not processes:
         return []
-    with_line = {other.candidate.in_client.id for other in agents if other.candidate.in_client}
-    return [
-        found for found in listed.sessions if found.session.process in processes and found.id not in with_line
-    ]
+    listed_as_agents = set()
+    for other in agents:
+        if other.candidate.in_client:
+            listed_as_agents.add(other.candidate.in_client.id)
+    workers = []
+    for found in listed.sessions:
+        if found.session.process in processes and found.id not in listed_as_agents:
+            workers.append(found)
+    return workers

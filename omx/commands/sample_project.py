@@ -46,7 +46,7 @@ class Sample:
 
     def write(self, path: Path, data: Mapping[str, object], format: str = "json") -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(as_text(data, format), encoding="utf-8")
+        path.write_text(record_text(data, format), encoding="utf-8")
         return path
 
     def copy_root(self, source: Path) -> None:
@@ -97,7 +97,7 @@ def active_record(
     return data
 
 
-def as_text(data: Mapping[str, object], format: str) -> str:
+def record_text(data: Mapping[str, object], format: str) -> str:
     """Return a record's content in one of the formats that omx reads."""
     if format == "json":
         return json.dumps(_nested(data), indent=2)

@@ -6,21 +6,22 @@ from collections.abc import Sequence
 from omx.apply.steps import Executor
 from omx.apply.store import Store
 from omx.commands.carry_out import add_sessions, end_modes, foresee_report, offer_undo
-from omx.commands.choose import describe_candidate
 from omx.commands.options import Options
 from omx.commands.recording import open_journal, recording
-from omx.errors import OmxError, explain
+from omx.errors import explain
 from omx.journal.halts import save_halts
 from omx.journal.operation import Operation
 from omx.observe.caller import identify_caller
 from omx.observe.machine import observe_machine, search_below
 from omx.observe.project_snapshot import observe
-from omx.observe.roots import project_with_bases
+from omx.observe.roots import ProjectRoots, project_with_bases
 from omx.plan.agents import Agent, list_agents
 from omx.plan.planner import Plan, make_plan
 from omx.plan.request import Request
 from omx.plan.scope import Scope
+from omx.plan.steps import Task
 from omx.plan.targets import select
+from omx.report.choices import describe_candidate
 from omx.report.everywhere import merged_report, unconfirmed_report
 from omx.report.results import Report
 from omx.runtime import Directory, Runtime, working_directory
@@ -41,12 +42,8 @@ def cancel_everywhere(
     if agents and not (yes or request.dry_run):
         choices = [describe_candidate(*agent, ["cancel"]) for agent in agents]
         if not (options and options.confirm and options.confirm(choices)):
-            commands = project_with_bases(
-                runtime, working_directory(cwd), [], is_named=cwd is not None
-            ).commands
-            return unconfirmed_report(
-                choices, commands.line(*request.words, "--everywhere", "--yes"), machine.warnings
-            )
+            command = _project_at(runtime, cwd).commands.line(*request.words, "--everywhere", "--yes")
+            return unconfirmed_report(choices, command, machine.warnings)
     notes = [warning for warning in machine.warnings if warning not in machine.errors]
     return cancel_agents(runtime, cwd, agents, request, errors=machine.errors, notes=notes)
 
@@ -68,9 +65,9 @@ def cancel_agents(
     def prepare(operation: Operation) -> None:
         add_sessions(operation, plans)
         operation.header.sessions += identify_caller(runtime, []).inherited_sessions
-        save_halts(operation, [task for plan in plans for task in plan.halts])
+        save_halts(operation, _halts_of(plans))
 
-    here = project_with_bases(runtime, working_directory(cwd), [], is_named=cwd is not None)
+    here = _project_at(runtime, cwd)
     journal = open_journal(runtime, here)
     with hangup.deferred():
         operation = journal.begin("cancel", journal.tops[0], prepare) if request.undoable else None
@@ -80,6 +77,17 @@ def cancel_agents(
                 operation.header.summary, operation.header.status = report.summary, "done"
     offer_undo(report, operation, here.commands.line("undo"))
     return report
+
+
+def _project_at(runtime: Runtime, cwd: Directory) -> ProjectRoots:
+    return project_with_bases(runtime, working_directory(cwd), [], is_named=cwd is not None)
+
+
+def _halts_of(plans: Sequence[Plan]) -> list[Task]:
+    halts = []
+    for plan in plans:
+        halts += plan.halts
+    return halts
 
 
 def _has_something_to_stop(agent: Agent) -> bool:
@@ -107,7 +115,7 @@ def _plan(runtime: Runtime, agent: Agent, request: Request) -> Plan:
 def _carry_out_all(store: Store, plans: Sequence[Plan]) -> list[Report]:
     runtime, settings = store.runtime, store.runtime.settings
     halter = Executor(store)
-    halter.run([task for plan in plans for task in plan.halts])
+    halter.run(_halts_of(plans))
 
     waits = plans[0].request.grace + settings.interrupt_wait + settings.terminate_wait + settings.lock_wait
     clock = SharedClock(runtime.clock, waits + _SPARE_SECONDS)
@@ -125,8 +133,7 @@ def _end_modes_of_one(executor: Executor, plan: Plan) -> Report:
     try:
         report = end_modes(executor, plan, observes_first=True)
     except Exception as error:
-        if not isinstance(error, OmxError | OSError):
-            crash_log.record(runtime.state_folder, "cancel --everywhere", error)
+        crash_log.record_if_unexpected(runtime.state_folder, "cancel --everywhere", error)
         report = Report(errors=[f"{folder}: {explain(error)}"], dependencies_cleared=False, exit_code=1)
     report.project = str(folder)
     return report

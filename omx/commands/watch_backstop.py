@@ -4,15 +4,13 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from omx.command_lines import Commands
-from omx.commands.everywhere import cancel_agents
-from omx.commands.limits import Limits, Reached
-from omx.commands.lookout import Lookout
-from omx.commands.meter import Reading
-from omx.errors import OmxError
+from omx.commands.cancel_everywhere import cancel_agents
+from omx.commands.usage_meter import Reading
+from omx.commands.watch_limits import Limits, Reached
+from omx.commands.watch_poller import Poller
 from omx.observe.usage import Work
 from omx.plan.agents import Agent
 from omx.plan.request import Request
@@ -46,19 +44,20 @@ class _Memory:
 
 
 class Backstop:
-    def __init__(self, runtime: Runtime, limits: Limits, lookout: Lookout) -> None:
-        self.runtime, self.limits, self.lookout = runtime._replace(progress=no_progress), limits, lookout
+    def __init__(self, runtime: Runtime, limits: Limits, poller: Poller) -> None:
+        self.runtime = runtime._replace(progress=no_progress)
+        self.limits, self.poller = limits, poller
         self.running: dict[object, Cancel] = {}
         self._memories: dict[object, _Memory] = {}
         self._next_newcomer_check = 0.0
         self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
 
     def start_cancels(self) -> list[Cancel]:
-        """Cancel each agent that has reached a limit, if a fresh look confirms that it has."""
+        """Cancel each agent that has reached a limit, if a fresh snapshot confirms that it has."""
         suspects = [reading.agent.key for reading, _ in self._over_the_limit()]
         if not suspects and not self._is_a_newcomer_over():
             return []
-        self.lookout.look_afresh()
+        self.poller.observe_afresh()
         started = []
         for reading, reached in list(self._over_the_limit()):
             cancel = Cancel(reading, reached, self._pool.submit(self._cancel, reading.agent))
@@ -88,7 +87,7 @@ class Backstop:
 
     def _over_the_limit(self) -> Iterator[tuple[Reading, Reached]]:
         memories = {}
-        for reading in self.lookout.readings:
+        for reading in self.poller.readings:
             key, work = reading.agent.key, reading.work
             memory = self._memories.get(key)
             if memory is None or memory.since != work.since:
@@ -102,11 +101,14 @@ class Backstop:
         self._memories = memories
 
     def _may_cancel(self, reading: Reading, memory: _Memory) -> bool:
-        """Bring the memory up to date, and say whether the agent's figures may be held against it."""
+        """Bring the memory up to date, and say whether a limit applies to the agent now."""
         own, calls = reading.members.own, reading.work.calls
         # Where no prompt can be read, an unbroken stretch of work is all that is known to be unattended.
         is_busy = reading.is_alive and (own is None or own.may_be_busy)
-        memory.busy_since = (memory.busy_since or self.runtime.clock.now()) if is_busy else None
+        if not is_busy:
+            memory.busy_since = None
+        elif not memory.busy_since:
+            memory.busy_since = self.runtime.clock.now()
         if not reading.goes_on:
             memory.is_resting, memory.calls = calls is not None, calls
             return False
@@ -122,8 +124,8 @@ class Backstop:
         clock = self.runtime.clock
         if clock.elapsed() < self._next_newcomer_check:
             return False
-        for found in self.lookout.newcomers:
-            usage = self.lookout.meter.usage_of(found) if found.goes_on else None
+        for found in self.poller.newcomers:
+            usage = self.poller.meter.usage_of(found) if found.goes_on else None
             if usage and self.limits.reached_by(Work(*usage), clock.now()):
                 self._next_newcomer_check = clock.elapsed() + 1
                 return True
@@ -132,14 +134,13 @@ class Backstop:
     def _cancel(self, agent: Agent) -> Report:
         """Give one agent a plain cancel, in its own project's journal. Whatever fails is in the report."""
         runtime = self.runtime
-        folder = _first_that_exists(agent.folder, runtime.home)
+        folder = agent.folder if os.path.isdir(agent.folder) else runtime.home
         # The user has set the limit, so it holds for the session that omx was started from too.
         request = Request(grace=runtime.settings.grace, from_user=True)
         try:
             report = cancel_agents(runtime, folder, [agent], request)
         except Exception as error:
-            if not isinstance(error, OmxError | OSError):
-                crash_log.record(runtime.state_folder, "omx watch", error)
+            crash_log.record_if_unexpected(runtime.state_folder, "omx watch", error)
             return Report(errors=[crash_log.describe(error)], dependencies_cleared=False, exit_code=1)
         if report.operation:
             report.undo_command = Commands(runtime.program).inside(folder).line("undo", report.operation)
@@ -149,7 +150,3 @@ class Backstop:
 def _runs_anew(reading: Reading) -> bool:
     """Say whether a runner is at work. One that a cancel has stopped would not be listed."""
     return reading.agent.runner is not None and bool(reading.members.rounds)
-
-
-def _first_that_exists(*folders: Path) -> Path:
-    return next((folder for folder in folders if os.path.isdir(folder)), folders[-1])

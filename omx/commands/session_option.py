@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from omx.adapter.host import Adapter
-from omx.commands.choose import ask_user
+from omx.commands.choose_session import ask_user
 from omx.commands.options import Chooser
 from omx.errors import UsageError
 from omx.observe.caller import (
@@ -71,9 +71,9 @@ def begins_with(session: str, prefix: str) -> bool:
     uuid = UUID.search(session)
     if uuid is None or len(prefix) < SHORTEST_PREFIX:
         return False
-    return uuid[0].lower().startswith(prefix.lower()) or (
-        session.startswith(prefix) and len(prefix) >= uuid.start() + SHORTEST_PREFIX
-    )
+    if uuid.group().lower().startswith(prefix.lower()):
+        return True
+    return session.startswith(prefix) and len(prefix) >= uuid.start() + SHORTEST_PREFIX
 
 
 def _session_id(snapshot: ProjectSnapshot, value: str, words: Sequence[str], ask: Chooser | None) -> str:
@@ -92,12 +92,13 @@ def _sessions_called(snapshot: ProjectSnapshot, value: str) -> list[str]:
     ids = [found.id for found in snapshot.listed.sessions]
     for host in snapshot.hosts:
         ids += [*host.session_names, *host.aliases]
-        ids += [record.owner for record in host.foreign if record.owner]
+        for record in host.foreign:
+            if record.owner:
+                ids.append(record.owner)
     if value in ids or snapshot.caller.client:  # A client always gives its whole id.
         return [value]
-    named = [found for found in snapshot.listed.sessions if found.session.name == value]
-    if named:
-        return [found.id for found in named]
+    if named := [found.id for found in snapshot.listed.sessions if found.session.name == value]:
+        return named
     return [name for name in dict.fromkeys(ids) if begins_with(name, value)]
 
 

@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from omx.commands.options import Chooser
 from omx.errors import OmxError, UsageError
 from omx.observe.project_snapshot import ProjectSnapshot
-from omx.observe.records import Record
-from omx.observe.runners.runner import Runner
 from omx.observe.snapshot import Snapshot
 from omx.plan.candidates import Candidate, active_candidates, cancel_candidates, ended_candidates, likeliest
 from omx.plan.request import Request
 from omx.plan.scope import Scope, stated_scopes
+from omx.report.choices import describe_candidate
 from omx.report.results import Choice
 from omx.report.runners import commands_for, stop_command
-from omx.report.sessions import describe_loop
 from omx.system import processes, visibility
-from omx.text import shorten
 
 Picked = tuple[Scope, Candidate | None]
 
@@ -28,14 +25,14 @@ class ChoiceNeeded(Exception):
 def choose_for_cancel(
     snapshot: ProjectSnapshot, request: Request, ask: Chooser | None
 ) -> tuple[list[Scope], Scope | None]:
-    """Return a scope for each host, and that of the session which was picked, if one had to be.
+    """Return a scope for each host. If a session had to be inferred or asked for, return its scope too.
 
-    The hosts for which the caller states no scope pool their sessions with those that the clients list.
+    The candidates are the clients' sessions, and those of each host for which the caller states no scope.
     """
     if request.pid is not None:
         return _choose_by_pid(snapshot, request, request.pid)
     stated = stated_scopes(snapshot, request)
-    unsettled = _unsettled(snapshot, stated)
+    unsettled = _hosts_without_scope(snapshot, stated)
     if not unsettled:
         return list(filter(None, stated)), None
     candidates = cancel_candidates(snapshot, unsettled, request)
@@ -54,7 +51,7 @@ def choose_for_state(
 ) -> list[Scope]:
     """Return a scope for each host. Where nothing is active, `omx state` has a use for ended records too."""
     stated = stated_scopes(snapshot, request)
-    unsettled = _unsettled(snapshot, stated)
+    unsettled = _hosts_without_scope(snapshot, stated)
     candidates = [found for found in active_candidates(unsettled, request.modes) if found.kind == "session"]
     candidates = candidates or ended_candidates(unsettled, request.modes)
     picked, _ = pick(snapshot, candidates, ["state", verb, *request.modes], ask)
@@ -68,10 +65,11 @@ def pick(
     if not candidates:
         return Scope("ownerless", how="default"), None
     allowed = list(candidates)
-    if any(candidate.has_other_owner for candidate in candidates) and snapshot.caller.is_inside_a_client():
-        allowed = [candidate for candidate in candidates if not candidate.has_other_owner]
+    without_other_owner = [candidate for candidate in candidates if not candidate.has_other_owner]
+    if len(without_other_owner) < len(candidates) and snapshot.caller.is_inside_a_client():
+        allowed = without_other_owner
     if not allowed:
-        # What names no session is likelier the other client's than the caller's, if that one has a mode.
+        # All candidates are another client's. If one has a mode, the ownerless state is probably its too.
         has_mode = any(candidate.loops for candidate in candidates)
         return Scope("nothing" if has_mode else "ownerless", how="default"), None
     if best := likeliest(allowed):
@@ -84,13 +82,12 @@ def ask_user(
     snapshot: ProjectSnapshot, candidates: Sequence[Candidate], words: Sequence[str], ask: Chooser | None
 ) -> Candidate:
     """Return the candidate that the user picks. Raises ChoiceNeeded if there is no answer."""
-    described = [(describe_candidate(snapshot, candidate, words), candidate) for candidate in candidates]
-    described.sort(key=lambda pair: pair[0].age_seconds)
-    choices = [choice for choice, _ in described]
-    answer = ask(choices) if ask else None
+    choices = [describe_candidate(snapshot, candidate, words) for candidate in candidates]
+    newest_first = sorted(choices, key=lambda choice: choice.age_seconds)
+    answer = ask(newest_first) if ask else None
     if answer not in choices:
-        raise ChoiceNeeded(snapshot, choices)
-    return described[choices.index(answer)][1]
+        raise ChoiceNeeded(snapshot, newest_first)
+    return candidates[choices.index(answer)]
 
 
 def _choose_by_pid(snapshot: ProjectSnapshot, request: Request, pid: int) -> tuple[list[Scope], Scope | None]:
@@ -116,59 +113,24 @@ def _choose_by_pid(snapshot: ProjectSnapshot, request: Request, pid: int) -> tup
     return [Scope("nothing") for _ in snapshot.hosts], Scope("runner", str(pid))
 
 
-def _unsettled(snapshot: ProjectSnapshot, stated: Sequence[Scope | None]) -> list[Snapshot]:
-    return [host for host, scope in zip(snapshot.hosts, stated, strict=True) if scope is None]
+def _hosts_without_scope(snapshot: ProjectSnapshot, stated: Sequence[Scope | None]) -> list[Snapshot]:
+    hosts = []
+    for host, scope in zip(snapshot.hosts, stated, strict=True):
+        if scope is None:
+            hosts.append(host)
+    return hosts
 
 
 def _scope_on_host(
     host: Snapshot, picked: Scope, candidate: Candidate | None, candidates: Sequence[Candidate]
 ) -> Scope:
-    """Say what the picked session is to one host."""
-    scope = candidate.scope_on(host, picked) if candidate else picked
-    runner = candidate.runner if candidate and candidate.kind == "runner" else None
+    """Return the scope that the picked candidate has on one host."""
+    scope, runner = picked, None
+    if candidate:
+        scope = candidate.scope_on(host, picked)
+        if candidate.kind == "runner":
+            runner = candidate.runner
     is_hosts_agent = scope.session or (runner and runner.client in host.clients)
     if is_hosts_agent and not any(other.loops for other in candidates):
         return Scope("ownerless", how="default")  # no host has a session, so any mode is ownerless
     return scope
-
-
-def describe_candidate(snapshot: ProjectSnapshot, candidate: Candidate, words: Sequence[str]) -> Choice:
-    choice = Choice(None, None, [], [], 0, candidate.is_stale and bool(candidate.loops), None, "")
-    ages = []
-    for host, item in candidate.loops:
-        choice.hosts.append(host.adapter.name)
-        choice.modes.append(item.name if isinstance(item, Record) else f"team {item.name}")
-        choice.task = choice.task or host.task_of(item)
-        ages.append(host.age_of(item))
-    choice.hosts, choice.modes = list(dict.fromkeys(choice.hosts)), list(dict.fromkeys(choice.modes))
-
-    commands = snapshot.commands
-    if found := candidate.in_client:
-        session, commands = found.session, snapshot.commands_for(found)
-        choice.client, choice.name, choice.state = session.client, session.name, session.state
-        choice.loops = list(map(describe_loop, session.loops))
-        choice.task = choice.task or shorten(session.task or "") or None
-        ages.append(max(0, int(snapshot.now - session.active_at)) if session.active_at else 0)
-    elif len(choice.hosts) == 1:
-        words = [*words, "--host", *choice.hosts]
-    if candidate.is_gone and candidate.loops:
-        choice.state = "gone"
-    if candidate.kind == "team":
-        choice.team = candidate.name
-    elif candidate.kind == "session":
-        choice.session = candidate.name
-    choice.age_seconds, choice.project = min(ages, default=0), commands.directory
-    choice.command = commands.line(*words, f"--{candidate.kind}", *filter(None, [candidate.name]))
-    _add_runner(choice, snapshot, candidate.runner)
-    return choice
-
-
-def _add_runner(choice: Choice, snapshot: ProjectSnapshot, runner: Runner | None) -> None:
-    """Have a choice go by its runner's pid, since the session is another one after each round."""
-    if runner is None or (choice.session and not runner.is_loop):
-        return
-    choice.pid, choice.task = runner.pid, choice.task or runner.command_line
-    choice.loops.insert(0, runner.title)
-    if choice.session is None:
-        choice.age_seconds = max(0, int(snapshot.now - runner.started))
-    choice.command = stop_command(commands_for(snapshot, runner), runner.pid)
