@@ -60,11 +60,13 @@ def measure_silence(results, name, session):
 
 
 def seconds_per_tool_call(client):
+    """Return the first decile of the rounds, since other work on the machine outweighs a few milliseconds."""
     model = client.model
     first = len(model.calls)
     model.play(*[model.never_stop] * TOOL_CALLS, then="done")
     assert client.run("-p", "work", "--permission-mode", "default").out == "done\n"
-    return statistics.median(later.at - earlier.at for earlier, later in pairwise(model.calls[first:]))
+    rounds = [later.at - earlier.at for earlier, later in pairwise(model.calls[first:])]
+    return statistics.quantiles(rounds, n=10)[0]
 
 
 def idle_processor_seconds(sessions):

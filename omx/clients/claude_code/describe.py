@@ -15,7 +15,7 @@ from omx.system import files
 from omx.system.processes import Table
 
 # A halt must not wait for hundreds of megabytes to be read. Each route reads the rest once it is silent.
-_MOST_BYTES_WHILE_BUSY = 32 * 1024 * 1024
+_MOST_BYTES_WHILE_BUSY = 8 * 1024 * 1024
 _FIRST_ROW_SECONDS = 5  # the client has written a prompt to the transcript by then
 
 

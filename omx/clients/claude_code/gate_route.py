@@ -62,8 +62,10 @@ def halt(run: Run, listed: Sequence[Found], seconds: float) -> Halted:
 def finish(run: Run, listed: Sequence[Found]) -> Halted:
     """Hand an idle session over to the plugin if it has loops left, and the client loads the plugin."""
     halted = outcome.while_idle(run, listed)
-    has_loops = bool(halted.suspended or halted.running)
-    if run.has_plugin or (has_loops and run.runtime.clock.wait(_PLUGIN_LOAD_SECONDS, lambda: run.has_plugin)):
+    # The client loads no plugin while it waits for the hook that has started omx.
+    if (halted.suspended or halted.running) and not run.is_inside:
+        run.runtime.clock.wait(_PLUGIN_LOAD_SECONDS, lambda: run.has_plugin)
+    if run.has_plugin:
         if run.files.marker.read() is None:
             return outcome.LIFTED
         return plugin_route.halt(run, listed)

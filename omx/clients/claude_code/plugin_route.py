@@ -10,7 +10,7 @@ from omx.clients.claude_code.run import Run
 from omx.clients.protocol import Halted, Loop, RouteFailed
 
 _FIRST_ANSWER_SECONDS = 4
-_ALL_ORDERS_SECONDS = 8
+_ORDERS_SECONDS = 5
 _PICK_UP_SECONDS = 0.2
 _LIVING = ("pending", "running", "waiting", "idle")
 _LIST_SCHEDULES: Order = {"tool": "CronList"}
@@ -49,8 +49,11 @@ class _Halt:
             raise RouteFailed(f"the client did not answer within {_FIRST_ANSWER_SECONDS} s")
 
         if answer is not None:
-            self._plan(run.look_again())
-            self._end_everything()
+            self._end_tasks()
+            self._plan(run.look_again())  # which may take seconds, if the transcript is large and unread
+            if self._pending():
+                self._end_tasks()
+            self._end_goal()
         self._remember()
         if run.is_gone():
             return outcome.after_exit(run, listed)
@@ -58,21 +61,25 @@ class _Halt:
             return outcome.LIFTED
         return self._conclude()
 
-    def _end_everything(self) -> None:
-        """Give orders until nothing is new. The goal goes last, as a host may deny tools without one."""
-        deadline = self.clock.elapsed() + _ALL_ORDERS_SECONDS
-        while self.run.files.marker.read() is not None:
+    def _end_tasks(self) -> None:
+        """Give orders until an answer shows nothing new."""
+        deadline = self.clock.elapsed() + _ORDERS_SECONDS
+        while self.run.files.marker.read() is not None and self.clock.elapsed() < deadline:
             answer = self._ask(self._pending(), [_LIST_SCHEDULES], deadline - self.clock.elapsed())
             if answer is None:
                 return
             # The turn of a session whose hook has started omx is held, and ends when that hook returns.
             is_over = not answer["is_working"] or (self.run.is_inside and answer["waits_for_prompt"])
             if is_over and not self._pending():
-                break
-        if (last := self._pending(with_goal=True)) and self.run.files.marker.read() is not None:
+                return
+
+    def _end_goal(self) -> None:
+        """Clear the goal. That comes last, since a host may deny every tool in a session without one."""
+        pending = self._pending(with_goal=True)
+        if pending and self.run.files.marker.read() is not None and not self.run.is_gone():
             # The client queues a command behind the prompt whose hook has started omx.
             self.is_goal_queued = self.run.is_inside
-            self._ask(last, [], _PICK_UP_SECONDS if self.is_goal_queued else deadline - self.clock.elapsed())
+            self._ask(pending, [], _PICK_UP_SECONDS if self.is_goal_queued else _ORDERS_SECONDS)
 
     def _pending(self, *, with_goal: bool = False) -> list[str]:
         ids = []
@@ -157,25 +164,18 @@ class _Halt:
 
     def _conclude(self) -> Halted:
         """The plugin holds every model call, so what it could not end is silent all the same."""
-        run = self.run
-        survivors = outcome.end_teammates(run)
-        self.ended.update(member.id for member in run.teammates if member.process and member not in survivors)
+        running = tuple(loops.teammate(member.name) for member in outcome.end_teammates(self.run))
+        self.ended.update(member.id for member in self.run.teammates if member.is_gone())
         ended, suspended, notes = [], [], []
         for ending_id, (_, loop) in self.endings.items():
-            if loop is None:
-                if ending_id not in self.ended:
-                    notes.append("The command that it was running goes on. To end it, stop it under /tasks.")
-            elif ending_id in self.ended:
-                ended.append(loop)
+            if loop in running:
+                continue
+            if ending_id in self.ended:
+                ended += [loop] if loop else []
+            elif loop is None:
+                notes.append("The command that it was running goes on. To end it, stop it under /tasks.")
             elif loop.kind == "goal" and self.is_goal_queued:
                 notes.append(f"Its goal {loop.name!r} is cleared right after this message.")
             else:
                 suspended.append(loop)
-        running = tuple(loops.teammate(member.name) for member in survivors)
-        return Halted(
-            "idle",
-            ended=tuple(loop for loop in ended if loop not in running),
-            suspended=tuple(loop for loop in suspended if loop not in running),
-            running=running,
-            notes=tuple(notes),
-        )
+        return Halted("idle", tuple(ended), tuple(suspended), running, tuple(notes))
