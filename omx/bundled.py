@@ -1,10 +1,10 @@
-"""Where the adapters and templates that ship with omx are."""
+"""Finds the adapters and templates that ship with omx."""
 
 from pathlib import Path
 
 
 def bundled(name: str) -> Path:
-    """The folder inside the installed package, or else the one in the checkout."""
+    """Return the folder inside the installed package, or else the one in the checkout."""
     package = Path(__file__).parent
     installed = package / "_bundled" / name
     return installed if installed.is_dir() else package.parent / name

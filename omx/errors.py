@@ -1,4 +1,4 @@
-"""The failures that omx expects. Their text is written for the user."""
+"""Defines the failures that omx expects. Their text is written for the user."""
 
 # The hook's script exits with this once it has answered. No failure of Python or of a shell gives it.
 HOOK_ANSWERED = 42
@@ -23,7 +23,7 @@ class Unreadable(OmxError):
 
 
 def explain(error: Exception) -> str:
-    """A failure as one line that names its file, where it has one."""
+    """Word a failure as one line that names its file, where it has one."""
     if isinstance(error, OSError) and error.strerror:
         path = error.filename2 or error.filename
         return f"{path}: {error.strerror}" if path else error.strerror

@@ -54,7 +54,7 @@ class Settings(Table):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """A sentence about each variable or key that `load_settings` could not use."""
+        """Return a sentence about each variable or key that `load_settings` could not use."""
         return tuple(vars(self).get("_warnings", ()))
 
     def replace(self, **changes: Any) -> Self:

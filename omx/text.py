@@ -1,4 +1,4 @@
-"""Small pieces of wording, and the rule that text from a file stays text."""
+"""Holds small helpers for wording, which also keep text from a file harmless in a terminal."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,14 +13,20 @@ def fill(template: str, values: Mapping[str, object]) -> str:
 
 
 def printable(text: str) -> str:
-    """The text with escapes, line breaks and direction overrides spelled out."""
+    """Return the text with escapes, line breaks and direction overrides spelled out."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c in "\u00a0\u3000" else ascii(c)[1:-1] for c in text)
+    return "".join(map(_printable_character, text))
+
+
+def _printable_character(character: str) -> str:
+    if character.isprintable() or character in "\u00a0\u3000":
+        return character
+    return ascii(character)[1:-1]
 
 
 def shorten(value: object, width: int = 100) -> str:
-    """A field's value as one short line."""
+    """Return a field's value as one short line."""
     parts = value[:width] if isinstance(value, list) else [value]
     text = ", ".join("…" if isinstance(part, list | dict) else str(part) for part in parts)
     line = " ".join(text[: width * 4].split())
@@ -47,5 +53,5 @@ def duration(seconds: float) -> str:
 
 
 def timestamp(moment: float) -> str:
-    """ISO 8601 in UTC, to the millisecond, as JavaScript writes it."""
+    """Write a time as ISO 8601 in UTC, to the millisecond, as JavaScript writes it."""
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,4 +1,4 @@
-"""The records that the journal stores, in format 1.
+"""Defines the records that the journal stores, in format 1.
 
 The field names here are the keys in users' files, so none may be renamed or removed. A new field needs a
 default. A reader ignores the keys that it does not know.
@@ -40,7 +40,7 @@ class Header:
     undone_by: str | None = None
     inode: int = 0  # of the operation's folder; a journal that came with a clone has another
     events_size: int = 0  # changes.jsonl has at least this many bytes, unless it was cut short
-    spared_runs: list[str] | None = None  # the runs of its sessions that it left active, if it looked
+    spared_runs: list[str] | None = None  # the runs of its sessions that it left active, if it read them
     format: int = FORMAT
 
 

@@ -36,7 +36,9 @@ def save_halts(operation: Operation, tasks: Sequence[Task]) -> None:
             if isinstance(step, HaltSession):
                 session = step.target.session
                 loops.setdefault((session.client, session.id), []).extend(map(_stored, session.loops))
-    halts = [StoredHalt(*key, tuple(dict.fromkeys(found))) for key, found in loops.items()]
+    halts = []
+    for (client, session_id), found in loops.items():
+        halts.append(StoredHalt(client, session_id, tuple(dict.fromkeys(found))))
     operation.attach(HALTS_FILE, halts)
 
 

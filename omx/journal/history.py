@@ -106,7 +106,7 @@ def _merged(changes: list[Change]) -> Change:
     versions = []
     for change in changes:
         versions += change.versions
-    # What a library wrote stays unknown only if the operation was killed before it could look.
+    # What a library wrote stays unknown only if the operation was killed before it could read that.
     known = [version for version in versions[:-1] if version.kind != "unknown"]
     origin = first.origin._replace(team=last.origin.team or first.origin.team)
     return Change(first.path, origin, first.before, [*known, versions[-1]])
@@ -128,8 +128,8 @@ def _checked(version: Version | None) -> Version:
     if version is None:
         raise Unreadable("a line does not say what its file held")
     copy = version.copy
-    if copy is not None and (
-        not copy.startswith("files/") or ".." in PurePosixPath(copy).parts or "\0" in copy
-    ):
+    if copy is None:
+        return version
+    if not copy.startswith("files/") or ".." in PurePosixPath(copy).parts or "\0" in copy:
         raise Unreadable("a line names a saved file outside the operation")
     return version

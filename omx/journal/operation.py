@@ -50,7 +50,7 @@ class Operation:
 
     @property
     def is_under_way(self) -> bool:
-        """Whether an omx is still at work on it. A lock tells, as pids mean nothing across sandboxes."""
+        """Say whether an omx is still at work on it. A lock tells, as pids mean nothing across sandboxes."""
         if self.header.status != "running":
             return False
         is_held = flock.is_held(self.folder)

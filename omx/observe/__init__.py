@@ -1,1 +1,1 @@
-"""Reading a workspace into a Snapshot. Nothing here changes a file or creates a folder."""
+"""Reads projects and the machine into snapshots. Nothing here changes a file or creates a folder."""

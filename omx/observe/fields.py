@@ -40,7 +40,7 @@ def first_text(data: Data, names: Iterable[str], nested: str | None = None) -> s
 
 
 def truthy(value: object) -> bool:
-    """Tell whether JavaScript, and so the host, takes a value for true. The string "false" is true."""
+    """Say whether JavaScript, and so the host, takes a value for true. The string "false" is true."""
     return isinstance(value, list | dict) or bool(value)
 
 
@@ -82,7 +82,7 @@ def objects(value: object) -> list[dict[str, Any]]:
 
 
 def matches(data: Data, conditions: Mapping[str, object], nested: str | None = None) -> bool:
-    """Tell whether every field has the value that is wanted for it, or one of those in a list."""
+    """Say whether every field has the value that is wanted for it, or one of those in a list."""
     for name, wanted in conditions.items():
         value = first(data, [name], nested)
         if not any(_is_like(value, alternative) for alternative in alternatives(wanted)):

@@ -43,7 +43,10 @@ def _nudge_message(runtime: Runtime, nudge: Nudge) -> str | None:
 
 def _dead_pointer_message(host_roots: HostRoots, root: Root) -> str | None:
     pointer = host_roots.adapter.sessions.pointer
-    if pointer is None or pointer.recovery is None or not os.path.lexists(path := root.state / pointer.file):
+    if pointer is None or pointer.recovery is None:
+        return None
+    path = root.state / pointer.file
+    if not os.path.lexists(path):
         return None
     data = documents.peek(path)
     if host_roots.adapter.sessions.is_valid(data.get(pointer.field)):

@@ -19,11 +19,11 @@ class Owner(NamedTuple):
 def read_owners(adapter: Adapter, roots: Sequence[Root]) -> tuple[dict[str, Owner], set[str]]:
     """Return the sessions whose pointer file names a living process, and those whose process has exited."""
     pointer = adapter.sessions.pointer
+    if pointer is None:
+        return {}, set()
     living: dict[str, Owner] = {}
     exited = set()
     for root in roots:
-        if pointer is None:
-            break
         path = root.state / pointer.file
         data = documents.peek(path)
         session, pid = data.get(pointer.field), fields.whole_number(fields.first(data, pointer.pid))

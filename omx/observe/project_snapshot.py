@@ -98,7 +98,7 @@ def observe(
     for host in project.hosts:
         teams = (known_teams or {}).get(host.adapter.name, ())
         observe_as = functools.partial(
-            observe_host, runtime, host, thorough=with_orphans, noted=teams, table=table
+            observe_host, runtime, host, with_orphans=with_orphans, known_teams=teams, table=table
         )
         hosts.append(_observe_for_caller(observe_as, host.adapter.name, caller))
     share_out_leftovers(hosts)

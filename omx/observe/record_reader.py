@@ -26,7 +26,8 @@ class RecordReader:
     def __init__(self, runtime: Runtime, adapter: Adapter, root: Root, aliases: Mapping[str, str]) -> None:
         self.runtime, self.adapter, self.root, self.aliases = runtime, adapter, root, aliases
         self.listing: dict[Path, list[str]] = {}
-        self.current = self._canonical(read_pointer(adapter, root)[0])  # the session that the pointer names
+        pointed_at, _ = read_pointer(adapter, root)
+        self.current = self._canonical(pointed_at)  # the session that the pointer names
         self._prefix, _, self._suffix = adapter.records.file.partition("{mode}")
         # A bare `{mode}.json` also fits plans and settings, which a reset must not take for modes.
         self._name_proves_mode = bool(self._prefix or Path(f"x{self._suffix}").stem != "x")
@@ -38,7 +39,9 @@ class RecordReader:
         records = self._records_at_own_paths()
         if self.adapter.names_records_by_mode:
             taken = {record.path for record in records}
-            records += [record for record in self._records_named_by_mode() if record.path not in taken]
+            for record in self._records_named_by_mode():
+                if record.path not in taken:
+                    records.append(record)
         for mode in self.adapter.modes:
             for strategy in strategies_of(self.adapter, mode):
                 records += strategy.find_records(self, mode, records)
@@ -86,7 +89,9 @@ class RecordReader:
         state = self.root.state
         records = self._records_in(state, self.current)
         if self.adapter.records.beside_state and self.root.path != state:
-            records += [record for record in self._records_in(self.root.path, self.current) if record.mode]
+            for record in self._records_in(self.root.path, self.current):
+                if record.mode:
+                    records.append(record)
         if not self.adapter.sessions.folder:
             return records
         sessions = state / self.adapter.sessions.folder
@@ -107,7 +112,10 @@ class RecordReader:
         for name in names:
             if name.startswith(self._prefix) and name.endswith(self._suffix):
                 records += self._read_named_by_mode(folder / name, session)
-        side_files = {path for record in records if record.live for path in record.side_files}
+        side_files: set[Path] = set()
+        for record in records:
+            if record.live:
+                side_files.update(record.side_files)
         return [record for record in records if record.mode or record.path not in side_files]
 
     def _read_named_by_mode(self, path: Path, session: str | None) -> list[Record]:
@@ -124,13 +132,15 @@ class RecordReader:
     # Records of the modes that have a `file` of their own.
 
     def _records_at_own_paths(self) -> list[Record]:
-        records: dict[Path, list[Record]] = {}
+        records = []
+        seen = set()
         for mode in self.adapter.modes:
             for pattern in mode.file:
                 for path, session in self._paths_like(pattern):
-                    if path not in records:
-                        records[path] = self._read(Record(self.root, path, mode.name, mode, session, {}))
-        return [record for found in records.values() for record in found]
+                    if path not in seen:
+                        seen.add(path)
+                        records += self._read(Record(self.root, path, mode.name, mode, session, {}))
+        return records
 
     def _paths_like(self, pattern: str) -> list[tuple[Path, str | None]]:
         """Return each path in the root that fits a pattern, with the session that it stands for."""
@@ -164,14 +174,19 @@ class RecordReader:
         owned = blank._replace(owner=self.session_named_by(data) or blank.owner)
         records = [interpret(self.adapter, owned, data)]
         for strategy in strategies_of(self.adapter, mode):
-            records = [part for record in records for part in strategy.split(self, record)]
-        if mode and mode.ignore_inactive:
-            records = [record for record in records if record.active]
-        if _is_large(blank.path):
-            records = [
-                record._replace(data=self._abridged(record.data), is_abridged=True) for record in records
-            ]
-        return [self._with_side_files(record) for record in records]
+            parts: list[Record] = []
+            for record in records:
+                parts += strategy.split(self, record)
+            records = parts
+        is_large = _is_large(blank.path)
+        kept = []
+        for record in records:
+            if mode and mode.ignore_inactive and not record.active:
+                continue
+            if is_large:
+                record = record._replace(data=self._abridged(record.data), is_abridged=True)
+            kept.append(self._with_side_files(record))
+        return kept
 
     def _load(self, path: Path, format: str) -> Data:
         """Read a file, and read it again if that fails, since the host may have been writing it."""

@@ -37,7 +37,7 @@ class Record(NamedTuple):
 
     @property
     def live(self) -> bool:
-        """Tell whether it is active, or is unreadable and so may be."""
+        """Say whether it is active, or is unreadable and so may be."""
         return self.active or self.read_error is not None
 
     @property

@@ -76,9 +76,9 @@ class ProjectRoots(NamedTuple):
     @property
     def state_bases(self) -> list[Path]:
         """List the folders of this project in which an agent may have been started."""
-        return (
-            list(dict.fromkeys([*self.hosts[0].project.ancestry, *self.bases])) if self.hosts else self.bases
-        )
+        if not self.hosts:
+            return self.bases
+        return list(dict.fromkeys([*self.hosts[0].project.ancestry, *self.bases]))
 
     def has_below(self, folder: Path) -> bool:
         """Say whether a folder is in a linked worktree, or anywhere below the one that omx was called in."""

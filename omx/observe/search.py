@@ -97,11 +97,9 @@ class Search:
 
     def _note_closed_folder(self, folder: str) -> None:
         """Warn of a folder of the user's own that cannot be listed. Another user's holds no agent of ours."""
-        if (
-            self.warning is None
-            and Path(folder).name not in self._root_names
-            and _has_owner_of(folder, self.start)
-        ):
+        if self.warning is not None or Path(folder).name in self._root_names:
+            return
+        if _has_owner_of(folder, self.start):
             self.warning = (
                 f"The search for state may not list {folder}. If the agent was started in it or below it,"
                 " pass that folder with -C."
@@ -117,7 +115,7 @@ class Search:
                 self.other_projects.setdefault(checkout, [checkout])
 
     def _part_unrelated_folders(self) -> None:
-        """Take a plain folder for a shelf of projects if it has no root, and several folders below it do."""
+        """Treat the folders below a plain one as separate projects, if it has no root and several do."""
         if self._start_is_checkout or self.start in self.bases:
             return
         by_top: dict[Path, list[Path]] = {}

@@ -38,9 +38,11 @@ def _link_by_process(host: Snapshot, living: Sequence[ClientSession], table: Tab
         process = session.session.process
         if process is None:
             continue
-        pids = {process.pid, *(ancestor.pid for ancestor in table.ancestors_of(process))}
+        pids = {member.pid for member in (process, *table.ancestors_of(process))}
         names = [process.env.get(variable, "") for variable in host.adapter.sessions.variables]
-        names += [name for name, owner in host.owners.items() if owner.pid in pids]
+        for owned, owner in host.owners.items():
+            if owner.pid in pids:
+                names.append(owned)
         if name := next(filter(host.adapter.sessions.is_valid, names), None):
             host.aliases[session.id] = name
 
@@ -72,7 +74,7 @@ def _resolve_known_session(host: Snapshot, living: Sequence[ClientSession], call
         host.known_session = host.aliases[name]
     elif is_inside:
         host.known_session = next(iter(caller.inherited.get(host.adapter.name, ())), None)
-    elif [session.id for session in living] == [name]:
+    elif len(living) == 1 and living[0].id == name:
         host.known_session = None
 
 

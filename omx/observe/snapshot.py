@@ -6,6 +6,7 @@ from pathlib import Path
 
 from omx.adapter.host import Adapter
 from omx.observe import fields
+from omx.observe.git_tracked import tracked_state
 from omx.observe.notices import Notice, find_notices
 from omx.observe.owners import Owner, read_owners
 from omx.observe.record_reader import RecordReader
@@ -15,7 +16,6 @@ from omx.observe.shared_roots import SharedRoot, sessions_of
 from omx.observe.teams.config import Team, read_teams
 from omx.observe.teams.orphans import Leftovers
 from omx.observe.teams.survey import TeamRun, TeamSurvey, survey_teams
-from omx.observe.tracked import tracked_state
 from omx.runtime import Runtime
 from omx.strategies.protocol import host_strategies, strategies_of
 from omx.system import processes
@@ -38,7 +38,7 @@ class Snapshot:
     listing: dict[Root, dict[Path, list[str]]] = field(default_factory=dict)
     findings: dict[tuple[type, Path | None], object] = field(default_factory=dict)  # by strategy and record
     notices: list[Notice] = field(default_factory=list)
-    tracked: set[Path] = field(default_factory=set)  # the user's own files among the state, if `thorough`
+    tracked: set[Path] = field(default_factory=set)  # the user's own files among the state, read for a reset
     teams: list[Team] = field(default_factory=list)
     foreign_teams: list[Team] = field(default_factory=list)
     survey: TeamSurvey = field(default_factory=TeamSurvey)
@@ -85,37 +85,31 @@ def observe_host(
     host_roots: HostRoots,
     known: str | None,
     *,
-    thorough: bool = False,
-    noted: Sequence[TeamRun] = (),
+    with_orphans: bool = False,
+    known_teams: Sequence[TeamRun] = (),
     table: processes.Table | None = None,
 ) -> Snapshot:
-    """Read a host's state. Processes and panes are read if there is a team, or if `thorough` is set."""
+    """Read a host's state. Processes and panes are read only if there is a team, or for `with_orphans`.
+
+    `with_orphans` also finds the files that git tracks. `known_teams` has what an earlier snapshot proved.
+    """
     adapter, layout = host_roots.adapter, host_roots.adapter.teams.tmux
     snapshot = Snapshot(host_roots, runtime.clock.now())
     for root in host_roots.roots:
-        snapshot.aliases |= read_pointer(adapter, root)[1]
-    known = snapshot.known_session = snapshot.aliases.get(known or "", known)
+        _, aliases = read_pointer(adapter, root)
+        snapshot.aliases |= aliases
+    snapshot.known_session = snapshot.aliases.get(known or "", known)
     snapshot.owners, snapshot.exited = read_owners(adapter, host_roots.roots)
 
     for root in host_roots.roots:
-        reader = RecordReader(runtime, adapter, root, snapshot.aliases)
-        records = reader.read()
-        teams = list(read_teams(runtime, adapter, layout, root, records, snapshot.aliases)) if layout else []
-        snapshot.listing[root] = reader.listing
-        shared_root = SharedRoot(host_roots, root, [*records, *teams], known)
-        for record in records:
-            (snapshot.records if shared_root.is_ours(record) else snapshot.foreign).append(record)
-        for team in teams:
-            (snapshot.teams if shared_root.is_ours(team) else snapshot.foreign_teams).append(team)
-            if team.name == runtime.worker_of(adapter):
-                snapshot.leader_sessions |= {*team.owners, *filter(None, [reader.current])}
+        _read_root(runtime, snapshot, root)
 
-    if thorough:
+    if with_orphans:
         _set_tracked_files_aside(snapshot)
     _run_strategies(runtime, snapshot)
     snapshot.notices = find_notices(runtime, host_roots)
     has_team_mode = any(record.live and record.team_kind == "tmux" for record in snapshot.records)
-    if layout and (thorough or noted or snapshot.teams or has_team_mode):
+    if layout and (with_orphans or known_teams or snapshot.teams or has_team_mode):
         snapshot.survey, snapshot.leftovers = survey_teams(
             runtime,
             host_roots,
@@ -123,9 +117,36 @@ def observe_host(
             table or processes.Table(),
             snapshot.teams,
             snapshot.foreign_teams,
-            noted,
+            known_teams,
         )
     return snapshot
+
+
+def _read_root(runtime: Runtime, snapshot: Snapshot, root: Root) -> None:
+    """Add one root's records and teams to the snapshot, as this project's or as foreign ones."""
+    adapter = snapshot.adapter
+    reader = RecordReader(runtime, adapter, root, snapshot.aliases)
+    records = reader.read()
+    teams = []
+    if layout := adapter.teams.tmux:
+        teams = list(read_teams(runtime, adapter, layout, root, records, snapshot.aliases))
+    snapshot.listing[root] = reader.listing
+
+    shared_root = SharedRoot(snapshot.host_roots, root, [*records, *teams], snapshot.known_session)
+    for record in records:
+        if shared_root.is_ours(record):
+            snapshot.records.append(record)
+        else:
+            snapshot.foreign.append(record)
+    for team in teams:
+        if shared_root.is_ours(team):
+            snapshot.teams.append(team)
+        else:
+            snapshot.foreign_teams.append(team)
+        if team.name == runtime.worker_of(adapter):
+            snapshot.leader_sessions.update(team.owners)
+            if reader.current:
+                snapshot.leader_sessions.add(reader.current)
 
 
 def _set_tracked_files_aside(snapshot: Snapshot) -> None:

@@ -52,7 +52,10 @@ class Tally:
 
     def count(self, members: Members, now: float) -> Work:
         sessions = [*filter(None, [members.own]), *members.rounds, *members.workers]
-        usages = {found.id: usage for found in sessions if (usage := self._read(found))}
+        usages = {}
+        for found in sessions:
+            if usage := self._read(found):
+                usages[found.id] = usage
         since = _last_typed(members, usages)
         if since is None:
             since = self._since
@@ -74,7 +77,7 @@ class Tally:
         self._seen.setdefault(found.id, {})[part] = usage
 
     def _read_finished_rounds(self, runner: Runner, since: float, now: float) -> None:
-        """Read the rounds that ended before the first look, or between two."""
+        """Read the rounds that ended before the first count, or between two."""
         written_after = max(since, self._disk_read_at) - _CLOCK_BLUR
         for driver in self._drivers:
             with contextlib.suppress(Exception):  # The rounds that were seen alive still count.
@@ -120,8 +123,10 @@ def _started(runner: Runner, rounds: Sequence[ClientSession]) -> float:
     """Return when a runner began. A loop at a prompt began when its shell last read from the terminal."""
     if runner.kind != "prompt":
         return runner.process.started
-    starts = [found.session.process.started for found in rounds if found.session.process]
-    present_round = max([runner.started, *starts])
+    present_round = runner.started
+    for found in rounds:
+        if found.session.process:
+            present_round = max(present_round, found.session.process.started)
     typed_at = _last_input(runner.process)
     if typed_at is None or present_round < typed_at + _TYPING_BLUR:
         return present_round  # Whatever ran before it may have been typed by itself.

@@ -1,1 +1,1 @@
-"""From a Snapshot and a request to a Plan. Pure: nothing here reads or writes a file."""
+"""Turns a snapshot and a request into a plan. Nothing here reads or writes a file."""

@@ -9,7 +9,7 @@ from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.runners.runner import Runner
 from omx.observe.sessions import ClientSession
-from omx.plan.candidates import Candidate, HostLoop, active_candidates, add_runner, place_of
+from omx.plan.candidates import Candidate, HostLoop, active_candidates, add_runner, index_of
 from omx.plan.scope import Scope, records_in, teams_in
 
 
@@ -22,10 +22,10 @@ class Agent(NamedTuple):
     @property
     def goes_on(self) -> bool:
         """Say whether it is busy or has a loop."""
+        if self.candidate.loops or self.candidate.runner:
+            return True
         in_client = self.candidate.in_client
-        return bool(self.candidate.loops or self.candidate.runner) or (
-            in_client is not None and in_client.goes_on
-        )
+        return in_client is not None and in_client.goes_on
 
     @property
     def runner(self) -> Runner | None:
@@ -43,7 +43,7 @@ class Agent(NamedTuple):
 
     @property
     def key(self) -> object:
-        """Return what tells this agent from the others, from one look to the next."""
+        """Return what tells this agent from the others, from one snapshot to the next."""
         candidate = self.candidate
         if self.runner:
             return self.runner.process
@@ -81,26 +81,33 @@ def _candidates(snapshot: ProjectSnapshot) -> Iterator[Candidate]:
         add_runner(candidates, snapshot, runner)
     yield from candidates
 
-    ownerless = []
-    for host in snapshot.hosts:
-        teams = teams_in(host, Scope("ownerless"))
-        ownerless += [HostLoop(host, team) for team in teams]
-        ownerless += [
-            HostLoop(host, record) for record in records_in(host, Scope("ownerless"), teams) if record.active
-        ]
-    supervised = {_identity(loop) for candidate in candidates for loop in candidate.loops}
-    ownerless = [loop for loop in ownerless if _identity(loop) not in supervised]
+    taken: set[object] = set()
+    for candidate in candidates:
+        taken.update(map(_identity, candidate.loops))
+    ownerless = [loop for loop in _ownerless_loops(snapshot) if _identity(loop) not in taken]
     if ownerless:
         yield Candidate("ownerless", "", ownerless)
 
 
+def _ownerless_loops(snapshot: ProjectSnapshot) -> Iterator[HostLoop]:
+    for host in snapshot.hosts:
+        teams = teams_in(host, Scope("ownerless"))
+        for team in teams:
+            yield HostLoop(host, team)
+        for record in records_in(host, Scope("ownerless"), teams):
+            if record.active:
+                yield HostLoop(host, record)
+
+
 def _add_session(candidates: list[Candidate], session: ClientSession) -> None:
-    place = place_of(session, candidates)
-    if place is None:
+    index = index_of(session, candidates)
+    if index is None:
         candidates.append(Candidate("session", session.id, [], session))
     else:
-        candidates[place] = candidates[place]._replace(in_client=session)
+        candidates[index] = candidates[index]._replace(in_client=session)
 
 
 def _identity(loop: HostLoop) -> object:
-    return (loop.item.path, loop.item.owner) if isinstance(loop.item, Record) else loop.item.key
+    if isinstance(loop.item, Record):
+        return loop.item.path, loop.item.owner
+    return loop.item.key

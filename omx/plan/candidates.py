@@ -76,14 +76,13 @@ class Candidate(NamedTuple):
         return 0 if self.has_loop else 1
 
     def scope_on(self, host: Snapshot, picked: Scope) -> Scope:
-        """Say what this candidate is to one host. A live session is nothing to another client's hosts."""
+        """Return this candidate's scope on one host. A live session has none on another client's hosts."""
+        has_loop_on_host = any(loop.snapshot.adapter is host.adapter for loop in self.loops)
         if self.kind == "runner":
-            is_its_mode = any(loop.snapshot.adapter is host.adapter for loop in self.loops)
-            return Scope("ownerless" if is_its_mode else "nothing", how="default")
+            return Scope("ownerless" if has_loop_on_host else "nothing", how="default")
         if self.in_client is None:
             return picked
-        has_state = any(loop.snapshot.adapter is host.adapter for loop in self.loops)
-        if not has_state and self.in_client.client.name not in host.clients:
+        if not has_loop_on_host and self.in_client.client.name not in host.clients:
             return Scope("nothing", how="default")
         return Scope("session", host.name_of(self.in_client.id), picked.how)
 
@@ -93,21 +92,12 @@ def cancel_candidates(
 ) -> list[Candidate]:
     """List who has an active mode or a team on these hosts, and each other session that would be halted."""
     candidates = active_candidates(hosts, request.modes)
-    # State that names no session is a loop too, so a session that is only busy has to be able to run it.
-    with_ownerless_loop = [
-        host for host in hosts if any(record.active and not record.owner for record in host.records)
-    ]
+    with_ownerless_loop = list(filter(_has_ownerless_loop, hosts))
     for session in snapshot.sessions_here:
-        place = place_of(session, candidates)
-        if place is not None:
-            candidates[place] = candidates[place]._replace(in_client=session)
-            continue
-        could_run_it = not with_ownerless_loop or any(
-            session.client.name in host.clients for host in with_ownerless_loop
-        )
-        if may_halt(snapshot, request, session) and (
-            session.session.loops or (session.may_be_busy and could_run_it)
-        ):
+        index = index_of(session, candidates)
+        if index is not None:
+            candidates[index] = candidates[index]._replace(in_client=session)
+        elif may_halt(snapshot, request, session) and _may_be_meant(session, with_ownerless_loop):
             candidates.append(Candidate("session", session.id, [], session))
     for runner in snapshot.runners_here:
         if may_stop(snapshot, request, runner):
@@ -115,20 +105,42 @@ def cancel_candidates(
     return candidates
 
 
+def _has_ownerless_loop(host: Snapshot) -> bool:
+    return any(record.active and not record.owner for record in host.records)
+
+
+def _may_be_meant(session: ClientSession, with_ownerless_loop: Sequence[Snapshot]) -> bool:
+    """Say whether a session that has no mode is a candidate.
+
+    If a host has a loop that names no session, a session that is only busy must be able to run that loop.
+    """
+    if session.session.loops:
+        return True
+    if not session.may_be_busy:
+        return False
+    if not with_ownerless_loop:
+        return True
+    return any(session.client.name in host.clients for host in with_ownerless_loop)
+
+
 def add_runner(candidates: list[Candidate], snapshot: ProjectSnapshot, runner: Runner) -> None:
-    """Make a runner one candidate with the session that it runs, or whose mode it supervises."""
-    supervised = []
+    """Merge a runner with the session that it runs, or whose mode it supervises, into one candidate."""
+    supervised, owners = [], set()
     for host in snapshot.hosts:
-        supervised += [HostLoop(host, record) for record in supervised_records(host, runner)]
-    owners = {loop.item.owner for loop in supervised if isinstance(loop.item, Record)}
+        for record in supervised_records(host, runner):
+            supervised.append(HostLoop(host, record))
+            owners.add(record.owner)
     own = [candidate for candidate in candidates if _belongs_to(candidate, runner, owners)]
     for candidate in own:
         candidates.remove(candidate)
-    # A runner of several sessions at once is still one candidate, but for those that have modes.
+
+    # A runner of several sessions is still one candidate, except that each session with a mode stays one.
     merged = [candidate for candidate in own if candidate.loops]
     if not merged and owners == {None}:
         merged = [Candidate("runner", str(runner.pid), supervised)]
-    for candidate in merged or own[:1] or [Candidate("runner", str(runner.pid), [])]:
+    if not merged:
+        merged = own[:1] or [Candidate("runner", str(runner.pid), [])]
+    for candidate in merged:
         candidates.append(candidate._replace(runner=runner))
 
 
@@ -149,7 +161,8 @@ def active_candidates(snapshots: Sequence[Snapshot], modes: Sequence[str] = ()) 
             if record.active and (not modes or record.mode in named):
                 loops.append(HostLoop(snapshot, record))
         if not modes or any(mode.team == "tmux" for mode in named):
-            loops += [HostLoop(snapshot, team) for team in snapshot.teams]
+            for team in snapshot.teams:
+                loops.append(HostLoop(snapshot, team))
     return group_by_session(loops)
 
 
@@ -165,7 +178,7 @@ def ended_candidates(snapshots: Sequence[Snapshot], modes: Sequence[str]) -> lis
 
 
 def group_by_session(loops: Iterable[HostLoop]) -> list[Candidate]:
-    """Pool the loops of all hosts by their session. What binds every session is nobody's, and is left out."""
+    """Group the loops of all hosts by their session. A loop that binds every session is left out."""
     candidates: dict[tuple[Kind, str], Candidate] = {}
     for loop in loops:
         if key := _candidate_key(loop):
@@ -180,10 +193,12 @@ def likeliest(candidates: Sequence[Candidate]) -> Candidate | None:
     return leaders[0] if len(leaders) == 1 else None
 
 
-def place_of(session: ClientSession, candidates: Sequence[Candidate]) -> int | None:
-    for place, candidate in enumerate(candidates):
-        if any(host.name_of(session.id) == candidate.name for host, _ in candidate.loops):
-            return place
+def index_of(session: ClientSession, candidates: Sequence[Candidate]) -> int | None:
+    """Return the index of the candidate that is this session under a host's name for it."""
+    for index, candidate in enumerate(candidates):
+        for host, _ in candidate.loops:
+            if host.name_of(session.id) == candidate.name:
+                return index
     return None
 
 

@@ -30,7 +30,7 @@ class Context:
 
     @property
     def resets_project(self) -> bool:
-        return self.selection.scope.kind == "workspace" and not self.request.modes
+        return self.selection.scope.is_whole_project and not self.request.modes
 
     def key(self, owner: str | None, subject: str) -> Key:
         return self.adapter.name, owner, subject
@@ -38,7 +38,7 @@ class Context:
     def next_round(self, snapshot: Snapshot) -> "Context":
         return replace(self, snapshot=snapshot, is_first_round=False)
 
-    def without(self, done: Sequence[Task]) -> "Context":
+    def foresee_after(self, done: Sequence[Task]) -> "Context":
         """Return the next round as it would be after these tasks, for a dry run."""
         ended_runs, cleared_teams = set(), set()
         stopped_workers: list[Worker] = []
@@ -72,7 +72,7 @@ class Context:
         return {(target.owner, target.name): target for target in self.selection.targets}
 
     @cached_property
-    def spared(self) -> set[str | None]:
+    def spared_sessions(self) -> set[str | None]:
         """Return the sessions that keep a live mode which this cancel is not after."""
         targeted: set[Run] = set()
         for target in self.selection.targets:

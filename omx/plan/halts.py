@@ -23,11 +23,11 @@ def sessions_in(
     snapshot: ProjectSnapshot, scopes: Sequence[Scope], picked: Scope | None = None
 ) -> list[ClientSession]:
     """List the clients' sessions that these scopes reach. `picked` was inferred or chosen."""
-    if any(scope.kind == "workspace" for scope in scopes):
+    if any(scope.is_whole_project for scope in scopes):
         return snapshot.sessions_here
-    reached, named = [], (snapshot.caller.named_session, picked and picked.session)
+    reached = []
     for session in snapshot.sessions:
-        if session.id in named or (session.is_callers and picked and not picked.name):
+        if session.id == snapshot.caller.named_session or _is_picked(session, picked):
             reached.append(session)
             continue
         for host, scope in zip(snapshot.hosts, scopes, strict=True):
@@ -35,6 +35,13 @@ def sessions_in(
                 reached.append(session)
                 break
     return reached
+
+
+def _is_picked(session: ClientSession, picked: Scope | None) -> bool:
+    """Say whether this session was picked. If nobody was, that leaves the caller's own."""
+    if picked is None:
+        return False
+    return session.id == picked.session or (session.is_callers and not picked.name)
 
 
 def halt_tasks(snapshot: ProjectSnapshot, request: Request, sessions: Iterable[ClientSession]) -> list[Task]:

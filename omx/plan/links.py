@@ -59,7 +59,7 @@ def _flags(adapter: Adapter, session_mode: SessionMode, name: str | None) -> lis
 
 
 def _is_implied(adapter: Adapter, link: Link, parent: SessionMode) -> bool:
-    """Tell whether the parent states the link in another way than by a flag."""
+    """Say whether the parent states the link in another way than by a flag."""
     if link.implied and parent.is_live:
         return True
     for record in parent.live:

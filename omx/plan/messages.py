@@ -27,7 +27,7 @@ def message(context: Context, target: Target, records: Sequence[Record]) -> str:
 
 
 def _outlive_a_reset(records: Sequence[Record]) -> bool:
-    """Tell whether a reset edits all these records instead of removing them."""
+    """Say whether a reset edits all these records instead of removing them."""
     for record in records:
         if record.mode is None or record.read_error:
             return False

@@ -31,11 +31,11 @@ def mode_task(context: Context, target: Target, team_tasks: Sequence[Task]) -> T
 
 
 def _is_too_early(context: Context, target: Target, records: Sequence[Record]) -> bool:
-    """Tell whether the mode goes last, and its session keeps another. In a shared file a part can end."""
+    """Say whether the mode has to go last, while its session keeps another. A shared file never waits."""
     mode = context.adapter.mode_named.get(target.name)
     if mode is None or mode.order != "last" or any(record.is_shared for record in records):
         return False
-    return target.owner in context.spared
+    return target.owner in context.spared_sessions
 
 
 def _ending_task(
@@ -59,7 +59,8 @@ def _ending_task(
     if not (steps or team_tasks):
         return None
     needs = [context.key(target.owner, name) for name in target.after]
-    needs += [team_task.key for team_task in team_tasks]
+    for team_task in team_tasks:
+        needs.append(team_task.key)
     task = task._replace(steps=tuple(steps), needs=tuple(needs), of_team=_running_team(target))
     return _with_wording(task, context, target, endable, endings)
 

@@ -40,8 +40,9 @@ def make_plan(
     contexts = []
     for host, selection in zip(snapshot.hosts, selections, strict=True):
         contexts.append(Context(host, selection, request, snapshot.commands))
-    sessions = sessions_in(snapshot, [selection.scope for selection in selections], picked)
-    halts = with_runners(snapshot, request, selections, picked, halt_tasks(snapshot, request, sessions))
+    scopes = [selection.scope for selection in selections]
+    halts = halt_tasks(snapshot, request, sessions_in(snapshot, scopes, picked))
+    halts = with_runners(snapshot, request, selections, picked, halts)
     return Plan(snapshot, request, contexts, _tasks(contexts), halts, picked)
 
 
@@ -64,7 +65,7 @@ def plan_again(plan: Plan, snapshot: ProjectSnapshot) -> Plan:
 
 def foresee(plan: Plan, done: Sequence[Task]) -> Plan:
     """Return what `plan_again` would after these tasks, for a dry run."""
-    contexts = [context.without(done) for context in plan.contexts]
+    contexts = [context.foresee_after(done) for context in plan.contexts]
     snapshot = plan.snapshot._replace(hosts=[context.snapshot for context in contexts])
     return plan._replace(snapshot=snapshot, contexts=contexts, tasks=[])
 

@@ -22,6 +22,7 @@ class Request(NamedTuple):
 
     @property
     def resets(self) -> bool:
+        """Say whether state files are to be removed, instead of ended as their host would."""
         return self.force or self.all or self.clear
 
     @property

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from omx.observe.records import Record
 from omx.observe.roots import Root
+from omx.observe.teams.config import Team
 from omx.plan.context import Context
 from omx.plan.steps import Key, Remove, Task
 from omx.plan.targets import named_modes
@@ -22,7 +24,8 @@ def reset_tasks(context: Context, earlier: Sequence[Task]) -> list[Task]:
             tasks += planner.side_file_tasks(root, folder)
         if context.resets_project:
             tasks += planner.legacy_tasks(root)
-            tasks += [planner.empty_folder_task(root, folder) for folder in folders]
+            for folder in folders:
+                tasks.append(planner.empty_folder_task(root, folder))
     planned = {task.key for task in earlier}
     return [task for task in tasks if task.key not in planned]
 
@@ -38,7 +41,7 @@ def folders_in_scope(context: Context, root: Root) -> list[Path]:
             continue
         if root.shared_with == "anyone" and folder not in ours:
             continue
-        if scope.kind == "workspace" or _session_of(context, folder) == scope.session:
+        if scope.is_whole_project or _session_of(context, folder) == scope.session:
             folders.append(folder)
     return folders
 
@@ -53,10 +56,10 @@ class _ResetPlanner:
         self.tasks_of_session: dict[str | None, list[Key]] = {}
         self.team_tasks: list[Key] = []
         for task in earlier:
-            self.tasks_of_session.setdefault(task.key[1], []).append(task.key)
+            self.tasks_of_session.setdefault(task.session, []).append(task.key)
             if task.of_team:
                 self.team_tasks.append(task.key)
-        # These go with their record, or stay with it.
+        # A record's own task removes these, or else they stay.
         self.paths_of_records: set[Path] = set()
         for record in (*self.snapshot.records, *self.snapshot.foreign):
             self.paths_of_records.update((record.path, *record.side_files))
@@ -89,8 +92,11 @@ class _ResetPlanner:
                 paths += remnants
         needs = [*self.tasks_of_session.get(None, []), *self.team_tasks]
         spared = self.paths_of_records | self.snapshot.tracked
-        loose = [path for path in paths if path not in spared]
-        return [self._task(Remove(root, path), "legacy", needs) for path in loose]
+        tasks = []
+        for path in paths:
+            if path not in spared:
+                tasks.append(self._task(Remove(root, path), "legacy", needs))
+        return tasks
 
     def empty_folder_task(self, root: Root, folder: Path) -> Task:
         return self._task(Remove(root, folder, only_if_empty=True), "an empty session folder", [])
@@ -98,9 +104,8 @@ class _ResetPlanner:
     def _is_used_by_others(self, root: Root) -> bool:
         if root.shared_with == "anyone":
             return True
-        if any(record.root.state == root.state for record in self.snapshot.foreign):
-            return True
-        return any(team.root.state == root.state for team in self.snapshot.foreign_teams)
+        foreign: list[Record | Team] = [*self.snapshot.foreign, *self.snapshot.foreign_teams]
+        return any(item.root.state == root.state for item in foreign)
 
     def _is_legacy(self, name: str) -> bool:
         if _fits_any(name, self.adapter.reset.keep):

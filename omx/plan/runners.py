@@ -9,7 +9,7 @@ from omx.observe.sessions import ClientSession
 from omx.observe.snapshot import Snapshot
 from omx.plan.request import Request
 from omx.plan.scope import Scope
-from omx.plan.steps import HaltSession, StopRunner, Task
+from omx.plan.steps import HaltSession, Key, StopRunner, Task
 from omx.plan.targets import Selection
 
 
@@ -41,10 +41,9 @@ def with_runners(
     A session ends with its runner, and needs no halt. A lone agent's session gets its gentler halt, and
     afterwards omx only watches whether the parent starts another.
     """
-    halted = {task.key: step.target for task in halts for step in task.steps if isinstance(step, HaltSession)}
     first, last, replaced = [], [], set()
     for runner in snapshot.runners.runners:
-        own = {key for key, session in halted.items() if runner.runs(session.session.process)}
+        own = _halts_of_its_sessions(runner, halts)
         if not _is_in_scope(snapshot, request, selections, picked, runner, runs_a_halted_session=bool(own)):
             continue
         if own and not runner.is_loop:
@@ -52,7 +51,17 @@ def with_runners(
         else:
             first.append(_task(snapshot, runner, watches_only=False))
             replaced.update(own)
-    return [*first, *(task for task in halts if task.key not in replaced), *last]
+    kept = [task for task in halts if task.key not in replaced]
+    return [*first, *kept, *last]
+
+
+def _halts_of_its_sessions(runner: Runner, halts: Sequence[Task]) -> set[Key]:
+    keys = set()
+    for task in halts:
+        for step in task.steps:
+            if isinstance(step, HaltSession) and runner.runs(step.target.session.process):
+                keys.add(task.key)
+    return keys
 
 
 def sessions_of(snapshot: ProjectSnapshot, runner: Runner) -> list[ClientSession]:
@@ -76,7 +85,7 @@ def _is_in_scope(
         return False
     if _its_mode_ends(snapshot, request, selections, runner):
         return True
-    is_reset = any(selection.scope.kind == "workspace" for selection in selections)
+    is_reset = any(selection.scope.is_whole_project for selection in selections)
     return (is_reset or request.pid is not None) and may_stop(snapshot, request, runner)
 
 
@@ -87,8 +96,8 @@ def _its_mode_ends(
     for host, selection in zip(snapshot.hosts, selections, strict=True):
         if runner.host != host.adapter.name or runner.mode is None or request.clear:
             continue
-        targeted = {run.path for target in selection.targets for run in target.runs}
         if records := supervised_records(host, runner):
+            targeted = selection.paths
             return all(record.path in targeted for record in records)
         return any(mode.name == runner.mode for mode in host.adapter.modes_called(request.modes))
     return False

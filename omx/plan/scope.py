@@ -1,4 +1,7 @@
-"""Decides which records and teams a scope reaches. `plan/candidates.py` infers a scope that was not given."""
+"""Decides which records and teams a scope reaches.
+
+A scope that the caller did not state is chosen in `commands/choose_session.py`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +17,15 @@ from omx.plan.request import Request
 
 @dataclass(frozen=True)
 class Scope:
+    """Says whose loops a command reaches, and how omx came to know that."""
+
     kind: Literal["session", "team", "runner", "ownerless", "workspace", "nothing"]
     name: str | None = None  # of the session or the team, or the runner's pid
     how: Literal["known", "inferred", "freshest", "chosen", "default"] = "known"
+
+    @property
+    def is_whole_project(self) -> bool:
+        return self.kind == "workspace"  # the word that journals and JSON reports have for it
 
     @property
     def session(self) -> str | None:
@@ -34,7 +43,7 @@ def stated_scopes(snapshot: ProjectSnapshot, request: Request) -> list[Scope | N
     scopes: list[Scope | None] = []
     for host in snapshot.hosts:
         scope, adapter = _stated_scope(snapshot, request, host.known_session), host.adapter
-        # A session that one host knows is none of another's business, unless they share a client.
+        # A session that one host knows means nothing to another host, unless the two share a client.
         is_stranger = knowing and adapter not in knowing and not any(map(adapter.shares_client_with, knowing))
         if scope and scope.session and is_stranger:
             scope = Scope("nothing")
@@ -45,11 +54,10 @@ def stated_scopes(snapshot: ProjectSnapshot, request: Request) -> list[Scope | N
 def teams_in(snapshot: Snapshot, scope: Scope) -> list[Team]:
     if scope.kind == "nothing":
         return []
-    if scope.kind == "workspace":
+    if scope.is_whole_project:
         return snapshot.teams
-    if scope.is_one_team:  # two roots can each have a team of that name
-        named = [team for team in snapshot.teams if team.name == scope.name]
-        return [team for team in named if snapshot.known_session in team.owners] or named
+    if scope.is_one_team:
+        return _teams_called(snapshot, scope.name)
 
     wanted = set()
     if scope.kind == "team":
@@ -71,7 +79,7 @@ def records_in(snapshot: Snapshot, scope: Scope, teams: Sequence[Team]) -> list[
     """List the scope's records. `teams` are those in the scope, whose ownerless mode records go along."""
     if scope.kind == "nothing":
         return []
-    if scope.kind == "workspace":
+    if scope.is_whole_project:
         return snapshot.records
     if scope.is_one_team:
         return _records_of_team(snapshot, str(scope.name), teams)
@@ -110,9 +118,8 @@ def _stated_scope(snapshot: ProjectSnapshot, request: Request, session: str | No
         return Scope("session", session)
     if snapshot.caller.is_worker:
         return Scope("nothing")
-    is_about_one_session = snapshot.caller.named_session or any(
-        found.is_callers for found in snapshot.sessions
-    )
+    runs_in_a_session = any(found.is_callers for found in snapshot.sessions)
+    is_about_one_session = snapshot.caller.named_session or runs_in_a_session
     if request.force and not is_about_one_session and not _would_reach_another_client(snapshot):
         return Scope("workspace")
     return None
@@ -124,8 +131,9 @@ def _would_reach_another_client(snapshot: ProjectSnapshot) -> bool:
     A host's hook tells the model to retry with `--force`, and the model may not know its own session.
     """
     for host in snapshot.hosts:
-        if any(not owner.is_around_caller for owner in host.owners.values()):
-            return snapshot.caller.is_inside_a_client()
+        for owner in host.owners.values():
+            if not owner.is_around_caller:
+                return snapshot.caller.is_inside_a_client()
     return False
 
 
@@ -135,8 +143,19 @@ def _hosts_that_know_the_named_session(snapshot: ProjectSnapshot) -> list[Adapte
     return [host.adapter for host in snapshot.hosts if host.known_session in host.session_names]
 
 
+def _teams_called(snapshot: Snapshot, name: str | None) -> list[Team]:
+    """List the teams of this name. Two roots can each have one, and then the caller's own is meant."""
+    named, own = [], []
+    for team in snapshot.teams:
+        if team.name == name:
+            named.append(team)
+            if snapshot.known_session in team.owners:
+                own.append(team)
+    return own or named
+
+
 def _records_of_team(snapshot: Snapshot, name: str, teams: Sequence[Team]) -> list[Record]:
-    """List the records that name a team, but for those of a namesake that is not among `teams`."""
+    """List the records that name a team, unless their root's team of that name is not among `teams`."""
     namesakes = {team.key for team in snapshot.teams} - {team.key for team in teams}
     records = []
     for record in snapshot.records:

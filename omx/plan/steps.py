@@ -29,7 +29,7 @@ class EndRecord(NamedTuple):
     record: Record
     edit: Edit | None
     side_files: tuple[Path, ...] = ()
-    strict: bool = False  # a changed run is a failure, and not just somebody else's business
+    strict: bool = False  # a changed run is a failure, where otherwise it would just be left
 
 
 class Patch(NamedTuple):
@@ -90,7 +90,7 @@ class HaltSession(NamedTuple):
 class StopRunner(NamedTuple):
     runner: Runner
     seen: frozenset[Process]  # whatever is not among these has started since the snapshot
-    watches_only: bool = False  # a halt has stopped its agent, so only a new one is looked for
+    watches_only: bool = False  # a halt has stopped its agent, so omx only watches for a new one
 
 
 class RemoveEntry(NamedTuple):

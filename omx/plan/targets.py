@@ -76,6 +76,15 @@ class Selection:
         return teams
 
     @property
+    def paths(self) -> set[Path]:
+        """Return the files of the targeted runs."""
+        paths = set()
+        for target in self.targets:
+            for run in target.runs:
+                paths.add(run.path)
+        return paths
+
+    @property
     def runs(self) -> set[object]:
         runs: set[object] = {(team.key, team.id) for team in self.teams}
         for target in self.targets:
@@ -119,13 +128,12 @@ def _modes_by_session(
 ) -> Mapping[str | None, Mapping[str, SessionMode]]:
     """Sort the scope's records and teams by session and mode. Ownerless ones join the scope's session."""
     sessions: dict[str | None, dict[str, SessionMode]] = defaultdict(lambda: defaultdict(SessionMode))
-    has_many_sessions = scope.kind == "workspace"
     teams = [] if is_worker else teams_in(snapshot, scope)
     for record in records_in(snapshot, scope, teams):
-        owner = record.owner if has_many_sessions else scope.session
+        owner = record.owner if scope.is_whole_project else scope.session
         sessions[owner][record.name].records.append(record)
     for team in teams:
-        owner = next(iter(team.owners), None) if has_many_sessions else scope.session
+        owner = team.owner if scope.is_whole_project else scope.session
         team_mode = next(mode for mode in snapshot.adapter.modes if mode.team == "tmux")
         sessions[owner][team_mode.name].teams.append(team)
     return sessions
@@ -155,7 +163,10 @@ class _SessionTargets:
 
     def select(self) -> list[Target]:
         ordered = in_order(self.adapter, self.wanted, self.links)
-        return [self._target(name, ordered[:index]) for index, name in enumerate(ordered)]
+        targets = []
+        for index, name in enumerate(ordered):
+            targets.append(self._target(name, earlier=ordered[:index]))
+        return targets
 
     def _wanted(self) -> set[str]:
         wanted = set()
@@ -163,7 +174,9 @@ class _SessionTargets:
             if name in self.modes and (self._due(name) or self.modes[name].teams):
                 wanted.add(name)
         if wanted and not self.request.clear:
-            wanted.update(name for name in self.last if name in self.modes and self._due(name))
+            for name in self.last:
+                if name in self.modes and self._due(name):
+                    wanted.add(name)
         return wanted
 
     def _due(self, name: str) -> list[Record]:
@@ -182,14 +195,15 @@ class _SessionTargets:
                 stamp |= link.set
             else:
                 spared_links.append(link)
+        teams = []
+        for team in self.modes[name].teams:
+            teams.append(TeamRun.of(team, self.snapshot.survey.workers[team.key]))
         return Target(
             owner=self.owner,
             name=name,
             reason=self._reason(name, ending_parents),
             runs=tuple(map(Run.of, self._due(name))),
-            teams=tuple(
-                TeamRun.of(team, self.snapshot.survey.workers[team.key]) for team in self.modes[name].teams
-            ),
+            teams=tuple(teams),
             after=tuple(mode for mode in earlier if mode in waits_for),
             stamp=stamp,
             refusal=self._refusal(name, spared_links),

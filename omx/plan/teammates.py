@@ -1,4 +1,4 @@
-"""Words what can truthfully be said of teammates that omx cannot stop itself, since only their lead can."""
+"""Describes teammates that run inside a client. Only their lead can stop them, so omx just reports."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,20 +60,24 @@ def unconfirmed_error(team: Teammates, request: Request) -> str | None:
 
 
 def teams_without_workers(context: Context, target: Target, records: Sequence[Record]) -> list[Teammates]:
-    """Find the teams that a tmux mode's record gives members for, though nothing shows a worker of theirs.
+    """Find the teams whose tmux mode's record lists members, although no worker of theirs was found.
 
     A model writes such a record for teammates that run inside its client.
     """
     adapter = context.adapter
-    shown: set[str | None] = {run.name for run in target.teams if run.processes}
-    shown.update(team.name for team in context.snapshot.teams if team.has_tmux_record)
+    with_workers: set[str | None] = {run.name for run in target.teams if run.processes}
+    for team in context.snapshot.teams:
+        if team.has_tmux_record:
+            with_workers.add(team.name)
     teams = []
     for record in records:
         name = team_name(adapter, record)
-        is_shown = name in shown if name else bool(shown)
-        if record.team_kind == "tmux" and record.active and not is_shown:
-            teams.append(_as_recorded(adapter, record))
-    return [team for team in teams if team.members or team.size]
+        has_workers = name in with_workers if name else bool(with_workers)
+        if record.team_kind == "tmux" and record.active and not has_workers:
+            teammates = _as_recorded(adapter, record)
+            if teammates.members or teammates.size:
+                teams.append(teammates)
+    return teams
 
 
 def _as_recorded(adapter: Adapter, record: Record) -> Teammates:
@@ -84,7 +88,7 @@ def _as_recorded(adapter: Adapter, record: Record) -> Teammates:
 
 
 def has_unconfirmed_members(context: Context, target: Target, records: Sequence[Record]) -> bool:
-    """Whether it would be untrue to say that the target's teams were shut down."""
+    """Say whether a member of the target's teams may still be running."""
     for run in target.teams:
         workers = context.snapshot.survey.workers.get(run.key)
         if workers and workers.hidden:

@@ -32,7 +32,8 @@ class TeamPlanner:
         self.targets = list(filter(self._is_tmux_target, context.selection.targets))
         self.runs: dict[TeamKey, TeamRun] = {}
         for target in self.targets:
-            self.runs |= {run.key: run for run in target.teams}
+            for run in target.teams:
+                self.runs[run.key] = run
 
         self.teams: dict[TeamKey, Team] = {}
         self.spared: set[TeamKey] = set()  # among them, a team that has started since under the same name
@@ -44,7 +45,9 @@ class TeamPlanner:
 
         self.stops: list[Task] = []
         for target in self.targets:
-            self.stops += filter(None, (self._stop(target, run) for run in target.teams))
+            for run in target.teams:
+                if task := self._stop(target, run):
+                    self.stops.append(task)
         self.stops += self._end_leftovers()
         self.overlays = list(filter(None, map(self._strip_overlay, self.survey.overlays)))
 
@@ -65,7 +68,8 @@ class TeamPlanner:
                 steps.append(Refuse(f"{team.read_error}. To remove the team's records: {force}"))
             else:
                 steps += self._keep_backups(root, run)
-                steps += [Remove(root, path) for path in paths]
+                for path in paths:
+                    steps.append(Remove(root, path))
             key = context.key(target.owner, f"records of {run.label}")
             needs = (self._stop_key(target, run), *self._first_modes(target), self._overlay_key(root))
             yield Task(key, target.reason, tuple(steps), needs, team=team, of_team=run.label)
@@ -161,38 +165,50 @@ class TeamPlanner:
         context = self.context
         if not (self.targets or context.resets_project):
             return []
-        orphans = list(context.snapshot.leftovers.orphans)
         sessions = []
-        if (
-            context.is_first_round
-        ):  # afterwards, a session that was spared for its leader has no record either
-            sessions = [
-                found for found in context.snapshot.leftovers.sessions if found.namesakes <= self.teams.keys()
-            ]
+        # In a later round, a tmux session that was spared for its leader has no record either.
+        if context.is_first_round:
+            for session in context.snapshot.leftovers.sessions:
+                if session.namesakes <= self.teams.keys():
+                    sessions.append(session)
+        leftovers = context.snapshot.leftovers._replace(sessions=tuple(sessions))
         if context.request.team is not None:
-            names = {run.name for run in self.runs.values()}
-            exact = {f"{prefix}{name}" for prefix in self.layout.session_prefixes for name in names}
-            orphans = [orphan for orphan in orphans if orphan.team in names]
-            sessions = [session for session in sessions if session.pane.session in exact]
+            leftovers = self._of_targeted_teams(leftovers)
         needs = () if context.resets_project else self._first_modes(*self.targets)
-        return leftover_tasks(context.adapter.name, Leftovers(tuple(orphans), tuple(sessions)), needs)
+        return leftover_tasks(context.adapter.name, leftovers, needs)
+
+    def _of_targeted_teams(self, leftovers: Leftovers) -> Leftovers:
+        team_names, session_names = set(), set()
+        for run in self.runs.values():
+            team_names.add(run.name)
+            for prefix in self.layout.session_prefixes:
+                session_names.add(prefix + run.name)
+        orphans = [orphan for orphan in leftovers.orphans if orphan.team in team_names]
+        sessions = [session for session in leftovers.sessions if session.pane.session in session_names]
+        return Leftovers(tuple(orphans), tuple(sessions))
 
     def _strip_overlay(self, root: Root) -> Task | None:
         """Plan to remove the workers' instructions, if the last team of a root is ending."""
         context, overlay, path = self.context, self.layout.overlay, self.survey.overlays[root].path
-        if not (overlay and path) or not (context.resets_project or root.state in self._targeted_states()):
+        if not (overlay and path):
+            return None
+        if not (context.resets_project or root.state in self._targeted_states()):
             return None
         all_teams = [*context.snapshot.teams, *context.snapshot.foreign_teams]
         teams_here = [team for team in all_teams if team.root.base == root.base]
         if not all(map(self._is_ending, teams_here)):
             return None
-        stops = [task for task in self.stops if task.team in teams_here]
+        needs, of_team = list(self._first_modes(*self.targets)), None
+        for task in self.stops:
+            if task.team in teams_here:
+                needs.append(task.key)
+                of_team = of_team or task.of_team
         return Task(
             key=self._overlay_key(root),
             reason="its last team has ended",
             steps=(StripOverlay(root, root.base / overlay.file, path, overlay.markers),),
-            needs=(*self._first_modes(*self.targets), *(task.key for task in stops)),
-            of_team=next((task.of_team for task in stops if task.of_team), None),
+            needs=tuple(needs),
+            of_team=of_team,
             message=f"Removed the team's instructions from {path}.",
         )
 
@@ -203,7 +219,8 @@ class TeamPlanner:
         """Return the state folders that hold a targeted team, or its mode's record."""
         states = {run.state for run in self.runs.values()}
         for target in self.targets:
-            states.update(record.root.state for record in self.context.records_of(target))
+            for record in self.context.records_of(target):
+                states.add(record.root.state)
         return states
 
 

@@ -52,6 +52,11 @@ class Team(NamedTuple):
         return self.root.state, self.name
 
     @property
+    def owner(self) -> str | None:
+        """Return the session that it is listed under: the first that it names."""
+        return self.owners[0] if self.owners else None
+
+    @property
     def run(self) -> str | None:
         """Tells this team from a later one of the same name."""
         run = fields.first(self.data, self.layout.fields.run)

@@ -20,20 +20,21 @@ def tracked_state(adapter: Adapter, state: Path, listing: Mapping[Path, Sequence
         if not folder.is_relative_to(state):
             continue
         for name in names:
-            if _a_reset_would_remove(adapter, name, is_at_root_level=folder == state) and (
-                name not in known or os.path.isdir(folder / name)
-            ):
+            if not _a_reset_would_remove(adapter, name, is_at_root_level=folder == state):
+                continue
+            if name not in known or os.path.isdir(folder / name):
                 strangers.append(folder / name)
     if adapter.teams.tmux:
         teams = state / adapter.teams.tmux.folder
-        strangers += [teams / name for name in files.names(teams)]
+        for name in files.names(teams):
+            strangers.append(teams / name)
     return git.may_track_below(state, strangers)
 
 
 def _known_names(adapter: Adapter) -> set[str]:
     """Return every file name that the adapter spells out. A glob such as `*.json` names none."""
     known = set(adapter.reset.legacy)
-    known.update(adapter.file_of(name) for name in adapter.mode_named)
+    known.update(map(adapter.file_of, adapter.mode_named))
     for mode in adapter.modes:
         known.update(adapter.side_files_of(mode))
     if adapter.skill:
