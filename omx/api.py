@@ -21,7 +21,8 @@ _NAMES_BY_MODULE = {
     "omx.errors": ["OmxError", "UsageError"],
     "omx.report.install_results": ["DoctorReport", "InstallResult"],
     "omx.report.machine_results": ["AgentStatus", "MachineStatus", "WatchEvent"],
-    "omx.report.results": ["Choice", "LogEntry", "Report", "ResumeReport", "Status", "UndoReport"],
+    "omx.report.results": ["Choice", "LogEntry", "Report", "ResumeReport", "UndoReport"],
+    "omx.report.status_results": ["Status"],
     "omx.settings": ["Settings"],
 }
 
@@ -50,8 +51,8 @@ if TYPE_CHECKING:
     from omx.report.results import LogEntry as LogEntry
     from omx.report.results import Report as Report
     from omx.report.results import ResumeReport as ResumeReport
-    from omx.report.results import Status as Status
     from omx.report.results import UndoReport as UndoReport
+    from omx.report.status_results import Status as Status
     from omx.settings import Settings as Settings
 else:
     __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)

@@ -1,1 +1,1 @@
-"""Carrying out a Plan. This is the only layer that changes a workspace."""
+"""Carries out a plan. This is the only layer that changes a project, or stops a process."""

@@ -68,7 +68,8 @@ def _temporary_files(rule: WriteBack, paths: Collection[Path]) -> list[Path]:
     """List the files from which the host would rename a new version of these paths into place."""
     found = []
     for path in paths:
+        patterns = [fill(pattern, {"file": path.name}) for pattern in rule.temporary]
         for name in files.names(path.parent):
-            if any(fnmatchcase(name, fill(pattern, {"file": path.name})) for pattern in rule.temporary):
+            if any(fnmatchcase(name, pattern) for pattern in patterns):
                 found.append(path.parent / name)
     return found

@@ -61,9 +61,10 @@ def remove_entry(store: Store, client: str, entry: StoredEntry) -> None:
         listed = data.get(entry.field)
         if not isinstance(listed, list):
             return Verdict.KEEP
-        kept = [
-            item for item in listed if not (isinstance(item, dict) and item.get(entry.key) == entry.value)
-        ]
+        kept = []
+        for item in listed:
+            if not (isinstance(item, dict) and item.get(entry.key) == entry.value):
+                kept.append(item)
         if len(kept) == len(listed):
             return Verdict.KEEP
         return records.dump(entry.path, data | {entry.field: kept})

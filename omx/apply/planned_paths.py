@@ -1,10 +1,10 @@
-"""Which paths a plan changes, and saving them before the first change."""
+"""Lists the paths that a plan changes, and saves them before the first change."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from omx.apply.store import contents
+from omx.apply.file_changes import contents
 from omx.journal.operation import Operation, Origin
 from omx.observe.roots import Root
 from omx.plan import steps
@@ -15,21 +15,24 @@ from omx.system import files
 
 
 def origin_of(task: Task, root: Root, step: Step | None = None) -> Origin:
-    origin = Origin(task.key[0], str(root.state), task.of_team)
-    if (
-        isinstance(step, steps.EndRecord)
-        and step.edit
-        and step.record.mode
-        and step.record.mode.resume is not None
-    ):
+    origin = Origin(task.host, str(root.state), task.of_team)
+    if _pauses_a_run(step):
         return origin._replace(role="paused")
-    if task.is_signal or task.is_bookkeeping:
-        return origin._replace(role="signal" if task.is_signal else "bookkeeping")
+    if task.is_signal:
+        return origin._replace(role="signal")
+    if task.is_bookkeeping:
+        return origin._replace(role="bookkeeping")
     return origin
 
 
+def _pauses_a_run(step: Step | None) -> bool:
+    if not (isinstance(step, steps.EndRecord) and step.edit):
+        return False
+    return step.record.mode is not None and step.record.mode.resume is not None
+
+
 def paths_of(step: Step) -> list[tuple[Root, Path]]:
-    """The paths that a step is planned to change."""
+    """List the paths that a step is planned to change."""
     match step:
         case steps.EndRecord():
             return [(step.record.root, path) for path in (*step.side_files, step.record.path)]

@@ -1,8 +1,8 @@
 """Applies a plan, then observes and plans again until nothing that was targeted is left."""
 
 from omx.apply.await_hooks import await_hooks
-from omx.apply.run import ROUNDS, Outcome
-from omx.apply.steps import Executor
+from omx.apply.executor import Executor
+from omx.apply.walker import ROUNDS, Outcome
 from omx.observe.project_snapshot import ProjectSnapshot, observe
 from omx.plan.context import Context
 from omx.plan.planner import Plan, plan_again
@@ -48,7 +48,9 @@ def _await_write_backs(executor: Executor, context: Context, tasks: list[Task]) 
     paths = []
     for task in tasks:
         if task.host == host and not executor.is_lost(task.key):
-            paths += [step.record.path for step in task.steps if isinstance(step, EndRecord)]
+            for step in task.steps:
+                if isinstance(step, EndRecord):
+                    paths.append(step.record.path)
     if not paths:
         return
     since = executor.store.changed_at  # so that two hosts' waits overlap

@@ -12,10 +12,10 @@ from omx.system.tmux import Pane, PaneIdentity
 
 _PASTE_GAP = 0.15  # an Enter that comes sooner is taken for part of a paste
 _LAST_WAIT = 2  # for SIGKILL to take effect
-_LOOK_EVERY = 0.5  # seconds between two searches for new children
+_POLL_EVERY = 0.5  # seconds between two searches for new children
 
 
-class Stopped(NamedTuple):
+class WorkersStopped(NamedTuple):
     signaled: tuple[str, ...] = ()
     graceful: tuple[str, ...] = ()
     forced: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class _Tracked:
         return [process for process in self.processes if process.alive()]
 
     def follow(self, table: processes.Table) -> None:
-        """Note the children born since the last look, before their parents exit and the trail is lost."""
+        """Note the children born since the last poll, before their parents exit and the trail is lost."""
         known = [process for process in self.processes if table.by_pid.get(process.pid) == process]
         for process in known:
             if self.pane and process.pid == self.pane.pid:
@@ -62,7 +62,7 @@ class _Tracked:
                 self.processes.discard(first)
 
 
-def stop_workers(runtime: Runtime, steps: Sequence[StopWorkers]) -> list[Stopped]:
+def stop_workers(runtime: Runtime, steps: Sequence[StopWorkers]) -> list[WorkersStopped]:
     """Stop the workers of all these steps under one deadline, and return a result for each step."""
     groups = []
     everyone: list[_Tracked] = []
@@ -72,13 +72,16 @@ def stop_workers(runtime: Runtime, steps: Sequence[StopWorkers]) -> list[Stopped
     if everyone:
         _Shutdown(runtime, everyone).run()
     panes_left = _current_panes(everyone)
-    return [_result(step, group, panes_left) for step, group in zip(steps, groups, strict=True)]
+    results = []
+    for step, group in zip(steps, groups, strict=True):
+        results.append(_result(step, group, panes_left))
+    return results
 
 
 class _Shutdown:
     def __init__(self, runtime: Runtime, workers: list[_Tracked]) -> None:
         self.runtime, self.clock, self.workers = runtime, runtime.clock, workers
-        self.began = self.looked = self.clock.elapsed()
+        self.began = self.polled_at = self.clock.elapsed()
 
     def run(self) -> None:
         self._ask()
@@ -143,7 +146,7 @@ class _Shutdown:
             process.send(signal)
 
     def _follow(self) -> None:
-        self.looked = self.clock.elapsed()
+        self.polled_at = self.clock.elapsed()
         table = processes.Table()
         for worker in self.workers:
             worker.follow(table)
@@ -152,33 +155,41 @@ class _Shutdown:
         self, stage: str, seconds: float, workers: list[_Tracked], remains: Callable[[_Tracked], object]
     ) -> None:
         def all_gone() -> bool:
-            if self.clock.elapsed() - self.looked > _LOOK_EVERY:
+            if self.clock.elapsed() - self.polled_at > _POLL_EVERY:
                 self._follow()
             left = [worker.name for worker in workers if remains(worker)]
             if left:
-                gone = ", ".join(worker.name for worker in workers if worker.name not in left) or "none yet"
-                waited = self.clock.elapsed() - self.began
-                self.runtime.progress(
-                    f"{stage}, {waited:.0f} s. Still running: {', '.join(left)}. Gone: {gone}"
-                )
+                self._show_progress(stage, workers, left)
             return not left
 
         self.clock.wait(seconds, all_gone, every=0.03)
+
+    def _show_progress(self, stage: str, workers: list[_Tracked], left: list[str]) -> None:
+        gone = [worker.name for worker in workers if worker.name not in left]
+        waited = self.clock.elapsed() - self.began
+        self.runtime.progress(
+            f"{stage}, {waited:.0f} s. Still running: {', '.join(left)}."
+            f" Gone: {', '.join(gone) or 'none yet'}"
+        )
 
 
 def _current_panes(workers: Iterable[_Tracked]) -> dict[PaneIdentity, Pane]:
     """Ask these workers' tmux servers again for all their panes."""
     panes: dict[PaneIdentity, Pane] = {}
     for socket in {worker.pane.socket for worker in workers if worker.pane}:
-        panes |= {pane.identity: pane for pane in tmux.panes(socket)}
+        for pane in tmux.panes(socket):
+            panes[pane.identity] = pane
     return panes
 
 
-def _result(step: StopWorkers, workers: list[_Tracked], panes_left: dict[PaneIdentity, Pane]) -> Stopped:
+def _result(
+    step: StopWorkers, workers: list[_Tracked], panes_left: dict[PaneIdentity, Pane]
+) -> WorkersStopped:
     signaled, graceful, forced, kept_panes = [], [], [], []
     survivors: list[str] = []
     for worker in workers:
-        survivors += [f"{worker.name} (pid {process.pid})" for process in worker.living()]
+        for process in worker.living():
+            survivors.append(f"{worker.name} (pid {process.pid})")
         if worker.pane and worker.pane.identity in panes_left:
             kept_panes.append(worker.pane.id)
         if not worker.main:
@@ -190,6 +201,6 @@ def _result(step: StopWorkers, workers: list[_Tracked], panes_left: dict[PaneIde
             forced.append(worker.name)
     session = step.workers.session
     is_destroyed = session is not None and not any(map(session.shares_session_with, panes_left.values()))
-    return Stopped(
+    return WorkersStopped(
         tuple(signaled), tuple(graceful), tuple(forced), tuple(survivors), is_destroyed, tuple(kept_panes)
     )

@@ -3,23 +3,20 @@
 import contextlib
 import errno
 import hashlib
-import itertools
 import os
-import stat
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from enum import Enum
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from omx.adapter.records import Lock
+from omx.apply.file_changes import contents, prepared
 from omx.errors import OmxError, Unreadable
-from omx.journal.folder import Journal
 from omx.journal.formats import Version
 from omx.journal.operation import Operation, Origin
 from omx.journal.versions import NOTHING, UNKNOWN, fingerprint, version_at
 from omx.runtime import Runtime
-from omx.system import files, locks, ownership
+from omx.system import files, locks
 from omx.system.freeing import BackgroundFreeing
 from omx.text import fill
 
@@ -48,7 +45,7 @@ class Store:
         self._freeing.finish()
 
     def change(self, path: Path, origin: Origin, decide: Callable[[], bytes | Verdict]) -> bool:
-        """Ask `decide` under the lock what the file should hold, and write that. Says if it changed."""
+        """Ask `decide` under the lock what the file should hold, and write that. Say if it changed."""
         with self.locked(path, origin):
             for _ in range(20):  # more than once only if a writer that takes no lock gets in between
                 seen = fingerprint(path)
@@ -162,7 +159,7 @@ class Store:
         if own_folder == origin.state:
             names.append(f"/{path.name}")  # how an adapter names a file at root level only
         for lock in adapter.locks:
-            if not any(fnmatchcase(name, pattern) for name in names for pattern in lock.files):
+            if not _guards(lock, names):
                 continue
             place = _place_of(lock, path, origin.state)
             # Where the host has made no folder for its locks, it holds none.
@@ -212,7 +209,7 @@ class Store:
         """Make one change, unless the path no longer has the fingerprint `seen`."""
         is_done = False
         with contextlib.ExitStack() as stack, _naming_in_errors(path):
-            commit = stack.enter_context(_prepared(path, after, content))
+            commit = stack.enter_context(prepared(path, after, content))
             self._announce(path, origin, after)
             if after == NOTHING:
                 self._freeing.expect_deletion(path)
@@ -236,20 +233,19 @@ class Store:
                 self.operation.retract(path)
 
 
+def _guards(lock: Lock, names: list[str]) -> bool:
+    """Say whether the host takes this lock for a file that goes by these names."""
+    for name in names:
+        if any(fnmatchcase(name, pattern) for pattern in lock.files):
+            return True
+    return False
+
+
 def _place_of(lock: Lock, path: Path, state: str) -> Path:
     """Return where the host keeps this lock for a file."""
     name_hash = hashlib.sha256(os.fsencode(os.path.join(state, path.name))).hexdigest()
     project = os.path.dirname(os.path.dirname(state))
     return Path(fill(lock.path, {"path": path, "state": state, "project": project, "name_hash": name_hash}))
-
-
-def contents(folder: Path) -> Iterable[Path]:
-    """List all that a real folder holds, each folder after what is in it. A file or a link holds nothing."""
-    found = [folder]
-    for path in found:
-        if os.path.isdir(path) and not os.path.islink(path):
-            found += (path / name for name in sorted(os.listdir(path)))
-    return found[:0:-1]
 
 
 @contextlib.contextmanager
@@ -263,75 +259,3 @@ def _naming_in_errors(path: Path) -> Iterator[None]:
         raise
     except Unreadable as cause:
         raise OmxError(f"{path}: {cause}") from None
-
-
-@contextlib.contextmanager
-def _prepared(path: Path, after: Version, content: bytes | Path | None) -> Iterator[Callable[[], None]]:
-    """Do the slow part of a change, and yield the call that makes it.
-
-    `content` is a file's new bytes, or the journal's copy to restore. An edit keeps the owner and the mode.
-    """
-    if content is None:
-        yield lambda: _put_without_content(path, after)
-        return
-    if isinstance(content, bytes) and path.is_file():
-        status = os.stat(path)
-        after = replace(after, mode=status.st_mode & 0o7777, uid=status.st_uid, gid=status.st_gid)
-    with contextlib.ExitStack() as stack:
-        try:
-            ready = stack.enter_context(files.staged(path.parent, content, after.mode))
-        except OSError as error:
-            if not (files.is_disk_full(error) and isinstance(content, bytes) and path.is_file()):
-                raise
-            ready = None
-        if ready:
-            _restore_owner(ready, after)
-            if after.mtime_ns is not None:
-                os.utime(ready, ns=(after.mtime_ns, after.mtime_ns))
-            yield lambda: os.replace(ready, path)
-        elif isinstance(content, bytes):
-            yield lambda: files.overwrite(path, content)
-
-
-def _put_without_content(path: Path, after: Version) -> None:
-    """Remove what is at a path, and put a folder, a link, a pipe or nothing in its place."""
-    with contextlib.suppress(FileNotFoundError):
-        if stat.S_ISDIR(os.lstat(path).st_mode):
-            os.rmdir(path)
-        else:
-            os.unlink(path)
-    if after.kind == "folder":
-        os.mkdir(path, after.mode | 0o700)
-    elif after.kind == "link":
-        os.symlink(after.content, path)
-    elif after.kind == "pipe":
-        os.mkfifo(path, after.mode)
-    else:
-        return
-    ownership.inherit(path, path.parent)
-    _restore_owner(path, after)
-    if after.kind == "folder":
-        # The umask may have taken rights away. The folder is back either way.
-        with contextlib.suppress(OSError):
-            os.chmod(path, after.mode | 0o700)
-
-
-def _restore_owner(path: Path, version: Version) -> None:
-    if version.uid is not None and version.gid is not None:
-        ownership.give(path, (version.uid, version.gid))
-
-
-def clear_dead_locks(runtime: Runtime, journal: Journal) -> None:
-    """Clear away the locks and temporary files that killed operations left."""
-    store = Store(runtime, None)
-    for operation in itertools.islice(journal.operations(), 20):
-        if operation.header.status != "running" or operation.is_under_way:
-            continue
-        history = journal.history_of(operation)
-        if history is None:
-            continue
-        for path, origin in history.touched.items():
-            if os.path.isdir(path.parent):
-                with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
-                    pass  # Taking the locks reclaims them, and sweeps the folder.
-    store.close()

@@ -102,7 +102,7 @@ def _is_on_a_terminal() -> bool:
 
 def _confirm(choices: Sequence[Choice]) -> bool:
     from omx.cli.output import show
-    from omx.report.text import describe_choice
+    from omx.report.cancel_text import describe_choice
 
     show([("plain", f"  {describe_choice(choice)}") for choice in choices], err=True)
     typer.echo("Stop all of these? [y/N] ", nl=False, err=True)
@@ -111,7 +111,8 @@ def _confirm(choices: Sequence[Choice]) -> bool:
 
 def _ask(choices: Sequence[Choice]) -> Choice | None:
     from omx.cli.output import show
-    from omx.report.text import LONGEST_LIST, describe_choice
+    from omx.report.cancel_text import describe_choice
+    from omx.report.lines import LONGEST_LIST
 
     numbered = {}
     for number, choice in enumerate(choices[:LONGEST_LIST], 1):

@@ -9,8 +9,8 @@ import typer
 from omx.cli.common import Directory, Json, examples, new_app
 from omx.cli.output import finish
 from omx.commands import hosts, hosts_check
-from omx.report.results import CheckResult, HostList
-from omx.report.text import Line
+from omx.report.hosts_results import CheckResult, HostList
+from omx.report.lines import Line
 
 app = new_app("List the plugins that omx knows, or add one.")
 

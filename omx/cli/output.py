@@ -17,8 +17,8 @@ from omx.text import printable
 if TYPE_CHECKING:
     from rich.status import Status
 
+    from omx.report.lines import Line
     from omx.report.results import Report
-    from omx.report.text import Line
 
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -31,7 +31,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 def show(lines: Iterable[Line], *, err: bool = False, base: str | None = None) -> None:
     """Print lines as text, with the paths below `base` (by default the working directory) shortened."""
-    from omx.report.text import tidy
+    from omx.report.lines import tidy
 
     stream = sys.stderr if err else sys.stdout
     has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -70,14 +70,14 @@ def finish(document: Any, lines: Iterable[Line], *, as_json: bool) -> NoReturn:
 
 
 def finish_report(report: Report, *, as_json: bool) -> NoReturn:
-    from omx.report.text import report_lines
+    from omx.report.cancel_text import report_lines
 
     finish(report, report_lines(report), as_json=as_json)
 
 
 def remarks(document: Any) -> list[Line]:
     """List the lines of an undo or a resume: its errors, its summary and its notes."""
-    from omx.report.text import capped
+    from omx.report.lines import capped
 
     lines = list(capped("bad", "✗ ", document.errors))
     lines.append(("plain", document.summary))

@@ -3,7 +3,7 @@
 from omx import api
 from omx.cli.common import Directory, Host, Json, Session, api_options, examples, new_app
 from omx.cli.output import finish, remarks
-from omx.report.text import choice_lines
+from omx.report.cancel_text import choice_lines
 
 app = new_app()
 

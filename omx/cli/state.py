@@ -13,9 +13,9 @@ from omx.cli.output import finish, finish_report
 from omx.commands import state
 from omx.commands.choose_session import ChoiceNeeded
 from omx.errors import Unreadable, UsageError
+from omx.report.lines import Line
 from omx.report.results import ModeState
 from omx.report.status_text import status_lines
-from omx.report.text import Line
 from omx.system.documents import dump_json, parse_json
 
 app = new_app("Read and change a mode's state, for scripts.")

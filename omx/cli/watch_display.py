@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from omx.cli.output import show
 from omx.cli.ps import table_width
+from omx.report.lines import Line, tidy
 from omx.report.machine_results import MachineStatus, WatchEvent
 from omx.report.ps_text import table_lines
-from omx.report.text import Line, tidy
 from omx.report.watch_text import event_lines
 
 if TYPE_CHECKING:

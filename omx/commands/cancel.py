@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from omx.adapter.host import Adapter
-from omx.apply.run import PlanWalker
+from omx.apply.walker import PlanWalker
 from omx.commands import cancel_retry
 from omx.commands.carry_out import carry_out, foresee_report
 from omx.commands.choose_session import ChoiceNeeded, choose_for_cancel, choose_for_state
@@ -19,7 +19,7 @@ from omx.plan.planner import Plan, make_plan
 from omx.plan.request import Request
 from omx.plan.scope import Scope
 from omx.plan.targets import select
-from omx.report.build import choice_report
+from omx.report.cancel_report import choice_report
 from omx.report.results import Report
 from omx.runtime import Directory, Runtime
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from omx.apply.steps import Executor
+from omx.apply.executor import Executor
 from omx.apply.store import Store
 from omx.commands.carry_out import add_sessions, end_modes, foresee_report, offer_undo
 from omx.commands.options import Options

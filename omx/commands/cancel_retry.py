@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omx.apply.run import PlanWalker
+from omx.apply.walker import PlanWalker
 from omx.errors import Unreadable
 from omx.journal.folder import Journal
 from omx.journal.formats import INTENT_FILE

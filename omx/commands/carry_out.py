@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from omx.apply.dead_locks import clear_dead_locks
+from omx.apply.executor import Executor
 from omx.apply.planned_paths import save_ahead
 from omx.apply.root_lock import RootLock
 from omx.apply.rounds import apply_until_done, observe_again
-from omx.apply.run import PlanWalker
-from omx.apply.steps import Executor
-from omx.apply.store import clear_dead_locks
+from omx.apply.walker import PlanWalker
 from omx.commands import cancel_retry
 from omx.commands.recording import recording
 from omx.journal.folder import Journal
@@ -20,7 +20,7 @@ from omx.journal.operation import Operation
 from omx.journal.runs import note_spared_runs
 from omx.observe.roots import find_project
 from omx.plan.planner import Plan, foresee, plan_after_halts
-from omx.report.build import cancel_report
+from omx.report.cancel_report import cancel_report
 from omx.report.results import Report
 from omx.runtime import Runtime
 from omx.system import hangup

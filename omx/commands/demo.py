@@ -14,8 +14,9 @@ from omx.commands.ps import ps
 from omx.commands.sample_project import Sample, sample_project
 from omx.commands.undo import undo
 from omx.errors import OmxError
+from omx.report.cancel_text import report_lines
+from omx.report.lines import Line
 from omx.report.ps_text import table_lines
-from omx.report.text import Line, report_lines
 from omx.settings import Settings
 
 Show = Callable[[Iterable[Line]], None]

@@ -4,7 +4,7 @@ from omx.commands.options import Options, load_adapters, make_runtime
 from omx.observe.caller import identify_caller
 from omx.observe.project_snapshot import observe
 from omx.observe.roots import find_project
-from omx.report.results import HostInfo, HostList
+from omx.report.hosts_results import HostInfo, HostList
 from omx.runtime import Directory
 
 

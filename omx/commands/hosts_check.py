@@ -12,7 +12,9 @@ from omx.commands.sample_project import Sample, sample_project
 from omx.commands.status import status
 from omx.commands.undo import undo
 from omx.errors import OmxError, UsageError, explain
-from omx.report.results import CheckResult, ModeStatus, Report
+from omx.report.hosts_results import CheckResult
+from omx.report.results import Report
+from omx.report.status_results import ModeStatus
 from omx.settings import config_folder
 from omx.system import files
 

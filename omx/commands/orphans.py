@@ -1,8 +1,8 @@
 """Ends the workers whose team no longer has a record."""
 
-from omx.apply.run import ROUNDS, PlanWalker
-from omx.apply.steps import Executor
+from omx.apply.executor import Executor
 from omx.apply.store import Store
+from omx.apply.walker import ROUNDS, PlanWalker
 from omx.commands.cancel import NOT_FOR_WORKERS
 from omx.commands.options import Options, make_runtime
 from omx.errors import OmxError, UsageError
@@ -12,7 +12,7 @@ from omx.observe.roots import find_project
 from omx.observe.teams.orphans import Leftovers
 from omx.plan.steps import Refuse, Task
 from omx.plan.teams import leftover_tasks
-from omx.report.build import orphans_report
+from omx.report.cancel_report import orphans_report
 from omx.report.results import Report
 from omx.report.teams import unseen_processes
 from omx.runtime import Directory

@@ -7,11 +7,8 @@ from omx.observe.roots import find_project
 from omx.observe.snapshot import Snapshot
 from omx.report import runners
 from omx.report.host_status import host_status
-from omx.report.results import (
-    HostStatus,
-    Status,
-)
-from omx.report.sessions import agent_status
+from omx.report.sessions import client_session_status
+from omx.report.status_results import HostStatus, Status
 from omx.report.still_active import active_elsewhere
 from omx.report.teams import unseen_processes
 from omx.runtime import Directory
@@ -37,7 +34,7 @@ def status(*, host: str | None = None, cwd: Directory = None, options: Options |
             result.notes.append(notice.message)
     for found in snapshot.sessions:
         if snapshot.is_about(found.client) and (found.goes_on or snapshot.works_here(found)):
-            result.agents.append(agent_status(snapshot, found))
+            result.agents.append(client_session_status(snapshot, found))
     _add_runners(result, snapshot)
     for _, error in snapshot.listed.errors:
         result.notes.append(error)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from omx.apply.dead_locks import clear_dead_locks
 from omx.apply.halt import lift_halts
 from omx.apply.root_lock import RootLock
-from omx.apply.store import clear_dead_locks
 from omx.apply.undo import UndoPlan, apply_undo, plan_undo
 from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal, recording

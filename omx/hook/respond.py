@@ -18,7 +18,7 @@ from omx.hook.deadline import HurriedClock, shortened
 from omx.hook.guard import Invocation, explain_failure
 from omx.hook.stop_word import prompt_text, recognise
 from omx.observe import fields
-from omx.report.text import as_text
+from omx.report.cancel_text import as_text
 from omx.settings import load_settings
 from omx.system import files
 from omx.text import shorten

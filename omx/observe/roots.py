@@ -26,6 +26,11 @@ class HostRoots(NamedTuple):
     errors: tuple[str, ...] = ()
     other_projects: tuple[Path, ...] = ()
 
+    @property
+    def own_paths(self) -> list[str]:
+        """List where the roots are, except those of other projects."""
+        return [str(root.path) for root in self.roots if not root.other_project]
+
     def owns(self, folder: Path | None) -> bool:
         """Say whether a folder is the project's, and in no submodule or other project below it."""
         if folder is None or _other_project_at(folder, self.other_projects, self.project.cwd):

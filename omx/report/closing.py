@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from omx.observe.snapshot import Snapshot
 from omx.plan.planner import Plan
+from omx.plan.request import Request
 from omx.plan.scope import Scope
-from omx.report.left_over import why_workers_may_be_unseen
 from omx.report.results import Report
+from omx.report.untouched import why_workers_may_be_unseen
 from omx.text import some_of
 
 
@@ -26,20 +27,24 @@ def closing_lines(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snap
     if request.pid is not None:
         return [f"Process {request.pid} has exited already."]
     if report.still_active or not plan.snapshot.is_complete:
-        what = f"team {request.team}" if request.team else " or ".join(request.modes)
-        where = f"in session {scope.session}" if scope.session else "here"
-        return [f"omx found {f'no {what}' if what else 'nothing'} to cancel {where}."]
+        return [_nothing_in_scope(request, scope)]
     return _nothing_found(report, plan, scope, shown)
+
+
+def _nothing_in_scope(request: Request, scope: Scope) -> str:
+    what = "nothing"
+    if request.team:
+        what = f"no team {request.team}"
+    elif request.modes:
+        what = f"no {' or '.join(request.modes)}"
+    where = f"in session {scope.session}" if scope.session else "here"
+    return f"omx found {what} to cancel {where}."
 
 
 def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[str]:
     if any(team.unconfirmed for team in report.teams):
         return []
-    reset_hosts = {adapter.name for adapter in plan.snapshot.project.adapters}
-    if (
-        any(active.client or active.pid or active.host in reset_hosts for active in report.still_active)
-        or not plan.snapshot.is_complete
-    ):
+    if _has_outlived_reset(report, plan) or not plan.snapshot.is_complete:
         return [] if report.actions else ["omx found nothing to reset here."]
     for host in plan.snapshot.hosts:
         if why_workers_may_be_unseen(host) or any(notice.blocks_start for notice in host.notices):
@@ -49,16 +54,24 @@ def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[
     return [host.adapter.reset_message for host in shown]
 
 
+def _has_outlived_reset(report: Report, plan: Plan) -> bool:
+    """Say whether a session, a runner or a loop of a host that was reset is still active."""
+    reset_hosts = {adapter.name for adapter in plan.snapshot.project.adapters}
+    for active in report.still_active:
+        if active.client or active.pid or active.host in reset_hosts:
+            return True
+    return False
+
+
 def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snapshot]) -> list[str]:
+    folder = plan.snapshot.project.folder
     if shown and not any(host.adapter.modes for host in shown):
-        return [
-            f"No runner of {host.adapter.title} works in {plan.snapshot.project.folder}." for host in shown
-        ]
+        return [f"No runner of {host.adapter.title} works in {folder}." for host in shown]
     if shown:
         lines, checked = [host.adapter.nothing_message for host in shown], report.skipped
     else:
         lines, checked = ["No active modes detected."], [host.adapter.title for host in plan.snapshot.hosts]
-    places = some_of(report.roots) or f"{plan.snapshot.project.folder}, which has no state folder"
+    places = some_of(report.roots) or f"{folder}, which has no state folder"
     lines += [f"Checked for: {', '.join(checked)}", f"Looked in: {places}"]
     if plan.request.resets or plan.snapshot.caller.is_worker:
         return lines

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from omx.report.install_results import DoctorReport
-from omx.report.text import LONGEST_LIST, Line, Tone, count_rest
+from omx.report.lines import LONGEST_LIST, Line, Tone, count_rest
 
 _MARKS: dict[str, tuple[Tone, str]] = {
     "problem": ("bad", "✗"),

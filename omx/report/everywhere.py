@@ -1,8 +1,8 @@
 """Merges the reports of the cancels that `--everywhere` made into one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from omx.report.results import Choice, Report
+from omx.report.results import Active, Choice, Report
 from omx.text import count
 
 
@@ -28,14 +28,13 @@ def merged_report(
         report.runners += part.runners
     ended = {runner.pid for runner in report.runners}
     for part in parts:
-        # What another part has ended in the meantime is not still active.
-        part.still_active = [
-            active for active in part.still_active if active.session == part.session and not active.project
-        ]
-        part.still_active = [active for active in part.still_active if active.pid not in ended]
-        part.notes, part.closing = [note for note in part.notes if note not in notes], []
+        part.still_active = _own_still_active(part, ended)
+        part.notes = [note for note in part.notes if note not in notes]
+        part.closing = []
         report.hosts |= part.hosts
-        report.cancelled += [mode for mode in part.cancelled if mode not in report.cancelled]
+        for mode in part.cancelled:
+            if mode not in report.cancelled:
+                report.cancelled.append(mode)
         report.errors += part.errors
         report.actions += part.actions
         report.halts += part.halts
@@ -50,13 +49,20 @@ def merged_report(
     return report
 
 
+def _own_still_active(part: Report, ended_runners: Collection[int]) -> list[Active]:
+    """Keep what is still active of the part's own agent. The other parts have dealt with the rest."""
+    own = []
+    for active in part.still_active:
+        if active.session == part.session and not active.project and active.pid not in ended_runners:
+            own.append(active)
+    return own
+
+
 def _summary(parts: Sequence[Report], *, is_complete: bool, dry_run: bool) -> str:
+    if not parts and is_complete:
+        return "No agent is busy or has a loop."
     if not parts:
-        return (
-            "No agent is busy or has a loop."
-            if is_complete
-            else "omx found no agent to stop, but could not look everywhere."
-        )
+        return "omx found no agent to stop, but could not look everywhere."
     failed = sum(1 for part in parts if part.errors)
     summary = f"{'Would stop' if dry_run else 'Stopped'} {count(len(parts) - failed, 'agent')}."
     if failed:

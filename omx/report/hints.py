@@ -1,8 +1,9 @@
-"""Picks the command that a report suggests for a record, a team or a paused run."""
+"""Picks the command that a report suggests for a record, a team, a session or a paused run."""
 
 from omx.command_lines import Commands
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
+from omx.observe.sessions import ClientSession
 from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
 
@@ -21,6 +22,10 @@ def end_record(commands: Commands, snapshot: Snapshot, record: Record, *, whole_
 def end_team(commands: Commands, snapshot: Snapshot, team: Team) -> str:
     words = ["--force"] if team.read_error else []
     return commands.cancel_team(snapshot.adapter.name, team.name, *words)
+
+
+def stop_session(snapshot: ProjectSnapshot, session: ClientSession, *words: str) -> str:
+    return snapshot.commands_for(session).line("cancel", "--session", session.id, *words)
 
 
 def end_orphans(commands: Commands, snapshot: Snapshot) -> str:

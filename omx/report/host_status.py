@@ -10,7 +10,7 @@ from omx.observe.teams.config import Team
 from omx.plan.links import SessionMode, links_between
 from omx.plan.messages import record_details
 from omx.report import hints
-from omx.report.results import (
+from omx.report.status_results import (
     HostStatus,
     ModeStatus,
     SessionStatus,
@@ -35,7 +35,7 @@ def host_status(commands: Commands, snapshot: Snapshot) -> HostStatus:
     return HostStatus(
         host=snapshot.adapter.name,
         title=snapshot.adapter.title,
-        roots=[str(root.path) for root in snapshot.host_roots.roots if not root.other_project],
+        roots=snapshot.host_roots.own_paths,
         sessions=sessions,
         teams=[_team(commands, snapshot, team) for team in snapshot.teams],
         orphans=orphans,
@@ -92,7 +92,7 @@ def _team(commands: Commands, snapshot: Snapshot, team: Team) -> TeamStatus:
         workers.append(WorkerStatus(team.name, worker.name, worker.main[0].pid, pane))
     return TeamStatus(
         name=team.name,
-        session=next(iter(team.owners), None),
+        session=team.owner,
         workers=workers,
         stale=snapshot.is_stale(team),
         task=snapshot.task_of(team),

@@ -10,7 +10,7 @@ from omx.errors import OmxError, explain
 from omx.report.results import Document
 
 Kind = Literal["skill", "stop-word", "halt-route"]
-Status = Literal["written", "removed", "current", "absent", "failed"]
+PartStatus = Literal["written", "removed", "current", "absent", "failed"]
 Check = Literal[
     Kind,
     "settings",
@@ -36,7 +36,7 @@ class Part:
     title: str | None
     host: str | None = None  # only a skill belongs to one host
     path: str | None = None
-    status: Status = "current"
+    status: PartStatus = "current"
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -56,7 +56,9 @@ class InstallResult(Document):
 
     @property
     def errors_of_no_part(self) -> list[str]:
-        told = {error for part in self.parts for error in part.errors}
+        told = set()
+        for part in self.parts:
+            told.update(part.errors)
         return [error for error in self.errors if error not in told]
 
     def attempt(self, kind: Kind, client: Client | None, action: Callable[[Part], None]) -> Part:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from omx.report.install_results import InstallResult, Part
-from omx.report.text import Line
+from omx.report.lines import Line
 
 PART_NAMES = {"skill": "the skill", "stop-word": "the stop word", "halt-route": "the halt route"}
 _DONE = {"written": "was written to", "removed": "was removed from"}

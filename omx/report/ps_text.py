@@ -6,8 +6,8 @@ from pathlib import Path
 
 from omx.observe.session_links import UUID, short_id
 from omx.report.columns import cell_text, cut, pad, width_of
+from omx.report.lines import Line, Tone, capped
 from omx.report.machine_results import AgentStatus, MachineStatus
-from omx.report.text import Line, Tone, capped
 from omx.system.amounts import short_number, short_time
 
 _HEADINGS = ("CLIENT", "NAME", "ID", "PROJECT", "STATE", "LOOPS", "TIME", "CALLS", "TOKENS")
@@ -30,7 +30,9 @@ def table_lines(status: MachineStatus, width: int, home: Path) -> Iterator[Line]
         yield "plain", "No agent is running." if status.complete else "omx saw no agent where it could look."
         return
     ids = _short_ids(status.sessions)
-    rows = [_cells(agent, name, home) for agent, name in zip(status.sessions, ids, strict=True)]
+    rows = []
+    for agent, shown_id in zip(status.sessions, ids, strict=True):
+        rows.append(_cells(agent, shown_id, home))
     widths, gap = _fit(rows, width)
     yield "heading", _joined(_HEADINGS, widths, gap)
     for agent, row in zip(status.sessions, rows, strict=True):
@@ -39,14 +41,14 @@ def table_lines(status: MachineStatus, width: int, home: Path) -> Iterator[Line]
         yield _tone(agent), _joined(row, widths, gap)
 
 
-def _cells(agent: AgentStatus, short_name: str, home: Path) -> list[str]:
+def _cells(agent: AgentStatus, shown_id: str, home: Path) -> list[str]:
     project = Path(agent.project)
     if project.is_relative_to(home):
         project = "~" / project.relative_to(home)
     cells = [
         (agent.client or "").removesuffix("-code"),
         agent.name or agent.task or "",
-        short_name,
+        shown_id,
         str(project),
         agent.state,
         ",".join(_loop_names(agent)),
@@ -67,7 +69,7 @@ def _short_ids(agents: Sequence[AgentStatus]) -> list[str]:
         if agent.is_runner or (agent.pid and not session):
             ids.append(str(agent.pid))
         elif uuid and starts[short_id(session)] > 1:
-            ids.append(uuid[0][:13])
+            ids.append(uuid.group()[:13])
         else:
             ids.append(cut(cell_text(short_id(session)), 8))
     return ids
@@ -75,8 +77,14 @@ def _short_ids(agents: Sequence[AgentStatus]) -> list[str]:
 
 def _loop_names(agent: AgentStatus) -> list[str]:
     """Name a mode by its name and any other loop by its kind, each once."""
-    names = Counter(cell_text(loop.name) if loop.kind == "mode" else loop.kind for loop in agent.loops)
-    return [name if times == 1 else f"{times} {name}s" for name, times in names.items()]
+    counts: Counter[str] = Counter()
+    for loop in agent.loops:
+        name = cell_text(loop.name) if loop.kind == "mode" else loop.kind
+        counts[name] += 1
+    names = []
+    for name, times in counts.items():
+        names.append(name if times == 1 else f"{times} {name}s")
+    return names
 
 
 def _fit(rows: Sequence[Sequence[str]], width: int) -> tuple[list[int], int]:

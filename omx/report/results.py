@@ -1,9 +1,15 @@
-"""Defines what the commands return. `to_dict` gives the document that `--json` prints."""
+"""Defines what `cancel`, `undo`, `log`, `resume` and `state` return.
 
+The other commands have a `*_results.py` each. `to_dict` gives the document that `--json` prints.
+"""
+
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from omx.text import shorten
+
+ScopeKind = Literal["session", "team", "runner", "ownerless", "workspace", "nothing", "everywhere"]
 
 
 @dataclass
@@ -91,27 +97,6 @@ class HaltReport:
 
 
 @dataclass
-class AgentStatus:
-    """Describes a session as its client lists it."""
-
-    client: str
-    title: str
-    session: str
-    name: str | None
-    project: str
-    pid: int | None
-    state: str
-    loops: list[LoopStatus]
-    background_shells: list[str]
-    task: str | None
-    command: str
-
-    @property
-    def goes_on(self) -> bool:
-        return self.state in ("busy", "unknown") or bool(self.loops)
-
-
-@dataclass
 class RunnerStatus:
     """Describes a process that starts an agent again and again, or a headless agent by itself."""
 
@@ -159,9 +144,7 @@ class Report(Document):
     dry_run: bool = False
     host: str | None = None  # None unless it is exactly one
     hosts: dict[str, str] = field(default_factory=dict)  # name: title
-    scope: Literal["session", "team", "runner", "ownerless", "workspace", "nothing", "everywhere"] | None = (
-        None
-    )
+    scope: ScopeKind | None = None
     session: str | None = None
     team: str | None = None
     session_source: Literal["known", "inferred", "chosen"] | None = None
@@ -181,81 +164,14 @@ class Report(Document):
     parts: list["Report"] = field(default_factory=list)  # one for each agent, under --everywhere
     runners: list[RunnerStatus] = field(default_factory=list)  # those that it set out to stop
 
-
-@dataclass
-class ModeStatus:
-    mode: str
-    state: Literal["active", "paused"]
-    phase: str | None
-    iteration: int | None
-    age_seconds: int
-    stale: bool
-    links: list[str]
-    task: str | None
-    warning: str | None
-    file: str
-    command: str
-    details: list[str] = field(default_factory=list)
-
-
-@dataclass
-class SessionStatus:
-    session: str | None
-    modes: list[ModeStatus]
-    state: str | None = None  # None if no client says
-
-
-@dataclass
-class WorkerStatus:
-    team: str
-    name: str
-    pid: int
-    pane: str | None
-
-
-@dataclass
-class TeamStatus:
-    name: str
-    session: str | None
-    workers: list[WorkerStatus]
-    stale: bool
-    task: str | None
-    folder: str
-    command: str
-    hidden: str | None = None  # why omx may not see all of its workers
-
-
-@dataclass
-class UnreadableFile:
-    problem: str
-    command: str | None
-
-
-@dataclass
-class HostStatus:
-    host: str
-    title: str
-    roots: list[str]
-    sessions: list[SessionStatus]
-    teams: list[TeamStatus]
-    orphans: list[WorkerStatus]
-    orphans_command: str
-    unreadable: list[UnreadableFile]
-
     @property
-    def is_idle(self) -> bool:
-        return not (self.sessions or self.teams or self.orphans or self.unreadable)
-
-
-@dataclass
-class Status(Document):
-    hosts: list[HostStatus]
-    notes: list[str] = field(default_factory=list)
-    format: int = 1
-    elsewhere: list[Active] = field(default_factory=list)  # in the projects below, and in linked worktrees
-    agents: list[AgentStatus] = field(default_factory=list)
-    complete: bool = True  # False if omx could not look everywhere; the notes say why
-    runners: list[RunnerStatus] = field(default_factory=list)
+    def done_messages(self) -> Counter[str]:
+        """Count how often each message stands among the actions that are done."""
+        counts: Counter[str] = Counter()
+        for action in self.actions:
+            if action.status == "done" and action.message:
+                counts[action.message] += 1
+        return counts
 
 
 @dataclass
@@ -313,31 +229,3 @@ class ModeState(Document):
 
     def to_dict(self) -> dict[str, Any]:
         return dict(vars(self))  # the state is JSON already, and may be too deep to copy
-
-
-@dataclass
-class HostInfo:
-    name: str
-    title: str
-    source: str  # "bundled", or the user's file
-    has_state: bool
-    modes: list[str]
-
-
-@dataclass
-class HostList(Document):
-    hosts: list[HostInfo]
-    problems: list[str]
-    format: int = 1
-
-
-@dataclass
-class CheckResult(Document):
-    summary: str
-    passed: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    exit_code: int = 0
-    format: int = 1
-    sample: list[str] = field(default_factory=list)  # what was active in it, and ended
-    notes: list[str] = field(default_factory=list)
-    installed: str | None = None  # where `hosts add` put it

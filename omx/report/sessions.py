@@ -5,11 +5,13 @@ from typing import cast
 
 from omx.apply.halt import HaltOutcome
 from omx.clients.protocol import Loop, State
-from omx.command_lines import Commands, join
+from omx.command_lines import join
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.session_links import short_id
 from omx.observe.sessions import ClientSession
-from omx.report.results import Action, Active, AgentStatus, HaltReport, LoopStatus, Report
+from omx.report import hints
+from omx.report.results import Action, Active, HaltReport, LoopStatus, Report
+from omx.report.status_results import ClientSessionStatus
 from omx.text import shorten, some_of
 
 
@@ -34,7 +36,7 @@ def add_halt(report: Report, snapshot: ProjectSnapshot, target: ClientSession, o
 
     action = Action(target.client.name, session.id, None, "done", None, "in the scope", [], [], [])
     if halted and outcome.has_stopped:
-        action.message = f"Stopped {describe(target)}."
+        action.message = f"Stopped {_describe_session(target)}."
         action.details = [f"ended {describe_loop(loop)}" for loop in halted.ended if not loop.entry]
         if not report.dry_run:
             action.notes = [*halted.notes, _way_on(halt)]
@@ -49,9 +51,9 @@ def add_halt(report: Report, snapshot: ProjectSnapshot, target: ClientSession, o
 def sessions_going_on(
     snapshot: ProjectSnapshot, stopped: Collection[str | None], halts: Sequence[HaltReport] = ()
 ) -> Iterator[Active]:
-    """Name each session that is busy or has a loop, but for those whose ids are in `stopped`.
+    """Name each session that is busy or has a loop, except those whose ids are in `stopped`.
 
-    A halt that has stopped only part of a session knows better than the snapshot what is left.
+    If a halt stopped only part of a session, its report says what is left, and the snapshot does not.
     """
     halt_of = {halt.session: halt for halt in halts}
     for target in snapshot.sessions:
@@ -61,14 +63,11 @@ def sessions_going_on(
             target = _after(target, halt)
         session = target.session
         elsewhere = None if snapshot.works_here(target) else str(session.folder)
-        command = stop_command(snapshot.commands_for(target), target)
+        command = hints.stop_session(snapshot, target)
         things = []
         if target.may_be_busy and not target.is_callers:
-            things.append(
-                f"{target.client.title} is busy"
-                if session.state == "busy"
-                else f"{target.client.title} may be busy"
-            )
+            verb = "is" if session.state == "busy" else "may be"
+            things.append(f"{target.client.title} {verb} busy")
         for loop in session.loops:
             if target.is_callers and loop.end_with:
                 things.append(f"{describe_loop(loop)} ({loop.end_with})")
@@ -83,9 +82,9 @@ def _after(target: ClientSession, halt: HaltReport) -> ClientSession:
     return target._replace(session=target.session._replace(state=cast(State, halt.state), loops=tuple(loops)))
 
 
-def agent_status(snapshot: ProjectSnapshot, target: ClientSession) -> AgentStatus:
+def client_session_status(snapshot: ProjectSnapshot, target: ClientSession) -> ClientSessionStatus:
     session = target.session
-    return AgentStatus(
+    return ClientSessionStatus(
         client=target.client.name,
         title=target.client.title,
         session=session.id,
@@ -96,19 +95,15 @@ def agent_status(snapshot: ProjectSnapshot, target: ClientSession) -> AgentStatu
         loops=loop_statuses(session.loops),
         background_shells=list(session.background_shells),
         task=shorten(session.task) if session.task else None,
-        command=stop_command(snapshot.commands_for(target), target),
+        command=hints.stop_session(snapshot, target),
     )
-
-
-def stop_command(commands: Commands, target: ClientSession) -> str:
-    return commands.line("cancel", "--session", target.id)
 
 
 def loop_statuses(loops: Sequence[Loop]) -> list[LoopStatus]:
     return [LoopStatus(loop.kind, loop.name) for loop in loops]
 
 
-def describe(target: ClientSession) -> str:
+def _describe_session(target: ClientSession) -> str:
     if name := target.session.name:
         return f"{target.client.title} session {shorten(name, 40)!r} ({short_id(target.id)})"
     return f"{target.client.title} session {short_id(target.id)}"
@@ -136,16 +131,19 @@ def _suspended_step(loop: Loop) -> str:
 def _failure(snapshot: ProjectSnapshot, target: ClientSession, outcome: HaltOutcome) -> str:
     causes = list(outcome.failures)
     running = outcome.halted.running if outcome.halted else ()
-    causes += [f"{describe_loop(loop)} goes on" for loop in running]
-    message = f"{describe(target)} did not stop"
+    steps = []
+    for loop in running:
+        causes.append(f"{describe_loop(loop)} goes on")
+        if loop.end_with:
+            steps.append(f"To end {describe_loop(loop)}, {loop.end_with}.")
+    message = f"{_describe_session(target)} did not stop"
     if causes:
         message += f" ({'; '.join(causes)})"
-    steps = [f"To end {describe_loop(loop)}, {loop.end_with}." for loop in running if loop.end_with]
     if not running or len(steps) < len(running):
         steps.append(target.driver.manual_step(target.session))
     message += f". {' '.join(steps)}"
     if not outcome.tried_kill:
-        kill = snapshot.commands_for(target).line("cancel", "--session", target.id, "--kill")
+        kill = hints.stop_session(snapshot, target, "--kill")
         message += f" Or close the client: {kill}"
     return message
 
@@ -154,4 +152,4 @@ def _shell_notes(target: ClientSession, remark: str) -> list[str]:
     shells = [shorten(command, 60) for command in target.session.background_shells]
     if not shells:
         return []
-    return [f"Background shells of {describe(target)} keep running: {some_of(shells, 5)}. {remark}"]
+    return [f"Background shells of {_describe_session(target)} keep running: {some_of(shells, 5)}. {remark}"]

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from omx.report.results import AgentStatus, HostStatus, ModeStatus, RunnerStatus, Status, TeamStatus
-from omx.report.text import LONGEST_LIST, Line, active_lines, capped, count_rest
+from omx.report.cancel_text import active_lines
+from omx.report.lines import LONGEST_LIST, Line, capped, count_rest
+from omx.report.results import RunnerStatus
+from omx.report.status_results import ClientSessionStatus, HostStatus, ModeStatus, Status, TeamStatus
 from omx.text import duration
 
 
@@ -17,16 +19,18 @@ def status_lines(status: Status) -> Iterator[Line]:
     for host in status.hosts:
         yield from _host_lines(host)
     yield from active_lines(status.elsewhere, "Active")
-    if (
-        all(host.is_idle for host in status.hosts)
-        and not (status.elsewhere or status.runners)
-        and not any(agent.goes_on for agent in status.agents)
-    ):
+    if not _has_anything_active(status):
         if status.complete:
             yield "plain", "Nothing is active here."
         else:
             yield "plain", "omx found nothing active, but could not look everywhere."
     yield from capped("faint", "· ", status.notes)
+
+
+def _has_anything_active(status: Status) -> bool:
+    if status.elsewhere or status.runners:
+        return True
+    return any(agent.goes_on for agent in status.agents) or not all(host.is_idle for host in status.hosts)
 
 
 def _runner_lines(runner: RunnerStatus) -> Iterator[Line]:
@@ -38,7 +42,7 @@ def _runner_lines(runner: RunnerStatus) -> Iterator[Line]:
     yield "faint", f"    end:  {runner.command}"
 
 
-def _agent_lines(agent: AgentStatus) -> Iterator[Line]:
+def _agent_lines(agent: ClientSessionStatus) -> Iterator[Line]:
     name = f" {agent.name!r}" if agent.name else ""
     yield "heading", f"{agent.title}, session {agent.session}{name}: {agent.state}"
     yield from capped("good", "  ● ", [loop.description for loop in agent.loops])

@@ -25,7 +25,7 @@ def active_elsewhere(
 ) -> Iterator[Active]:
     """Yield what is active in the other projects that the caller may have had in mind."""
     name = host.adapter.name
-    for record in without_side_files([record for record in host.foreign if record.live]):
+    for record in _live(host.foreign):
         folder = record.root.other_project or project_of(host.host_roots, record)
         if folder is None:
             if _may_be_this_projects(host, record):
@@ -36,14 +36,20 @@ def active_elsewhere(
             command = hints.end_record(snapshot.commands.inside(folder), host, record, whole_session=True)
             what = f"{_describe(record)}, in {folder}"
             yield Active(name, record.owner, what, str(record.path), command, str(folder))
+    yield from _teams_elsewhere(snapshot, host)
+
+
+def _teams_elsewhere(snapshot: ProjectSnapshot, host: Snapshot) -> Iterator[Active]:
     for team in host.foreign_teams:
         folder = team.root.other_project or project_of(host.host_roots, team)
         if team.is_recorded and folder and snapshot.project.other_project_at(folder):
             command = hints.end_team(snapshot.commands.inside(folder), host, team)
-            owner = next(iter(team.owners), None)
-            yield Active(
-                name, owner, f"team {team.name}, in {folder}", str(team.folder), command, str(folder)
-            )
+            what = f"team {team.name}, in {folder}"
+            yield Active(host.adapter.name, team.owner, what, str(team.folder), command, str(folder))
+
+
+def _live(records: Sequence[Record]) -> list[Record]:
+    return without_side_files([record for record in records if record.live])
 
 
 def without_side_files(records: Sequence[Record]) -> list[Record]:
@@ -56,13 +62,13 @@ def without_side_files(records: Sequence[Record]) -> list[Record]:
 
 def _in_this_project(snapshot: ProjectSnapshot, host: Snapshot, session: str | None) -> Iterator[Active]:
     commands, name = snapshot.commands, host.adapter.name
-    for record in without_side_files([record for record in host.records if record.live]):
+    for record in _live(host.records):
         command = hints.end_record(commands, host, record, whole_session=record.owner != session)
         yield Active(name, record.owner, _describe(record), str(record.path), command)
     for team in host.teams:
         if team.is_recorded:
-            owner, command = next(iter(team.owners), None), hints.end_team(commands, host, team)
-            yield Active(name, owner, f"team {team.name}", str(team.folder), command)
+            command = hints.end_team(commands, host, team)
+            yield Active(name, team.owner, f"team {team.name}", str(team.folder), command)
     for orphan in host.leftovers.orphans:
         what = f"{orphan.worker.name}, an orphan of team {orphan.team}"
         yield Active(name, None, what, None, hints.end_orphans(commands, host))
@@ -76,12 +82,13 @@ def _describe(record: Record) -> str:
 
 
 def _may_be_this_projects(host: Snapshot, record: Record) -> bool:
-    """Say whether a record that names no project lies where this project's would, and nothing places it."""
+    """Say whether a record lies where this project's would, and no record of its session names a project."""
     if not (record.active and record.owner and record.root == host.host_roots.preferred):
         return False
-    return not any(
-        other.owner == record.owner and project_of(host.host_roots, other) for other in host.foreign
-    )
+    for other in host.foreign:
+        if other.owner == record.owner and project_of(host.host_roots, other):
+            return False
+    return True
 
 
 def _is_nearby(snapshot: ProjectSnapshot, host: Snapshot, record: Record, folder: Path) -> bool:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from omx.apply.run import Outcome
-from omx.apply.stop_workers import Stopped
+from omx.apply.stop_workers import WorkersStopped
+from omx.apply.walker import Outcome
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.teams.config import Team
 from omx.observe.teams.worktrees import team_worktrees
@@ -52,7 +52,7 @@ def _native_report(context: Context, native: NativeOutcome, *, is_cleared: bool)
 
 def _add_tmux_team(report: Report, context: Context, team: Team, outcomes: Sequence[Outcome]) -> None:
     stop = outcomes[0]
-    stopped = stop.stopped or Stopped()
+    stopped = stop.stopped or WorkersStopped()
     workers = context.snapshot.survey.workers[team.key]
     is_cleared = all(outcome.status == "done" for outcome in outcomes)
     is_unconfirmed = workers.hidden is not None

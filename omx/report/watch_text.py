@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from omx.observe.session_links import short_id
+from omx.report.lines import Line, Tone
 from omx.report.machine_results import AgentStatus, EventKind, WatchEvent
 from omx.report.results import Report
-from omx.report.text import Line, Tone
 from omx.text import shorten, some_of
 
 _TONES: dict[EventKind, Tone] = {

@@ -8,7 +8,7 @@ from support.fake_client import GOAL, FakeClient
 
 from omx import api
 from omx.clients.protocol import Halted
-from omx.report.text import as_text
+from omx.report.cancel_text import as_text
 
 
 @pytest.fixture

@@ -1,28 +1,11 @@
-"""Words a report as a few lines of text, each with the tone that a terminal may colour it in."""
+"""Words a cancel's report as lines of text."""
 
-import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
 
+from omx.report.lines import LONGEST_LIST, Line, capped, count_rest, tidy
 from omx.report.results import Action, Active, Choice, Report, TeamReport
-from omx.text import count, duration, printable, some_of
-
-Tone = Literal["plain", "heading", "good", "bad", "warning", "faint", "verbatim"]
-Line = tuple[Tone, str]
-LONGEST_LIST = 20  # longer lists are cut or summed up; --json has them whole
-
-
-def tidy(lines: Iterable[Line], cwd: str | None = None) -> Iterator[Line]:
-    """Make lines safe for a terminal, and shorten the paths below `cwd`."""
-    can_shorten = cwd and cwd != os.path.dirname(cwd)
-    for tone, text in lines:
-        if can_shorten and tone != "verbatim":
-            # A command has to work wherever it is pasted, so the path after its -C stays whole.
-            start, option, rest = text.partition(" -C ")
-            text = start.replace(f" {cwd}{os.sep}", " ") + option + rest
-        yield tone, printable(text)
+from omx.text import count, duration, some_of
 
 
 def as_text(report: Report, cwd: str | None = None) -> str:
@@ -70,18 +53,6 @@ def _outcome_lines(report: Report) -> Iterator[Line]:
     yield from capped("warning", "  ! ", report.manual_steps)
 
 
-def capped(tone: Tone, prefix: str, texts: Sequence[str]) -> Iterator[Line]:
-    """Yield a line for each of the first texts, and one that counts the rest."""
-    for text in texts[:LONGEST_LIST]:
-        yield tone, prefix + text
-    yield from count_rest(len(texts), prefix)
-
-
-def count_rest(total: int, prefix: str = "") -> Iterator[Line]:
-    if total > LONGEST_LIST:
-        yield "plain", f"{prefix}… and {total - LONGEST_LIST} more. --json lists them all."
-
-
 def choice_lines(summary: str, choices: Sequence[Choice]) -> Iterator[Line]:
     yield "heading", summary
     for choice in choices[:LONGEST_LIST]:
@@ -91,9 +62,13 @@ def choice_lines(summary: str, choices: Sequence[Choice]) -> Iterator[Line]:
 
 
 def describe_choice(choice: Choice) -> str:
-    name = f"runner {choice.pid}" if choice.pid else "no session"
-    if choice.session or choice.team:
-        name = f"session {choice.session}" if choice.session else f"team {choice.team}"
+    name = "no session"
+    if choice.session:
+        name = f"session {choice.session}"
+    elif choice.team:
+        name = f"team {choice.team}"
+    elif choice.pid:
+        name = f"runner {choice.pid}"
     age = f"{duration(choice.age_seconds)} ago"
     if choice.stale:
         age += ", stale"
@@ -121,7 +96,7 @@ def active_lines(active: Sequence[Active], opening: str) -> Iterator[Line]:
 def _action_lines(report: Report) -> Iterator[Line]:
     mark = "→" if report.dry_run else "✓"
     worded = [action for action in report.actions if action.message]
-    done = Counter(action.message for action in worded if action.status == "done")
+    done = report.done_messages
     if done.total() > LONGEST_LIST:
         yield from capped("good", f"  {mark} ", [f"{text} ({times} times)" for text, times in done.items()])
         worded = [action for action in worded if action.status != "done"]

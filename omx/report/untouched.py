@@ -1,4 +1,4 @@
-"""Names what a cancel saw and left: files that may hide a mode, and things for the user to decide."""
+"""Names what a cancel saw and did not touch: files that may hide a mode, and things to decide."""
 
 import os
 from collections.abc import Iterator
@@ -12,13 +12,11 @@ from omx.text import fill, some_of
 
 
 def unreadable_errors(context: Context) -> list[str]:
-    """Name the unreadable files that were not targeted, but might have been if they said whose they are."""
+    """Name the unreadable files that may belong to the scope, although the cancel did not target them."""
     scope, request = context.selection.scope, context.request
     if scope.kind == "nothing" or (scope.kind != "session" and scope.how == "known"):
         return []
-    targeted = set()
-    for target in context.selection.targets:
-        targeted.update([run.path for run in target.runs])
+    targeted = context.selection.paths
     named = named_modes(context.adapter, request)
 
     errors = []
@@ -45,7 +43,9 @@ def manual_steps(context: Context) -> Iterator[str]:
                 yield session.remark
     yield from _replay_files(context)
     if context.resets_project:
-        yield from (notice.message for notice in snapshot.notices if notice.blocks_start)
+        for notice in snapshot.notices:
+            if notice.blocks_start:
+                yield notice.message
         if reason := why_workers_may_be_unseen(snapshot):
             command = context.commands.inside(snapshot.host_roots.project.cwd).line("orphans")
             yield f"Workers of an earlier team may be running unseen: {reason}. In a terminal, run: {command}"
@@ -65,9 +65,13 @@ def why_workers_may_be_unseen(snapshot: Snapshot) -> str | None:
 def notes(context: Context) -> list[str]:
     """List what is worth knowing about the host, though it calls for no step now."""
     snapshot = context.snapshot
+    lines = []
+    for notice in snapshot.notices:
+        is_manual_step = context.resets_project and notice.blocks_start
+        if not is_manual_step:
+            lines.append(notice.message)
     if not context.resets_project:
-        return [notice.message for notice in snapshot.notices]
-    lines = [notice.message for notice in snapshot.notices if not notice.blocks_start]
+        return lines
     kept = snapshot.tracked - {record.path for record in snapshot.records}
     kept -= {team.folder for team in snapshot.teams}
     if kept:

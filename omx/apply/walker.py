@@ -9,7 +9,7 @@ from typing import Literal
 from omx.apply.halt import HaltOutcome, foresee_halt
 from omx.apply.planned_paths import paths_of
 from omx.apply.stop_runners import RunnerStopped
-from omx.apply.stop_workers import Stopped
+from omx.apply.stop_workers import WorkersStopped
 from omx.errors import OmxError, explain
 from omx.plan import steps
 from omx.plan.steps import Key, Step, Task
@@ -27,7 +27,7 @@ class Outcome:
     paths: list[Path] = field(default_factory=list)  # a folder stands for all that is in it
     details: list[str] = field(default_factory=list)
     manual: list[str] = field(default_factory=list)
-    stopped: Stopped | None = None
+    stopped: WorkersStopped | None = None
     halt: HaltOutcome | None = None
     runner: RunnerStopped | None = None
 
@@ -99,7 +99,9 @@ class PlanWalker:
                 raise OmxError(step.why)
             if isinstance(step, steps.StopWorkers):
                 names = tuple(worker.name for worker in step.workers.living)
-                outcome.stopped = Stopped(signaled=names, session_destroyed=step.workers.session is not None)
+                outcome.stopped = WorkersStopped(
+                    signaled=names, session_destroyed=step.workers.session is not None
+                )
                 continue
             if isinstance(step, steps.HaltSession):
                 outcome.note_halt(step, foresee_halt(step))
@@ -114,10 +116,8 @@ class PlanWalker:
         paths = [path for _, path in paths_of(step)]
         if isinstance(step, steps.Write | steps.Preserve):
             return paths
-        if isinstance(step, steps.Remove) and step.only_if_empty:
-            staying = {step.path / name for name in files.names(step.path)} - self._removed
-            if staying and staying.difference(files.abandoned(step.path)):
-                return []
+        if isinstance(step, steps.Remove) and step.only_if_empty and not self._will_be_empty(step.path):
+            return []
         paths = [path for path in paths if path not in self._removed and os.path.lexists(path)]
         if isinstance(step, steps.EndRecord) and step.edit:
             self._removed.update(step.side_files)
@@ -126,3 +126,7 @@ class PlanWalker:
         elif isinstance(step, StrategyStep):
             self._removed.update(step.removed_paths)
         return paths
+
+    def _will_be_empty(self, folder: Path) -> bool:
+        staying = {folder / name for name in files.names(folder)} - self._removed
+        return not staying or staying.issubset(files.abandoned(folder))

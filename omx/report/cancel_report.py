@@ -1,22 +1,23 @@
 """Builds a cancel's report from its outcomes, and from the first and the last snapshot."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from omx.apply.run import Outcome, PlanWalker
+from omx.apply.walker import Outcome, PlanWalker
 from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state
 from omx.observe.runners.runner import Runner
 from omx.observe.snapshot import Snapshot
 from omx.plan.planner import Plan
 from omx.plan.runners import sessions_of
 from omx.plan.scope import Scope
-from omx.plan.steps import RemoveEntry, StopRunner, Task
-from omx.report import hints, left_over, runners
+from omx.plan.steps import RemoveEntry, StopRunner
+from omx.report import hints, runners, untouched
+from omx.report.actions import add_outcome
 from omx.report.closing import closing_lines
-from omx.report.results import Action, Choice, Report
-from omx.report.sessions import add_halt, sessions_going_on
+from omx.report.results import Choice, Report
+from omx.report.sessions import sessions_going_on
 from omx.report.still_active import still_active
 from omx.report.teams import add_teams
+from omx.report.unseen import add_hidden_runners, add_listing_errors, unread_host_errors
 from omx.text import count
 
 _HOW_IT_WAS_INFERRED = {
@@ -40,18 +41,17 @@ def cancel_report(first: Plan, last: Plan, walker: PlanWalker) -> Report:
     _describe_scope(report, first.snapshot, scope)
     _list_modes(report, first, shown, outcomes)
     for context in last.contexts:
-        report.errors += left_over.unreadable_errors(context)
-    report.errors += _unread_host_errors(last.snapshot, has_ended_any=bool(report.actions))
+        report.errors += untouched.unreadable_errors(context)
+    report.errors += unread_host_errors(last.snapshot, has_ended_any=bool(report.actions))
     report.still_active = still_active(last.snapshot, scope.session)
     report.still_active += sessions_going_on(first.snapshot, _stopped_sessions(first, walker), report.halts)
-    _add_listing_errors(report, first)
+    add_listing_errors(report, first)
     _add_other_runners(report, first, walker)
     for context in first.contexts:
-        add_teams(
-            report, context, [outcome for outcome in outcomes if outcome.task.host == context.adapter.name]
-        )
-        report.manual_steps += left_over.manual_steps(context)
-        report.notes += left_over.notes(context)
+        of_this_host = [outcome for outcome in outcomes if outcome.task.host == context.adapter.name]
+        add_teams(report, context, of_this_host)
+        report.manual_steps += untouched.manual_steps(context)
+        report.notes += untouched.notes(context)
     report.closing = closing_lines(report, first, scope, shown)
     return _sum_up(report)
 
@@ -69,9 +69,8 @@ def choice_report(snapshot: ProjectSnapshot, choices: list[Choice], *, dry_run: 
 def orphans_report(
     snapshot: ProjectSnapshot, walker: PlanWalker, team_name: str | None, *, dry_run: bool
 ) -> Report:
-    report = _start_report(
-        snapshot, hosts_with_state(snapshot.hosts), list(walker.outcomes.values()), dry_run=dry_run
-    )
+    outcomes = list(walker.outcomes.values())
+    report = _start_report(snapshot, hosts_with_state(snapshot.hosts), outcomes, dry_run=dry_run)
     for host in snapshot.hosts:
         for team in host.teams:
             if team.name == team_name:
@@ -85,29 +84,29 @@ def orphans_report(
 
 
 def _stopped_sessions(plan: Plan, walker: PlanWalker) -> set[str | None]:
-    failed = {task.session for task in plan.halts if walker.is_lost(task.key)}
-    stopped = {task.session for task in plan.halts} - failed
+    stopped = {task.session for task in plan.halts}
+    for task in plan.halts:
+        if walker.is_lost(task.key):
+            stopped.discard(task.session)
     for runner in _ended_runners(walker):
-        stopped.update(found.id for found in sessions_of(plan.snapshot, runner))
+        for found in sessions_of(plan.snapshot, runner):
+            stopped.add(found.id)
     return stopped
 
 
 def _ended_runners(walker: PlanWalker) -> list[Runner]:
     runners = []
     for outcome in walker.outcomes.values():
+        if outcome.runner is None or outcome.runner.survivors:
+            continue
         for step in outcome.task.steps:
-            if (
-                isinstance(step, StopRunner)
-                and outcome.runner
-                and not step.watches_only
-                and not outcome.runner.survivors
-            ):
+            if isinstance(step, StopRunner) and not step.watches_only:
                 runners.append(step.runner)
     return runners
 
 
 def _add_other_runners(report: Report, plan: Plan, walker: PlanWalker) -> None:
-    """Name the runners that were left. One that omx cannot see fails a cancel that may have meant it."""
+    """Name the runners that were left, and what may be one."""
     snapshot = plan.snapshot
     report.still_active += runners.runners_going_on(snapshot, _ended_runners(walker))
     if report.actions:
@@ -116,38 +115,7 @@ def _add_other_runners(report: Report, plan: Plan, walker: PlanWalker) -> None:
         report.notes += runners.pause_notes(snapshot)
         if snapshot.runners.why_hidden:
             report.notes.append(runners.unseen_note(snapshot))
-    hosts = {adapter.name for adapter in snapshot.project.adapters}
-    for host, warning in snapshot.runners.hidden:
-        may_be_meant = plan.request.halts and host in hosts and not report.session
-        (report.errors if may_be_meant else report.notes).append(warning)
-
-
-def _add_listing_errors(report: Report, plan: Plan) -> None:
-    """Name the clients that did not list their sessions. That fails a cancel which may have meant one."""
-    snapshot = plan.snapshot
-    has_its_session = bool(report.halts) or any(
-        found.is_callers or found.id == report.session for found in snapshot.sessions
-    )
-    is_inside = snapshot.caller.client is not None and not plan.request.from_user
-    may_have_meant_one = plan.request.halts and (plan.resets_project or not (has_its_session or is_inside))
-    for client, error in snapshot.listed.errors:
-        if may_have_meant_one and snapshot.is_about(client):
-            report.errors.append(error)
-        else:
-            report.notes.append(error)
-
-
-def _unread_host_errors(snapshot: ProjectSnapshot, *, has_ended_any: bool) -> list[str]:
-    """Fail the cancel if the loop that the user meant may belong to a host whose adapter did not load."""
-    errors = []
-    for host in snapshot.unread_hosts:
-        may_be_meant = host.has_root_here or (host.has_root_here is None and not has_ended_any)
-        if host.is_targeted and may_be_meant:
-            errors.append(
-                f"A loop may still be running: omx cannot look for it without {host.adapter_file}."
-                " Correct that, and run the command again."
-            )
-    return errors
+    add_hidden_runners(report, plan)
 
 
 def _hosts_to_show(snapshot: ProjectSnapshot, outcomes: Sequence[Outcome]) -> list[Snapshot]:
@@ -164,18 +132,19 @@ def _hosts_to_show(snapshot: ProjectSnapshot, outcomes: Sequence[Outcome]) -> li
 
 
 def _main_scope(plan: Plan, shown: Sequence[Snapshot]) -> Scope:
+    """Pick the one scope that the report names, although each host has its own."""
     if plan.picked and plan.picked.name:
         return plan.picked
     names = {host.adapter.name for host in shown}
-    scopes = [selection.scope for selection in plan.selections if selection.host in names or not names]
+    scopes = []
+    for selection in plan.selections:
+        if selection.scope.kind != "nothing" and (selection.host in names or not names):
+            scopes.append(selection.scope)
     named = plan.snapshot.caller.named_session
-    if (
-        named
-        and plan.snapshot.listed.with_id(named)
-        and all(scope.how == "default" or scope.kind == "nothing" for scope in scopes)
-    ):
+    are_all_defaults = all(scope.how == "default" for scope in scopes)
+    if named and are_all_defaults and plan.snapshot.listed.with_id(named):
         return Scope("session", named)
-    return next((scope for scope in scopes if scope.kind != "nothing"), Scope("nothing"))
+    return scopes[0] if scopes else Scope("nothing")
 
 
 def _start_report(
@@ -185,10 +154,10 @@ def _start_report(
     _name_hosts(report, shown)
     report.heading = " and ".join(report.hosts.values())
     for host in shown:
-        report.roots += [str(root.path) for root in host.host_roots.roots if not root.other_project]
+        report.roots += host.host_roots.own_paths
         report.errors += host.host_roots.errors
     for outcome in outcomes:
-        _add_outcome(report, snapshot, outcome)
+        add_outcome(report, snapshot, outcome)
     return report
 
 
@@ -196,49 +165,6 @@ def _name_hosts(report: Report, hosts: Sequence[Snapshot]) -> None:
     report.hosts = {host.adapter.name: host.adapter.title for host in hosts}
     if len(hosts) == 1:
         report.host = hosts[0].adapter.name
-
-
-def _add_outcome(report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> None:
-    task, status = outcome.task, outcome.status
-    if status == "superseded":
-        return
-    if outcome.halt and (target := snapshot.listed.with_id(str(task.session))):
-        add_halt(report, snapshot, target, outcome.halt)
-        return
-    if outcome.runner and isinstance(task.steps[0], StopRunner):
-        runners.add_runner(report, snapshot, task.steps[0], outcome.runner)
-        return
-    _add_action(report, snapshot, outcome)
-
-
-def _add_action(report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> None:
-    task, status = outcome.task, outcome.status
-    assert status != "superseded"
-    paths = list(map(str, outcome.paths))
-    action = Action(task.host, task.session, task.mode, status, None, task.reason, [], [], paths)
-    if status == "done":
-        action.message, action.notes = task.message, _notes(snapshot, task)
-        action.details = [*task.details, *outcome.details]
-        report.errors += task.errors
-        report.manual_steps += task.manual
-        report.manual_steps += [team.cleanup for team in task.natives if team.cleanup]
-    elif status == "failed":
-        action.message = outcome.error
-        report.errors.append(str(outcome.error))
-    elif task.mode:
-        action.message = f"{task.mode} was left as it is, because {outcome.error} did not end."
-    if status == "left" or (status == "failed" and task.is_linked):
-        report.dependencies_cleared = False
-    report.manual_steps += outcome.manual
-    if action.message or paths:
-        report.actions.append(action)
-
-
-def _notes(snapshot: ProjectSnapshot, task: Task) -> list[str]:
-    if not task.can_resume:
-        return list(task.notes)
-    purpose = "To keep its phase" if task.notes else "To carry on at that phase"
-    return [" ".join([*task.notes, f"{purpose}: {hints.resume(snapshot, task.host, task.session)}"])]
 
 
 def _describe_scope(report: Report, snapshot: ProjectSnapshot, scope: Scope) -> None:
@@ -258,7 +184,7 @@ def _describe_scope(report: Report, snapshot: ProjectSnapshot, scope: Scope) -> 
 
 
 def _list_modes(report: Report, plan: Plan, shown: Sequence[Snapshot], outcomes: Sequence[Outcome]) -> None:
-    """Fill in the modes that ended, and those that were looked for and not found."""
+    """Fill in the modes that ended, and those that were checked for and not found."""
     handled, cancelled = set(), []
     for outcome in outcomes:
         handled.add(outcome.task.mode)
@@ -267,7 +193,9 @@ def _list_modes(report: Report, plan: Plan, shown: Sequence[Snapshot], outcomes:
     skipped = []
     for host in shown or plan.snapshot.hosts:
         asked = host.adapter.modes_called(plan.request.modes) if plan.request.modes else host.adapter.modes
-        skipped += [mode.name for mode in asked if mode.name not in handled]
+        for mode in asked:
+            if mode.name not in handled:
+                skipped.append(mode.name)
     report.cancelled, report.skipped = _unique(cancelled), _unique(skipped)
 
 
@@ -276,9 +204,8 @@ def _sum_up(report: Report) -> Report:
     report.manual_steps_required = bool(report.manual_steps or report.errors)
     report.exit_code = 1 if report.errors else 0
 
-    done = Counter(action.message for action in report.actions if action.status == "done" and action.message)
     parts = []
-    for message, times in done.most_common(12):
+    for message, times in report.done_messages.most_common(12):
         parts.append(message if times == 1 else f"{message} ({times} times)")
     if report.errors:
         parts.append(f"{count(len(report.errors), 'error')}: {report.errors[0]}")

@@ -11,10 +11,10 @@ from omx.apply import records, runner_steps
 from omx.apply.halt import HaltOutcome, halt_together, remove_entry
 from omx.apply.planned_paths import origin_of, paths_of
 from omx.apply.root_lock import RootLock
-from omx.apply.run import Outcome, PlanWalker
 from omx.apply.stop_runners import RunnerStopped
-from omx.apply.stop_workers import Stopped, stop_workers
+from omx.apply.stop_workers import WorkersStopped, stop_workers
 from omx.apply.store import Store, Verdict
+from omx.apply.walker import Outcome, PlanWalker
 from omx.errors import OmxError, Unreadable
 from omx.journal.versions import fingerprint
 from omx.observe.teams import overlay
@@ -31,7 +31,7 @@ class Executor(PlanWalker):
         super().__init__()
         self.store, self.runtime = store, store.runtime
         self.root_lock = RootLock(self.runtime, [])  # replaced by a caller that holds roots
-        self._stopped: dict[int, Stopped] = {}  # by the id of the step, as all workers stop together
+        self._stopped: dict[int, WorkersStopped] = {}  # by the id of the step, as all workers stop together
         self._halted: dict[int, HaltOutcome] = {}
         self._runners: dict[int, RunnerStopped] = {}
         self._reported: list[StrategyStep] = []
@@ -41,7 +41,7 @@ class Executor(PlanWalker):
             self.runtime.progress(f"Clearing state: {index + 1} of {len(plan)}")
         for step in task.steps:
             if isinstance(step, steps.StopWorkers):
-                self._stop(outcome, task, step, plan[index:])
+                self._stop_workers(outcome, task, step, plan[index:])
                 continue
             if isinstance(step, steps.HaltSession):
                 outcome.note_halt(step, self._halt(step, plan[index:]))
@@ -94,7 +94,9 @@ class Executor(PlanWalker):
         if id(step) not in self._halted:
             batch = []
             for task in rest:
-                batch += [later for later in task.steps if isinstance(later, steps.HaltSession)]
+                for later in task.steps:
+                    if isinstance(later, steps.HaltSession):
+                        batch.append(later)
             with contextlib.suppress(OSError):  # The loops' texts are saved already.
                 self.store.lasting(
                     "halts",
@@ -116,17 +118,23 @@ class Executor(PlanWalker):
             self._runners |= dict(zip(map(id, batch), results, strict=True))
         return self._runners.pop(id(step))
 
-    def _stop(self, outcome: Outcome, task: Task, step: steps.StopWorkers, rest: Sequence[Task]) -> None:
+    def _stop_workers(
+        self, outcome: Outcome, task: Task, step: steps.StopWorkers, rest: Sequence[Task]
+    ) -> None:
         """Report on one task's workers. The first such step stops those of all the `rest` too."""
         if id(step) not in self._stopped:
             batch = []
             for later in rest:
-                if not any(map(self.is_lost, later.needs)):
-                    batch += [(later, stop) for stop in later.steps if isinstance(stop, steps.StopWorkers)]
+                if any(map(self.is_lost, later.needs)):
+                    continue
+                for stop in later.steps:
+                    if isinstance(stop, steps.StopWorkers):
+                        batch.append((later, stop))
             self._stop_together(batch)
         stopped = self._stopped.pop(id(step))
         outcome.stopped = outcome.stopped or stopped
-        outcome.manual += [f"Pane {pane} was left open." for pane in stopped.kept_panes]
+        for pane in stopped.kept_panes:
+            outcome.manual.append(f"Pane {pane} was left open.")
         if stopped.survivors:
             raise OmxError(f"Still running after SIGKILL: {', '.join(stopped.survivors)}")
         if task.of_team and task.team:
@@ -140,8 +148,8 @@ class Executor(PlanWalker):
                     self.store.write(request.path, origin_of(task, request.root), request.content)
         with self.root_lock.given_up():  # another session's cancel need not wait out these workers
             results = stop_workers(self.runtime, [step for _, step in batch])
-        self._stopped |= {id(step): result for (_, step), result in zip(batch, results, strict=True)}
-        for task, step in batch:
+        for (task, step), result in zip(batch, results, strict=True):
+            self._stopped[id(step)] = result
             for stale in step.withdrawn:
                 with contextlib.suppress(OmxError, OSError):
                     self.store.remove(stale.path, origin_of(task, stale.root))
@@ -159,7 +167,7 @@ class Executor(PlanWalker):
     def _strip(self, task: Task, step: steps.StripOverlay) -> None:
         def decide() -> bytes | Verdict:
             text = _read(step.path)
-            stripped = overlay.strip(text, step.markers)[0]
+            stripped, _ = overlay.strip(text, step.markers)
             return Verdict.KEEP if stripped == text else stripped
 
         origin = origin_of(task, step.root)

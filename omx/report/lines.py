@@ -1,0 +1,36 @@
+"""Defines a line of output, with the tone that a terminal may colour it in, and keeps long lists short."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from omx.text import printable
+
+Tone = Literal["plain", "heading", "good", "bad", "warning", "faint", "verbatim"]
+
+Line = tuple[Tone, str]
+
+LONGEST_LIST = 20  # longer lists are cut or summed up; --json has them whole
+
+
+def tidy(lines: Iterable[Line], cwd: str | None = None) -> Iterator[Line]:
+    """Make lines safe for a terminal, and shorten the paths below `cwd`."""
+    can_shorten = cwd and cwd != os.path.dirname(cwd)
+    for tone, text in lines:
+        if can_shorten and tone != "verbatim":
+            # A command has to work wherever it is pasted, so the path after its -C stays whole.
+            start, option, rest = text.partition(" -C ")
+            text = start.replace(f" {cwd}{os.sep}", " ") + option + rest
+        yield tone, printable(text)
+
+
+def capped(tone: Tone, prefix: str, texts: Sequence[str]) -> Iterator[Line]:
+    """Yield a line for each of the first texts, and one that counts the rest."""
+    for text in texts[:LONGEST_LIST]:
+        yield tone, prefix + text
+    yield from count_rest(len(texts), prefix)
+
+
+def count_rest(total: int, prefix: str = "") -> Iterator[Line]:
+    if total > LONGEST_LIST:
+        yield "plain", f"{prefix}… and {total - LONGEST_LIST} more. --json lists them all."
