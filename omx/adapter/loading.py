@@ -84,11 +84,11 @@ class Adapters:
     """
 
     def __init__(self, user_folder: Path) -> None:
-        self.problems: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
         self.unloaded: dict[str, UnloadedHost] = {}
         self.bundled = self._files_in(bundled("adapters"))
         self.files = self.bundled | self._files_in(user_folder)
-        if str(user_folder) in self.problems:
+        if str(user_folder) in self.errors:
             self.unloaded[str(user_folder)] = UnloadedHost(user_folder, None)
         self._loaded: dict[str, Adapter] = {}
         self._client_folders = (user_folder / "clients", bundled("adapters") / "clients")
@@ -102,13 +102,13 @@ class Adapters:
         return self._loaded[name]
 
     def find(self, name: str) -> Adapter | None:
-        """Return a host's adapter, or None if it has none that loads. The cause is then in `problems`."""
+        """Return a host's adapter, or None if it has none that loads. The cause is then in `errors`."""
         if name not in self.files or name in self.unloaded:
             return None
         try:
             return self.get(name)
         except OmxError as error:
-            self.problems[name] = str(error)
+            self.errors[name] = str(error)
             self.unloaded[name] = UnloadedHost(self.files[name], _salvage_root_folder(self.files[name]))
             return None
 
@@ -117,20 +117,20 @@ class Adapters:
 
     @cached_property
     def all(self) -> list[Adapter]:
-        """List every host that loads. What is wrong with the rest is in `problems`."""
+        """List every host that loads. What is wrong with the rest is in `errors`."""
         return list(filter(None, map(self.find, list(self.files))))
 
     def client(self, name: str) -> Client:
         if client := self._find_client(name):
             return client
-        if problem := self.problems.get(f"clients/{name}"):
-            raise OmxError(problem)
+        if message := self.errors.get(f"clients/{name}"):
+            raise OmxError(message)
         valid = ", ".join(client.name for client in self.clients)
         raise UsageError(f"There is no client {name!r}. The clients are: {valid}.")
 
     @property
     def clients(self) -> list[Client]:
-        """List every client that loads. What is wrong with the rest is in `problems`."""
+        """List every client that loads. What is wrong with the rest is in `errors`."""
         names = sorted({*self._client_files, *self._described_clients})
         return list(filter(None, map(self._find_client, names)))
 
@@ -144,9 +144,9 @@ class Adapters:
             try:
                 found.append(self.client(name))
             except UsageError as error:
-                self.problems[adapter.name] = f"{self.files[adapter.name]}: clients: {error}"
+                self.errors[adapter.name] = f"{self.files[adapter.name]}: clients: {error}"
             except OmxError:
-                continue  # the client's own file is in `problems`
+                continue  # the client's own file is in `errors`
         return found
 
     def hosts_of(self, client: str) -> list[Adapter]:
@@ -189,7 +189,7 @@ class Adapters:
                     raise OmxError(f"{path}: name: must be {name!r}, like the file")
                 return client
             except OmxError as error:
-                self.problems[f"clients/{name}"] = str(error)
+                self.errors[f"clients/{name}"] = str(error)
         return None
 
     def _load(self, name: str) -> Adapter:
@@ -201,7 +201,7 @@ class Adapters:
         except OmxError as error:
             if self.bundled.get(name, path) == path:
                 raise
-            self.problems[name] = f"{error} (the bundled adapter is used instead)"
+            self.errors[name] = f"{error} (the bundled adapter is used instead)"
             self.files[name] = self.bundled[name]
             return self._load(name)
         return adapter
@@ -225,7 +225,7 @@ class Adapters:
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except OSError as error:
-            self.problems[str(folder)] = explain(error)
+            self.errors[str(folder)] = explain(error)
             return {}
         found = {}
         for name in names:

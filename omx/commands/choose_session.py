@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from omx.commands.options import Chooser
 from omx.errors import OmxError, UsageError
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
-from omx.observe.snapshot import Snapshot
 from omx.plan.candidates import Candidate, active_candidates, cancel_candidates, ended_candidates, likeliest
 from omx.plan.request import Request
 from omx.plan.scope import Scope, stated_scopes
@@ -113,7 +113,7 @@ def _choose_by_pid(snapshot: ProjectSnapshot, request: Request, pid: int) -> tup
     return [Scope("nothing") for _ in snapshot.hosts], Scope("runner", str(pid))
 
 
-def _hosts_without_scope(snapshot: ProjectSnapshot, stated: Sequence[Scope | None]) -> list[Snapshot]:
+def _hosts_without_scope(snapshot: ProjectSnapshot, stated: Sequence[Scope | None]) -> list[HostSnapshot]:
     hosts = []
     for host, scope in zip(snapshot.hosts, stated, strict=True):
         if scope is None:
@@ -122,7 +122,7 @@ def _hosts_without_scope(snapshot: ProjectSnapshot, stated: Sequence[Scope | Non
 
 
 def _scope_on_host(
-    host: Snapshot, picked: Scope, candidate: Candidate | None, candidates: Sequence[Candidate]
+    host: HostSnapshot, picked: Scope, candidate: Candidate | None, candidates: Sequence[Candidate]
 ) -> Scope:
     """Return the scope that the picked candidate has on one host."""
     scope, runner = picked, None

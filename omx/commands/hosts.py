@@ -17,7 +17,7 @@ def list_hosts(*, cwd: Directory = None, options: Options | None = None) -> Host
         source = "bundled" if adapters.bundled.get(adapter.name) == file else str(file)
         modes = [mode.name for mode in adapter.modes]
         hosts.append(HostInfo(adapter.name, adapter.title, source, snapshot.has_state, modes))
-    return HostList(hosts, list(adapters.problems.values()))
+    return HostList(hosts, list(adapters.errors.values()))
 
 
 def adapter_text(host: str) -> str:

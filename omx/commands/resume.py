@@ -15,10 +15,10 @@ from omx.commands.session_option import Address, observe_for_session
 from omx.errors import OmxError, Unreadable, explain
 from omx.journal.folder import Journal
 from omx.journal.operation import Operation, Origin
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record, interpret, named_owner, read_pointer
 from omx.observe.roots import Root
-from omx.observe.snapshot import Snapshot
 from omx.plan.candidates import HostLoop, group_by_session
 from omx.plan.steps import Edit
 from omx.report.results import ResumeReport
@@ -27,7 +27,7 @@ from omx.system import documents
 
 
 class PausedRun(NamedTuple):
-    host: Snapshot
+    host: HostSnapshot
     record: Record
 
 
@@ -86,7 +86,7 @@ def _deleted_runs(journal: Journal, snapshot: ProjectSnapshot) -> Iterator[Pause
                 yield from _from_copy(*place, change.path, operation.folder / change.before.copy)
 
 
-def _from_copy(host: Snapshot, root: Root, path: Path, copy: Path) -> Iterator[PausedRun]:
+def _from_copy(host: HostSnapshot, root: Root, path: Path, copy: Path) -> Iterator[PausedRun]:
     if os.path.lexists(path):
         return
     adapter = host.adapter
@@ -157,7 +157,7 @@ def _turn_on_newest(runtime: Runtime, journal: Journal, paused: Sequence[PausedR
     return report
 
 
-def _turn_on(store: Store, host: Snapshot, record: Record) -> None:
+def _turn_on(store: Store, host: HostSnapshot, record: Record) -> None:
     adapter, path = host.adapter, record.path
     origin = Origin(adapter.name, str(record.root.state))
     assert record.mode is not None  # only a known mode can be paused

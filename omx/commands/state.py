@@ -16,9 +16,9 @@ from omx.commands.session_option import Address, observe_for_session
 from omx.errors import OmxError, Unreadable, UsageError
 from omx.journal.operation import Operation, Origin
 from omx.journal.versions import digest
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state
 from omx.observe.records import Record, interpret
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.orphans import Leftovers
 from omx.plan.request import Request
 from omx.plan.scope import Scope, records_in, teams_in
@@ -31,7 +31,7 @@ from omx.text import timestamp
 
 
 class _Located(NamedTuple):
-    host: Snapshot
+    host: HostSnapshot
     scope: Scope
     record: Record | None  # None if the scope has no state of the mode
 
@@ -167,7 +167,7 @@ def _observe(
 
 
 def _status_of_scope(
-    project: ProjectSnapshot, host: Snapshot, scope: Scope, *, with_paused: bool
+    project: ProjectSnapshot, host: HostSnapshot, scope: Scope, *, with_paused: bool
 ) -> HostStatus:
     teams = teams_in(host, scope)
     kept = [record for record in records_in(host, scope, teams) if with_paused or record.live]
@@ -196,7 +196,7 @@ def _locate(project: ProjectSnapshot, mode: str, verb: str, options: Options | N
     return located
 
 
-def _main_copy(host: Snapshot, scope: Scope, mode: str) -> Record | None:
+def _main_copy(host: HostSnapshot, scope: Scope, mode: str) -> Record | None:
     """Pick among a mode's records: a live one before an ended one, and a session's before the root's."""
     copies = []
     for record in records_in(host, scope, ()):
@@ -205,7 +205,7 @@ def _main_copy(host: Snapshot, scope: Scope, mode: str) -> Record | None:
     return min(copies, key=lambda record: (not record.live, record.is_root_level), default=None)
 
 
-def _read_whole(snapshot: Snapshot, record: Record) -> Record:
+def _read_whole(snapshot: HostSnapshot, record: Record) -> Record:
     try:
         data = documents.read_document(record.path, snapshot.adapter.format_of(record.mode))
     except Unreadable as cause:
@@ -213,7 +213,7 @@ def _read_whole(snapshot: Snapshot, record: Record) -> Record:
     return record._replace(data=data, is_abridged=False)
 
 
-def _new_record(snapshot: Snapshot, scope: Scope, name: str) -> Record:
+def _new_record(snapshot: HostSnapshot, scope: Scope, name: str) -> Record:
     """Make a record with what the host needs to act on it: an owner and a timestamp."""
     adapter, host_roots = snapshot.adapter, snapshot.host_roots
     mode = adapter.mode_named[name]
@@ -241,7 +241,7 @@ def _digest(record: Record) -> str:
         raise OmxError(f"{record.path}: {cause}") from None
 
 
-def _state(snapshot: Snapshot, record: Record) -> ModeState:
+def _state(snapshot: HostSnapshot, record: Record) -> ModeState:
     return ModeState(
         snapshot.adapter.name,
         record.owner,

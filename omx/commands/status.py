@@ -2,9 +2,9 @@
 
 from omx.commands.options import Options, make_runtime
 from omx.observe.caller import choose_hosts, identify_caller
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state, observe
 from omx.observe.roots import find_project
-from omx.observe.snapshot import Snapshot
 from omx.report import runners
 from omx.report.host_status import host_status
 from omx.report.sessions import client_session_status
@@ -51,7 +51,7 @@ def _add_runners(result: Status, snapshot: ProjectSnapshot) -> None:
     result.notes += [*runners.daemon_notes(snapshot), *runners.pause_notes(snapshot)]
 
 
-def _add_states(status: HostStatus, host: Snapshot, snapshot: ProjectSnapshot) -> None:
+def _add_states(status: HostStatus, host: HostSnapshot, snapshot: ProjectSnapshot) -> None:
     states: dict[str | None, str] = dict.fromkeys(host.exited, "gone")
     for found in snapshot.sessions:
         states[host.name_of(found.id)] = found.session.state

@@ -27,12 +27,12 @@ def _settings(runtime: Runtime) -> Iterator[Diagnosis]:
 
 def _adapters(runtime: Runtime) -> Iterator[Diagnosis]:
     adapters = runtime.adapters
-    # Loading every host and every client is what fills `problems`.
+    # Loading every host and every client is what fills `errors`.
     for host in adapters.all:
         adapters.clients_of(host)
     for client in adapters.clients:
         adapters.hosts_of(client.name)
-    for message in adapters.problems.values():
+    for message in adapters.errors.values():
         yield problem(
             "adapters", _SUBJECT, f"An adapter was not loaded: {message}", "Correct or remove that file."
         )

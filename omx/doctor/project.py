@@ -12,9 +12,9 @@ from omx.command_lines import Commands
 from omx.doctor.diagnosis import Diagnosis, healthy, problem, warning
 from omx.journal.history import Origin
 from omx.observe import fields
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.roots import Root
-from omx.observe.snapshot import Snapshot
 from omx.system import documents, files, locks, visibility
 from omx.text import fill, some_of
 
@@ -42,7 +42,7 @@ def check_project(snapshot: ProjectSnapshot) -> list[Diagnosis]:
     ]
 
 
-def _dead_locks(host: Snapshot, root: Root, commands: Commands) -> Iterator[Diagnosis]:
+def _dead_locks(host: HostSnapshot, root: Root, commands: Commands) -> Iterator[Diagnosis]:
     def reclaim(store: Store, guarded: Path) -> None:
         with store.locked(guarded, Origin(host.adapter.name, str(root.state))):
             pass  # Taking a lock reclaims it the way the host does. There is nothing for undo to bring back.
@@ -69,7 +69,7 @@ def _existing_locks(adapter: Adapter, root: Root, rule: Lock) -> dict[Path, Path
     return found
 
 
-def _dead_pointer(host: Snapshot, root: Root, commands: Commands) -> Iterator[Diagnosis]:
+def _dead_pointer(host: HostSnapshot, root: Root, commands: Commands) -> Iterator[Diagnosis]:
     pointer = host.adapter.sessions.pointer
     if pointer is None:
         return
@@ -97,7 +97,7 @@ def _dead_pointer(host: Snapshot, root: Root, commands: Commands) -> Iterator[Di
         yield problem("session-pointer", THIS_PROJECT, message, fix, remove)
 
 
-def _loops(host: Snapshot, commands: Commands) -> Iterator[Diagnosis]:
+def _loops(host: HostSnapshot, commands: Commands) -> Iterator[Diagnosis]:
     active: dict[str | None, list[str]] = {}
     for record in host.records:
         if cause := record.read_error or record.integrity_error:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from omx.adapter.client import Client
 from omx.command_lines import Commands
 from omx.observe.caller import Caller
+from omx.observe.host_snapshot import HostSnapshot, observe_host, share_out_leftovers
 from omx.observe.roots import ProjectRoots
 from omx.observe.runners.chosen import with_chosen_pid
 from omx.observe.runners.project import runners_of_project
@@ -15,7 +16,6 @@ from omx.observe.runners.runner import Runner, RunnerListing
 from omx.observe.schedules import with_closed_sessions
 from omx.observe.session_links import UUID, link_sessions
 from omx.observe.sessions import ClientSession, ClientSessions, list_sessions
-from omx.observe.snapshot import Snapshot, observe_host, share_out_leftovers
 from omx.observe.teams.orphans import Leftovers
 from omx.observe.teams.survey import TeamRun
 from omx.observe.unread_hosts import UnreadHost, unread_hosts
@@ -26,8 +26,8 @@ from omx.system.processes import Process, Table
 class ProjectSnapshot(NamedTuple):
     project: ProjectRoots
     caller: Caller
-    hosts: list[Snapshot]  # of the hosts that the command is about
-    other_hosts: list[Snapshot]
+    hosts: list[HostSnapshot]  # of the hosts that the command is about
+    other_hosts: list[HostSnapshot]
     listed: ClientSessions  # may have other projects' sessions too, if one is looked for by name
     sessions: list[ClientSession]  # those of this project and the ones below it, and the named one
     runners: RunnerListing  # likewise
@@ -134,7 +134,7 @@ def observe(
     )
 
 
-def hosts_with_state(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+def hosts_with_state(snapshots: Sequence[HostSnapshot]) -> list[HostSnapshot]:
     """Pick the hosts that a report is about: those that have state here, or else those that once had."""
     if len(snapshots) == 1:
         return list(snapshots)
@@ -142,7 +142,7 @@ def hosts_with_state(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
     return with_state or [snapshot for snapshot in snapshots if _has_own_state_folder(snapshot)]
 
 
-def _has_own_state_folder(snapshot: Snapshot) -> bool:
+def _has_own_state_folder(snapshot: HostSnapshot) -> bool:
     return any(root.state != root.path and root.shared_with != "anyone" for root in snapshot.host_roots.roots)
 
 
@@ -159,7 +159,7 @@ def _concerns(project: ProjectRoots, caller: Caller, session: str, folder: Path)
 
 
 def _sessions_of_project(
-    project: ProjectRoots, caller: Caller, listed: ClientSessions, hosts: Sequence[Snapshot]
+    project: ProjectRoots, caller: Caller, listed: ClientSessions, hosts: Sequence[HostSnapshot]
 ) -> list[ClientSession]:
     """Pick the sessions that concern the project. A team's workers are left to the team's own steps."""
     workers: set[Process] = set()
@@ -174,11 +174,13 @@ def _sessions_of_project(
     return sessions
 
 
-def _has_a_loop(host: Snapshot) -> bool:
+def _has_a_loop(host: HostSnapshot) -> bool:
     return bool(host.teams) or any(record.active for record in host.records)
 
 
-def _observe_for_caller(observe_as: Callable[[str | None], Snapshot], host: str, caller: Caller) -> Snapshot:
+def _observe_for_caller(
+    observe_as: Callable[[str | None], HostSnapshot], host: str, caller: Caller
+) -> HostSnapshot:
     snapshot = observe_as(caller.first_session_for(host))
     if caller.named_session is not None or snapshot.known_session not in snapshot.leader_sessions:
         return snapshot
@@ -191,7 +193,7 @@ def _observe_for_caller(observe_as: Callable[[str | None], Snapshot], host: str,
 
 def _warnings(runtime: Runtime, project: ProjectRoots) -> list[str]:
     warnings = list(runtime.warnings)
-    for error in runtime.adapters.problems.values():
+    for error in runtime.adapters.errors.values():
         warnings.append(f"An adapter was not loaded: {error}")
     for host in project.hosts:
         warnings += host.warnings

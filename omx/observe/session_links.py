@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from omx.observe.caller import Caller
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.owners import Owner
 from omx.observe.sessions import ClientSession, ClientSessions
-from omx.observe.snapshot import Snapshot
 from omx.runtime import Runtime
 from omx.system.processes import Table
 
@@ -14,7 +14,7 @@ UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 def link_sessions(
-    runtime: Runtime, host: Snapshot, found: ClientSessions, caller: Caller, table: Table
+    runtime: Runtime, host: HostSnapshot, found: ClientSessions, caller: Caller, table: Table
 ) -> None:
     """Fill in the snapshot's aliases, living owners and exited sessions from the clients' own lists."""
     clients = {client.name for client in runtime.adapters.clients_of(host.adapter)}
@@ -32,7 +32,7 @@ def link_sessions(
     host.exited.difference_update(host.owners)
 
 
-def _link_by_process(host: Snapshot, living: Sequence[ClientSession], table: Table) -> None:
+def _link_by_process(host: HostSnapshot, living: Sequence[ClientSession], table: Table) -> None:
     """Link a client that the host's launcher started. It has the launcher's variable, or runs below it."""
     for session in living:
         process = session.session.process
@@ -47,7 +47,7 @@ def _link_by_process(host: Snapshot, living: Sequence[ClientSession], table: Tab
             host.aliases[session.id] = name
 
 
-def _link_the_only_pair(host: Snapshot, living: Sequence[ClientSession]) -> None:
+def _link_the_only_pair(host: HostSnapshot, living: Sequence[ClientSession]) -> None:
     """Link the project's only client to the only fresh session that no other process is known to own."""
     here = [session for session in living if host.host_roots.project.holds(session.session.folder)]
     if len(here) != 1 or here[0].id in host.aliases:
@@ -61,7 +61,7 @@ def _link_the_only_pair(host: Snapshot, living: Sequence[ClientSession]) -> None
         host.aliases[here[0].id] = fresh.pop()
 
 
-def _resolve_known_session(host: Snapshot, living: Sequence[ClientSession], caller: Caller) -> None:
+def _resolve_known_session(host: HostSnapshot, living: Sequence[ClientSession], caller: Caller) -> None:
     """Replace a client's id, which means nothing to this host, with the host's name for that session.
 
     Where there is no such name the session is left to be inferred, unless it could be another client's.

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.runners.runner import Runner
 from omx.observe.sessions import ClientSession
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
 from omx.plan.halts import may_halt
 from omx.plan.request import Request
@@ -20,7 +20,7 @@ Kind = Literal["session", "team", "runner", "ownerless"]
 class HostLoop(NamedTuple):
     """Pairs a record or a team with the snapshot that it is from."""
 
-    snapshot: Snapshot
+    snapshot: HostSnapshot
     item: Record | Team
 
 
@@ -75,7 +75,7 @@ class Candidate(NamedTuple):
             return 2
         return 0 if self.has_loop else 1
 
-    def scope_on(self, host: Snapshot, picked: Scope) -> Scope:
+    def scope_on(self, host: HostSnapshot, picked: Scope) -> Scope:
         """Return this candidate's scope on one host. A live session has none on another client's hosts."""
         has_loop_on_host = any(loop.snapshot.adapter is host.adapter for loop in self.loops)
         if self.kind == "runner":
@@ -88,7 +88,7 @@ class Candidate(NamedTuple):
 
 
 def cancel_candidates(
-    snapshot: ProjectSnapshot, hosts: Sequence[Snapshot], request: Request
+    snapshot: ProjectSnapshot, hosts: Sequence[HostSnapshot], request: Request
 ) -> list[Candidate]:
     """List who has an active mode or a team on these hosts, and each other session that would be halted."""
     candidates = active_candidates(hosts, request.modes)
@@ -105,11 +105,11 @@ def cancel_candidates(
     return candidates
 
 
-def _has_ownerless_loop(host: Snapshot) -> bool:
+def _has_ownerless_loop(host: HostSnapshot) -> bool:
     return any(record.active and not record.owner for record in host.records)
 
 
-def _may_be_meant(session: ClientSession, with_ownerless_loop: Sequence[Snapshot]) -> bool:
+def _may_be_meant(session: ClientSession, with_ownerless_loop: Sequence[HostSnapshot]) -> bool:
     """Say whether a session that has no mode is a candidate.
 
     If a host has a loop that names no session, a session that is only busy must be able to run that loop.
@@ -152,7 +152,7 @@ def _belongs_to(candidate: Candidate, runner: Runner, supervised_sessions: set[s
     return supervised_sessions == {candidate.name}
 
 
-def active_candidates(snapshots: Sequence[Snapshot], modes: Sequence[str] = ()) -> list[Candidate]:
+def active_candidates(snapshots: Sequence[HostSnapshot], modes: Sequence[str] = ()) -> list[Candidate]:
     """List who has an active mode or a team. If `modes` are named, only those count."""
     loops = []
     for snapshot in snapshots:
@@ -166,7 +166,7 @@ def active_candidates(snapshots: Sequence[Snapshot], modes: Sequence[str] = ()) 
     return group_by_session(loops)
 
 
-def ended_candidates(snapshots: Sequence[Snapshot], modes: Sequence[str]) -> list[Candidate]:
+def ended_candidates(snapshots: Sequence[HostSnapshot], modes: Sequence[str]) -> list[Candidate]:
     """List the sessions that have any record of these modes or, if none is named, a paused one."""
     loops = []
     for snapshot in snapshots:

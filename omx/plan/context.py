@@ -6,8 +6,8 @@ from functools import cached_property
 
 from omx.adapter.host import Adapter
 from omx.command_lines import Commands
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.records import Record
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.orphans import Leftovers
 from omx.observe.teams.workers import Worker
 from omx.plan.request import Request
@@ -18,7 +18,7 @@ from omx.strategies.protocol import StrategyStep
 
 @dataclass(frozen=True)
 class Context:
-    snapshot: Snapshot
+    snapshot: HostSnapshot
     selection: Selection
     request: Request
     commands: Commands
@@ -35,7 +35,7 @@ class Context:
     def key(self, owner: str | None, subject: str) -> Key:
         return self.adapter.name, owner, subject
 
-    def next_round(self, snapshot: Snapshot) -> "Context":
+    def next_round(self, snapshot: HostSnapshot) -> "Context":
         return replace(self, snapshot=snapshot, is_first_round=False)
 
     def foresee_after(self, done: Sequence[Task]) -> "Context":

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.runners.runner import Runner
 from omx.observe.sessions import ClientSession
-from omx.observe.snapshot import Snapshot
 from omx.plan.request import Request
 from omx.plan.scope import Scope
 from omx.plan.steps import HaltSession, Key, StopRunner, Task
@@ -22,7 +22,7 @@ def may_stop(snapshot: ProjectSnapshot, request: Request, runner: Runner) -> boo
     return request.halts and snapshot.is_about_runner(runner)
 
 
-def supervised_records(host: Snapshot, runner: Runner) -> list[Record]:
+def supervised_records(host: HostSnapshot, runner: Runner) -> list[Record]:
     """Return the active records of the mode that this runner supervises."""
     if runner.host != host.adapter.name or runner.mode is None:
         return []

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from omx.adapter.host import Adapter
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team, team_name
 from omx.plan.request import Request
 
@@ -51,7 +51,7 @@ def stated_scopes(snapshot: ProjectSnapshot, request: Request) -> list[Scope | N
     return scopes
 
 
-def teams_in(snapshot: Snapshot, scope: Scope) -> list[Team]:
+def teams_in(snapshot: HostSnapshot, scope: Scope) -> list[Team]:
     if scope.kind == "nothing":
         return []
     if scope.is_whole_project:
@@ -75,7 +75,7 @@ def teams_in(snapshot: Snapshot, scope: Scope) -> list[Team]:
     return teams
 
 
-def records_in(snapshot: Snapshot, scope: Scope, teams: Sequence[Team]) -> list[Record]:
+def records_in(snapshot: HostSnapshot, scope: Scope, teams: Sequence[Team]) -> list[Record]:
     """List the scope's records. `teams` are those in the scope, whose ownerless mode records go along."""
     if scope.kind == "nothing":
         return []
@@ -101,7 +101,7 @@ def records_in(snapshot: Snapshot, scope: Scope, teams: Sequence[Team]) -> list[
     return records
 
 
-def binds_caller(snapshot: Snapshot, team: Team) -> bool:
+def binds_caller(snapshot: HostSnapshot, team: Team) -> bool:
     """Say whether a team that names no session is in the caller's scope all the same."""
     layout = snapshot.adapter.teams.tmux
     return bool(layout and layout.ownerless_binds_everyone) or team.key in snapshot.survey.led_by_caller
@@ -143,7 +143,7 @@ def _hosts_that_know_the_named_session(snapshot: ProjectSnapshot) -> list[Adapte
     return [host.adapter for host in snapshot.hosts if host.known_session in host.session_names]
 
 
-def _teams_called(snapshot: Snapshot, name: str | None) -> list[Team]:
+def _teams_called(snapshot: HostSnapshot, name: str | None) -> list[Team]:
     """List the teams of this name. Two roots can each have one, and then the caller's own is meant."""
     named, own = [], []
     for team in snapshot.teams:
@@ -154,7 +154,7 @@ def _teams_called(snapshot: Snapshot, name: str | None) -> list[Team]:
     return own or named
 
 
-def _records_of_team(snapshot: Snapshot, name: str, teams: Sequence[Team]) -> list[Record]:
+def _records_of_team(snapshot: HostSnapshot, name: str, teams: Sequence[Team]) -> list[Record]:
     """List the records that name a team, unless their root's team of that name is not among `teams`."""
     namesakes = {team.key for team in snapshot.teams} - {team.key for team in teams}
     records = []
@@ -164,7 +164,7 @@ def _records_of_team(snapshot: Snapshot, name: str, teams: Sequence[Team]) -> li
     return records
 
 
-def _teams_of_ownerless_records(snapshot: Snapshot) -> set[str | None]:
+def _teams_of_ownerless_records(snapshot: HostSnapshot) -> set[str | None]:
     names = set()
     for record in snapshot.records:
         if record.active and not record.owner:

@@ -12,9 +12,9 @@ from pathlib import Path
 from omx.adapter.base import Values
 from omx.adapter.host import Adapter
 from omx.adapter.modes import Link
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.survey import TeamRun
 from omx.plan.links import SessionMode, in_order, links_between, with_linked
 from omx.plan.request import Request
@@ -124,7 +124,7 @@ def named_modes(adapter: Adapter, request: Request) -> set[str]:
 
 
 def _modes_by_session(
-    snapshot: Snapshot, scope: Scope, *, is_worker: bool
+    snapshot: HostSnapshot, scope: Scope, *, is_worker: bool
 ) -> Mapping[str | None, Mapping[str, SessionMode]]:
     """Sort the scope's records and teams by session and mode. Ownerless ones join the scope's session."""
     sessions: dict[str | None, dict[str, SessionMode]] = defaultdict(lambda: defaultdict(SessionMode))
@@ -149,7 +149,7 @@ class _SessionTargets:
     def __init__(
         self,
         project: ProjectSnapshot,
-        snapshot: Snapshot,
+        snapshot: HostSnapshot,
         request: Request,
         owner: str | None,
         modes: Mapping[str, SessionMode],

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from omx.apply.walker import Outcome, PlanWalker
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state
 from omx.observe.runners.runner import Runner
-from omx.observe.snapshot import Snapshot
 from omx.plan.planner import Plan
 from omx.plan.runners import sessions_of
 from omx.plan.scope import Scope
@@ -118,7 +118,7 @@ def _add_other_runners(report: Report, plan: Plan, walker: PlanWalker) -> None:
     add_hidden_runners(report, plan)
 
 
-def _hosts_to_show(snapshot: ProjectSnapshot, outcomes: Sequence[Outcome]) -> list[Snapshot]:
+def _hosts_to_show(snapshot: ProjectSnapshot, outcomes: Sequence[Outcome]) -> list[HostSnapshot]:
     """Pick the hosts that have state or were acted on, or else the caller's own."""
     names = {host.adapter.name for host in hosts_with_state(snapshot.hosts)}
     for outcome in outcomes:
@@ -131,7 +131,7 @@ def _hosts_to_show(snapshot: ProjectSnapshot, outcomes: Sequence[Outcome]) -> li
     return shown
 
 
-def _main_scope(plan: Plan, shown: Sequence[Snapshot]) -> Scope:
+def _main_scope(plan: Plan, shown: Sequence[HostSnapshot]) -> Scope:
     """Pick the one scope that the report names, although each host has its own."""
     if plan.picked and plan.picked.name:
         return plan.picked
@@ -148,7 +148,7 @@ def _main_scope(plan: Plan, shown: Sequence[Snapshot]) -> Scope:
 
 
 def _start_report(
-    snapshot: ProjectSnapshot, shown: Sequence[Snapshot], outcomes: Sequence[Outcome], *, dry_run: bool
+    snapshot: ProjectSnapshot, shown: Sequence[HostSnapshot], outcomes: Sequence[Outcome], *, dry_run: bool
 ) -> Report:
     report = Report(notes=list(snapshot.warnings), dry_run=dry_run)
     _name_hosts(report, shown)
@@ -161,7 +161,7 @@ def _start_report(
     return report
 
 
-def _name_hosts(report: Report, hosts: Sequence[Snapshot]) -> None:
+def _name_hosts(report: Report, hosts: Sequence[HostSnapshot]) -> None:
     report.hosts = {host.adapter.name: host.adapter.title for host in hosts}
     if len(hosts) == 1:
         report.host = hosts[0].adapter.name
@@ -183,7 +183,9 @@ def _describe_scope(report: Report, snapshot: ProjectSnapshot, scope: Scope) -> 
         report.heading += f", {place}"
 
 
-def _list_modes(report: Report, plan: Plan, shown: Sequence[Snapshot], outcomes: Sequence[Outcome]) -> None:
+def _list_modes(
+    report: Report, plan: Plan, shown: Sequence[HostSnapshot], outcomes: Sequence[Outcome]
+) -> None:
     """Fill in the modes that ended, and those that were checked for and not found."""
     handled, cancelled = set(), []
     for outcome in outcomes:

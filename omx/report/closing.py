@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from omx.observe.snapshot import Snapshot
+from omx.observe.host_snapshot import HostSnapshot
 from omx.plan.planner import Plan
 from omx.plan.request import Request
 from omx.plan.scope import Scope
@@ -11,7 +11,7 @@ from omx.report.untouched import why_workers_may_be_unseen
 from omx.text import some_of
 
 
-def closing_lines(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snapshot]) -> list[str]:
+def closing_lines(report: Report, plan: Plan, scope: Scope, shown: Sequence[HostSnapshot]) -> list[str]:
     """Return the lines. `shown` has the hosts that the report is about, or none if no host has state."""
     if report.errors:
         return []
@@ -41,7 +41,7 @@ def _nothing_in_scope(request: Request, scope: Scope) -> str:
     return f"omx found {what} to cancel {where}."
 
 
-def _after_reset(report: Report, plan: Plan, shown: Sequence[Snapshot]) -> list[str]:
+def _after_reset(report: Report, plan: Plan, shown: Sequence[HostSnapshot]) -> list[str]:
     if any(team.unconfirmed for team in report.teams):
         return []
     if _has_outlived_reset(report, plan) or not plan.snapshot.is_complete:
@@ -63,7 +63,7 @@ def _has_outlived_reset(report: Report, plan: Plan) -> bool:
     return False
 
 
-def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[Snapshot]) -> list[str]:
+def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[HostSnapshot]) -> list[str]:
     folder = plan.snapshot.project.folder
     if shown and not any(host.adapter.modes for host in shown):
         return [f"No runner of {host.adapter.title} works in {folder}." for host in shown]
@@ -83,5 +83,5 @@ def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[Sna
     return lines
 
 
-def _has_a_sessions_state(host: Snapshot) -> bool:
+def _has_a_sessions_state(host: HostSnapshot) -> bool:
     return bool(host.owners) or any(record.owner for record in host.records)

@@ -1,14 +1,16 @@
 """Picks the command that a report suggests for a record, a team, a session or a paused run."""
 
 from omx.command_lines import Commands
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.sessions import ClientSession
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
 
 
-def end_record(commands: Commands, snapshot: Snapshot, record: Record, *, whole_session: bool = False) -> str:
+def end_record(
+    commands: Commands, snapshot: HostSnapshot, record: Record, *, whole_session: bool = False
+) -> str:
     """Return the command that ends a record, with all else of its session if `whole_session` is set."""
     is_sound = record.mode and not (record.read_error or record.integrity_error or record.exemption)
     words = [record.name] if record.mode else []
@@ -19,7 +21,7 @@ def end_record(commands: Commands, snapshot: Snapshot, record: Record, *, whole_
     return commands.cancel(snapshot.adapter.name, record.owner, *words)
 
 
-def end_team(commands: Commands, snapshot: Snapshot, team: Team) -> str:
+def end_team(commands: Commands, snapshot: HostSnapshot, team: Team) -> str:
     words = ["--force"] if team.read_error else []
     return commands.cancel_team(snapshot.adapter.name, team.name, *words)
 
@@ -28,7 +30,7 @@ def stop_session(snapshot: ProjectSnapshot, session: ClientSession, *words: str)
     return snapshot.commands_for(session).line("cancel", "--session", session.id, *words)
 
 
-def end_orphans(commands: Commands, snapshot: Snapshot) -> str:
+def end_orphans(commands: Commands, snapshot: HostSnapshot) -> str:
     return commands.line("orphans", "--host", snapshot.adapter.name)
 
 

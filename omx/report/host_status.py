@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from omx.command_lines import Commands
 from omx.observe import fields
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.records import Record
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import Team
 from omx.plan.links import SessionMode, links_between
 from omx.plan.messages import record_details
@@ -21,7 +21,7 @@ from omx.report.status_results import (
 from omx.report.still_active import without_side_files
 
 
-def host_status(commands: Commands, snapshot: Snapshot) -> HostStatus:
+def host_status(commands: Commands, snapshot: HostSnapshot) -> HostStatus:
     by_session: dict[str | None, list[Record]] = defaultdict(list)
     active_or_paused = [record for record in snapshot.records if record.active or record.paused]
     for record in without_side_files(active_or_paused):
@@ -44,7 +44,7 @@ def host_status(commands: Commands, snapshot: Snapshot) -> HostStatus:
     )
 
 
-def _modes(commands: Commands, snapshot: Snapshot, records: list[Record]) -> list[ModeStatus]:
+def _modes(commands: Commands, snapshot: HostSnapshot, records: list[Record]) -> list[ModeStatus]:
     """Describe one session's records, in the adapter's order."""
     adapter, names = snapshot.adapter, snapshot.adapter.records
     session_modes: dict[str, SessionMode] = defaultdict(SessionMode)
@@ -84,7 +84,7 @@ def _warning(record: Record) -> str | None:
     return record.exemption or record.held_by
 
 
-def _team(commands: Commands, snapshot: Snapshot, team: Team) -> TeamStatus:
+def _team(commands: Commands, snapshot: HostSnapshot, team: Team) -> TeamStatus:
     workers = []
     found = snapshot.survey.workers[team.key]
     for worker in found.living:
@@ -102,7 +102,7 @@ def _team(commands: Commands, snapshot: Snapshot, team: Team) -> TeamStatus:
     )
 
 
-def _unreadable(commands: Commands, snapshot: Snapshot) -> list[UnreadableFile]:
+def _unreadable(commands: Commands, snapshot: HostSnapshot) -> list[UnreadableFile]:
     found = [UnreadableFile(error, None) for error in snapshot.host_roots.errors]
     for record in snapshot.records:
         if record.read_error:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.shared_roots import project_of
-from omx.observe.snapshot import Snapshot
 from omx.report import hints
 from omx.report.results import Active
 
@@ -21,7 +21,7 @@ def still_active(snapshot: ProjectSnapshot, session: str | None) -> list[Active]
 
 
 def active_elsewhere(
-    snapshot: ProjectSnapshot, host: Snapshot, session: str | None = None
+    snapshot: ProjectSnapshot, host: HostSnapshot, session: str | None = None
 ) -> Iterator[Active]:
     """Yield what is active in the other projects that the caller may have had in mind."""
     name = host.adapter.name
@@ -39,7 +39,7 @@ def active_elsewhere(
     yield from _teams_elsewhere(snapshot, host)
 
 
-def _teams_elsewhere(snapshot: ProjectSnapshot, host: Snapshot) -> Iterator[Active]:
+def _teams_elsewhere(snapshot: ProjectSnapshot, host: HostSnapshot) -> Iterator[Active]:
     for team in host.foreign_teams:
         folder = team.root.other_project or project_of(host.host_roots, team)
         if team.is_recorded and folder and snapshot.project.other_project_at(folder):
@@ -60,7 +60,7 @@ def without_side_files(records: Sequence[Record]) -> list[Record]:
     return [record for record in records if record.path not in side_files]
 
 
-def _in_this_project(snapshot: ProjectSnapshot, host: Snapshot, session: str | None) -> Iterator[Active]:
+def _in_this_project(snapshot: ProjectSnapshot, host: HostSnapshot, session: str | None) -> Iterator[Active]:
     commands, name = snapshot.commands, host.adapter.name
     for record in _live(host.records):
         command = hints.end_record(commands, host, record, whole_session=record.owner != session)
@@ -81,7 +81,7 @@ def _describe(record: Record) -> str:
     return f"{record.path.name}, unreadable" if record.read_error else record.name
 
 
-def _may_be_this_projects(host: Snapshot, record: Record) -> bool:
+def _may_be_this_projects(host: HostSnapshot, record: Record) -> bool:
     """Say whether a record lies where this project's would, and no record of its session names a project."""
     if not (record.active and record.owner and record.root == host.host_roots.preferred):
         return False
@@ -91,7 +91,7 @@ def _may_be_this_projects(host: Snapshot, record: Record) -> bool:
     return True
 
 
-def _is_nearby(snapshot: ProjectSnapshot, host: Snapshot, record: Record, folder: Path) -> bool:
+def _is_nearby(snapshot: ProjectSnapshot, host: HostSnapshot, record: Record, folder: Path) -> bool:
     """Say whether another project is below this one, a worktree of it, or beside it under one marker."""
     if snapshot.project.other_project_at(folder) or record.root.shared_with == "neighbours":
         return True

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from omx.observe.snapshot import Snapshot
+from omx.observe.host_snapshot import HostSnapshot
 from omx.plan.context import Context
 from omx.plan.modes import needs_force
 from omx.plan.targets import named_modes
@@ -51,7 +51,7 @@ def manual_steps(context: Context) -> Iterator[str]:
             yield f"Workers of an earlier team may be running unseen: {reason}. In a terminal, run: {command}"
 
 
-def why_workers_may_be_unseen(snapshot: Snapshot) -> str | None:
+def why_workers_may_be_unseen(snapshot: HostSnapshot) -> str | None:
     """Say why omx could have missed an orphan, in a project that has had teams and records none now."""
     layout = snapshot.adapter.teams.tmux
     if layout is None or snapshot.teams:

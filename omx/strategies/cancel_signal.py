@@ -7,8 +7,8 @@ The host needs none once a mode's record is gone or paused, so omx never writes 
 from pathlib import Path
 
 from omx.adapter.host import Signal
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.roots import Root
-from omx.observe.snapshot import Snapshot
 from omx.plan.context import Context
 from omx.plan.reset import folders_in_scope
 from omx.plan.steps import Remove, Task
@@ -17,7 +17,7 @@ from omx.system import files
 
 
 class CancelSignal(Strategy[Signal]):
-    def inspect_roots(self, snapshot: Snapshot) -> set[Path]:
+    def inspect_roots(self, snapshot: HostSnapshot) -> set[Path]:
         """Return the signals that are young enough to be valid."""
         valid = set()
         for listing in snapshot.listing.values():

@@ -11,9 +11,9 @@ from pathlib import Path
 from omx.adapter.records import is_plain_name
 from omx.adapter.teams import NativeTeams
 from omx.observe import fields
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.records import Record
 from omx.observe.roots import HostRoots
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.config import team_name
 from omx.plan.context import Context
 from omx.plan.steps import Remove
@@ -27,7 +27,7 @@ from omx.text import fill, shorten
 
 
 class NativeTeam(Strategy[NativeTeams]):
-    def inspect(self, runtime: Runtime, snapshot: Snapshot, record: Record) -> Teammates:
+    def inspect(self, runtime: Runtime, snapshot: HostSnapshot, record: Record) -> Teammates:
         layout, nested = self.config, self.adapter.records.nested
         name = team_name(self.adapter, record)
         team = Teammates(

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from omx.adapter.modes import Mode
     from omx.apply.store import Store
     from omx.journal.operation import Origin
+    from omx.observe.host_snapshot import HostSnapshot
     from omx.observe.record_reader import RecordReader
     from omx.observe.records import Record
     from omx.observe.roots import Root
-    from omx.observe.snapshot import Snapshot
     from omx.plan.context import Context
     from omx.plan.steps import Edit, NativeOutcome, Step, Task
     from omx.plan.targets import Target
@@ -67,11 +67,11 @@ class Strategy(Generic[Config]):
         """Return the mode's records that are not named like one. `others` has the rest of the root's."""
         return []
 
-    def inspect(self, runtime: Runtime, snapshot: Snapshot, record: Record) -> object:
+    def inspect(self, runtime: Runtime, snapshot: HostSnapshot, record: Record) -> object:
         """Read whatever else `plan_ending` will need. It gets the result from `finding`."""
         return None
 
-    def inspect_roots(self, snapshot: Snapshot) -> object:
+    def inspect_roots(self, snapshot: HostSnapshot) -> object:
         """Read whatever `plan_tasks` will need. Only a host's own strategies are asked."""
         return None
 
@@ -86,7 +86,7 @@ class Strategy(Generic[Config]):
         """Reshape a made-up active record into what the host would write, for trying an adapter."""
         return data
 
-    def finding(self, snapshot: Snapshot, record: Record | None = None) -> Any:
+    def finding(self, snapshot: HostSnapshot, record: Record | None = None) -> Any:
         """Return what `inspect` found for this record, or without one what `inspect_roots` found."""
         return snapshot.findings[type(self), record.path if record else None]
 

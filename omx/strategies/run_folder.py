@@ -12,8 +12,8 @@ from omx.adapter.records import is_plain_name
 from omx.apply.store import Store
 from omx.journal.operation import Origin
 from omx.observe import fields
+from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.records import Record
-from omx.observe.snapshot import Snapshot
 from omx.observe.teams.worktrees import Worktree
 from omx.plan.context import Context
 from omx.plan.steps import Edit, Patch, Remove
@@ -32,7 +32,7 @@ class RunFiles(NamedTuple):
 
 
 class RunFolder(Strategy[Workbench]):
-    def inspect(self, runtime: Runtime, snapshot: Snapshot, record: Record) -> RunFiles:
+    def inspect(self, runtime: Runtime, snapshot: HostSnapshot, record: Record) -> RunFiles:
         """Find the run's folder. The record need not name it, and omx changes none that may be another's."""
         if not record.active:
             return RunFiles()
@@ -117,7 +117,7 @@ class RunFolder(Strategy[Workbench]):
         values = ", ".join(f"{key} to {value!r}" for key, value in self.config.stopped.items())
         return f"The state does not say which run it was. In the right one, set {values}: {places}"
 
-    def _worktrees(self, snapshot: Snapshot, *, is_shared: bool) -> tuple[Worktree, ...]:
+    def _worktrees(self, snapshot: HostSnapshot, *, is_shared: bool) -> tuple[Worktree, ...]:
         checkout = snapshot.host_roots.project.top
         if not self.config.worktrees or not (paths := files.matching(checkout, self.config.worktrees)):
             return ()
@@ -155,7 +155,7 @@ class RemoveWorktree(StrategyStep):
         return StepResult(manual=(f"Kept {path}: {reason}",))
 
 
-def _runs_in_another_session(snapshot: Snapshot, record: Record) -> bool:
+def _runs_in_another_session(snapshot: HostSnapshot, record: Record) -> bool:
     for other in snapshot.records:
         if other.active and other.mode is record.mode and other.owner != record.owner:
             return True

@@ -38,7 +38,7 @@ def test_a_host_joins_a_client_by_its_name_or_by_its_session_variable(box, line)
 def test_a_users_client_file_is_loaded(box):
     adapters = load(box, HOST + 'clients = ["mine"]', mine=CLIENT.format("mine"))
     assert names(adapters.hosts_of("mine")) == ["acme"]
-    assert (adapters.client("mine").title, adapters.problems) == ("Mine", {})
+    assert (adapters.client("mine").title, adapters.errors) == ("Mine", {})
 
 
 def test_a_client_described_in_place_keeps_the_keys_that_it_leaves_out(box):
@@ -49,7 +49,7 @@ def test_a_client_described_in_place_keeps_the_keys_that_it_leaves_out(box):
 def test_a_broken_client_file_is_named_and_the_bundled_one_serves(box):
     adapters = load(box, HOST + 'clients = ["mine", "codex", "typo"]', codex="titel = 1", mine="= broken")
     assert [client.title for client in adapters.clients_of(adapters.get("acme"))] == ["Codex"]
-    assert "titel: unknown key" in adapters.problems["clients/codex"]
-    assert "There is no client 'typo'" in adapters.problems["acme"]
+    assert "titel: unknown key" in adapters.errors["clients/codex"]
+    assert "There is no client 'typo'" in adapters.errors["acme"]
     with pytest.raises(OmxError, match=r"mine\.toml"):
         adapters.client("mine")

@@ -59,7 +59,7 @@ def other(box, host):
 
 def test_every_bundled_adapter_loads():
     assert [adapter.name for adapter in ADAPTERS.all] == list(ADAPTERS.files)
-    assert ADAPTERS.problems == {}
+    assert ADAPTERS.errors == {}
 
 
 @every_mode_both_ways

@@ -23,7 +23,7 @@ from omx.text import shorten
 
 
 @dataclass
-class Snapshot:
+class HostSnapshot:
     """Holds what was read of one host. Only the observers change it."""
 
     host_roots: HostRoots
@@ -88,13 +88,13 @@ def observe_host(
     with_orphans: bool = False,
     known_teams: Sequence[TeamRun] = (),
     table: processes.Table | None = None,
-) -> Snapshot:
+) -> HostSnapshot:
     """Read a host's state. Processes and panes are read only if there is a team, or for `with_orphans`.
 
     `with_orphans` also finds the files that git tracks. `known_teams` has what an earlier snapshot proved.
     """
     adapter, layout = host_roots.adapter, host_roots.adapter.teams.tmux
-    snapshot = Snapshot(host_roots, runtime.clock.now())
+    snapshot = HostSnapshot(host_roots, runtime.clock.now())
     for root in host_roots.roots:
         _, aliases = read_pointer(adapter, root)
         snapshot.aliases |= aliases
@@ -122,7 +122,7 @@ def observe_host(
     return snapshot
 
 
-def _read_root(runtime: Runtime, snapshot: Snapshot, root: Root) -> None:
+def _read_root(runtime: Runtime, snapshot: HostSnapshot, root: Root) -> None:
     """Add one root's records and teams to the snapshot, as this project's or as foreign ones."""
     adapter = snapshot.adapter
     reader = RecordReader(runtime, adapter, root, snapshot.aliases)
@@ -149,7 +149,7 @@ def _read_root(runtime: Runtime, snapshot: Snapshot, root: Root) -> None:
                 snapshot.leader_sessions.add(reader.current)
 
 
-def _set_tracked_files_aside(snapshot: Snapshot) -> None:
+def _set_tracked_files_aside(snapshot: HostSnapshot) -> None:
     """Note the user's own files. One that is named like a record counts as one only if it is active."""
     for root, listing in snapshot.listing.items():
         snapshot.tracked |= tracked_state(snapshot.adapter, root.state, listing)
@@ -158,7 +158,7 @@ def _set_tracked_files_aside(snapshot: Snapshot) -> None:
     ]
 
 
-def _run_strategies(runtime: Runtime, snapshot: Snapshot) -> None:
+def _run_strategies(runtime: Runtime, snapshot: HostSnapshot) -> None:
     for record in snapshot.records:
         for strategy in strategies_of(snapshot.adapter, record.mode):
             snapshot.findings[type(strategy), record.path] = strategy.inspect(runtime, snapshot, record)
@@ -167,7 +167,7 @@ def _run_strategies(runtime: Runtime, snapshot: Snapshot) -> None:
             snapshot.findings[type(strategy), None] = strategy.inspect_roots(snapshot)
 
 
-def share_out_leftovers(snapshots: Sequence[Snapshot]) -> None:
+def share_out_leftovers(snapshots: Sequence[HostSnapshot]) -> None:
     """Give each orphan and tmux session to the likeliest host, as an argument or a name can fit several."""
     pids: set[int] = set()
     panes: set[object] = set()
