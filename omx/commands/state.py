@@ -78,7 +78,7 @@ def read(
     options: Options | None = None,
 ) -> ModeState:
     """Return a mode's state. Raises ChoiceNeeded, and OmxError if the file cannot be read."""
-    project = _observe(make_runtime(options), Address(host, None, session, cwd), ["get-status"], options)
+    project = _observe(make_runtime(options), Address(host, None, session, cwd), ["read", mode], options)
     snapshot, scope, record = _locate(project, mode, "read", options)
     if record is None:
         return ModeState(snapshot.adapter.name, scope.session, snapshot.adapter.mode_named[mode].name)

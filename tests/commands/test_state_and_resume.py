@@ -126,3 +126,11 @@ def test_resume_does_not_bring_back_what_is_over(box, fate):
     before = tree(box.repo)
     assert box.omx("resume", "--json").json["resumed"] == []
     assert tree(box.repo) == before
+
+
+def test_the_choices_for_an_ambiguous_prefix_repeat_the_read(box):
+    for digit in "12":
+        box.live("kimi", "ralph", f"abcd{digit}000-0000-4000-8000-000000000000")
+    result = box.omx("state", "read", "ralph", "--session", "abcd", "--json")
+    assert result.code == 3
+    assert result.json["choices"][0]["command"].startswith("omx state read ralph ")
