@@ -19,6 +19,7 @@ from omx.system import crash_log
 from omx.text import timestamp
 
 _SECONDS_TO_NOTICE_A_STOP = 0.25
+_PAUSE_NEAR_A_LIMIT = 0.4
 _NEW_SESSION_SECONDS = 5  # until then it may have no transcript, and its hooks may not have reported
 _ROUTE_CHECK_SECONDS = 60
 
@@ -70,10 +71,11 @@ class Watch:
             yield self._event("started", self._opening())
             while not self._is_stopping:
                 events: list[WatchEvent] = []
-                for step in (self._poller.update, self._act, self._describe):
+                for step in (self._update, self._act, self._describe):
                     self._survive(step, events)
                 yield from events
-                self._runtime.clock.wait(self._poller.pause, self._has_news, every=_SECONDS_TO_NOTICE_A_STOP)
+                pause = _PAUSE_NEAR_A_LIMIT if self._backstop.is_limit_near else self._poller.pause
+                self._runtime.clock.wait(pause, self._has_news, every=_SECONDS_TO_NOTICE_A_STOP)
             if self._backstop.running:
                 yield self._event("warning", "omx ends as soon as the cancels that it has begun are done.")
             yield from map(self._outcome, self._backstop.finished_cancels(wait=True))
@@ -100,6 +102,9 @@ class Watch:
                 log = crash_log.record(self._runtime.state_folder, "omx watch", error)
                 message = crash_log.with_pointer(f"omx keeps watching after a failure ({cause}).", log)
                 events.append(self._event("warning", message))
+
+    def _update(self) -> None:
+        self._poller.update(in_a_hurry=self._backstop.is_limit_near)
 
     def _act(self) -> Iterator[WatchEvent]:
         yield from map(self._outcome, self._backstop.finished_cancels())

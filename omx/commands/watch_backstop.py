@@ -38,6 +38,7 @@ class _Memory:
     is_resting: bool = False  # it was idle with no loop, and has made no call since
     busy_since: float | None = None
     calls: int | None = None  # when it last rested or was stopped
+    work: Work | None = None  # at the last update
     attempts: int = 0
     not_before: float = 0
     was_stopped: bool = False
@@ -48,6 +49,7 @@ class Backstop:
         self.runtime = runtime._replace(progress=no_progress)
         self.limits, self.poller = limits, poller
         self.running: dict[object, Cancel] = {}
+        self.is_limit_near = False
         self._memories: dict[object, _Memory] = {}
         self._next_newcomer_check = 0.0
         self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
@@ -86,7 +88,8 @@ class Backstop:
         self._pool.shutdown()
 
     def _over_the_limit(self) -> Iterator[tuple[Reading, Reached]]:
-        memories = {}
+        memories, now = {}, self.runtime.clock.now()
+        self.is_limit_near = False
         for reading in self.poller.readings:
             key, work = reading.agent.key, reading.work
             memory = self._memories.get(key)
@@ -96,7 +99,9 @@ class Backstop:
             if key in self.running or not self._may_cancel(reading, memory):
                 continue
             work = work._replace(since=work.since or memory.busy_since)
-            if reached := self.limits.reached_by(work, self.runtime.clock.now()):
+            self.is_limit_near |= self.limits.is_near(work, memory.work or work, now)
+            memory.work = work
+            if reached := self.limits.reached_by(work, now):
                 yield reading, reached
         self._memories = memories
 

@@ -11,6 +11,8 @@ from omx.text import count, shorten
 
 T = TypeVar("T")
 
+_SECONDS_AHEAD, _STEPS_AHEAD = 1.5, 4
+
 
 class Reached(NamedTuple):
     limit: str  # the setting's name
@@ -30,6 +32,11 @@ class Limits(NamedTuple):
         if self.seconds and work.since and now - work.since >= self.seconds:
             return _reached("max_time", short_time(now - work.since), short_time(self.seconds))
         return None
+
+    def is_near(self, work: Work, earlier: Work, now: float) -> bool:
+        """Say whether an agent will reach a limit in a moment, if it keeps the pace since `earlier`."""
+        foreseen = Work(work.since, _ahead(work.calls, earlier.calls), _ahead(work.tokens, earlier.tokens))
+        return not self.reached_by(work, now) and bool(self.reached_by(foreseen, now + _SECONDS_AHEAD))
 
     @property
     def in_words(self) -> str:
@@ -67,6 +74,10 @@ def _read(option: str, parse: Callable[[object], T], given: object, stored: obje
         return parse(value)
     except ValueError as error:
         raise UsageError(f"{option} is {shorten(repr(value))}, but {error}.") from None
+
+
+def _ahead(amount: int | None, earlier: int | None) -> int | None:
+    return amount and amount + _STEPS_AHEAD * max(0, amount - (earlier or 0))
 
 
 def _reached(limit: str, used: str, allowed: str) -> Reached:

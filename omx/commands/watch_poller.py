@@ -71,8 +71,8 @@ class Poller:
         least, most = _SESSIONS_SECONDS
         return min(most, max(least, self._sessions_poll.cost / _SESSIONS_SHARE))
 
-    def update(self) -> None:
-        if self._search_poll.is_due(_SEARCH_SHARE, _SEARCH_SECONDS):
+    def update(self, *, in_a_hurry: bool = False) -> None:
+        if not in_a_hurry and self._search_poll.is_due(_SEARCH_SHARE, _SEARCH_SECONDS):
             with self._search_poll.timed():
                 self._search = quick_search(self.runtime, self.folder)
                 self.observe_afresh()

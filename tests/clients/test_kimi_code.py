@@ -135,6 +135,8 @@ def test_a_headless_run_ends_and_the_session_beside_it_goes_on(box, model, kimi_
     assert box.omx("cancel", "--session", sessions["night job"].id).code == 0
 
     assert not alive(run.pid)
+    ((ended, usage),) = kimi_client.driver.headless_usage(box.repo, 0, 0).items()
+    assert (ended, usage.calls >= 2) == (sessions["night job"].id, True)
     before = model.tools_run("headless")
     model.assert_goes_on("terminal", rounds=4)
     assert model.tools_run("headless") == before

@@ -165,3 +165,5 @@ def test_a_headless_run_ends_with_its_tool(box, model, opencode):
     assert not alive(run.pid)
     assert not is_running("sleep", "602")
     assert not opencode.sessions()
+    (usage,) = opencode.driver.headless_usage(box.repo, 0, 0).values()
+    assert usage.calls in (1, 2)  # The second is finished only once its tool has returned.

@@ -9,7 +9,7 @@ from support.runners import LOOP, Stub
 from support.stand_in import StandIn, calls_as_text, transcript_of
 
 from omx import api
-from omx.observe import machine
+from omx.observe import machine, usage
 
 KEYS = "client session name project pid state loops unattended_seconds calls tokens command"
 
@@ -127,3 +127,15 @@ def test_a_runners_ended_rounds_add_up_unless_they_could_be_anothers(box, runner
     ended_round("second", 4, entrypoint="sdk-cli")
     expected = 7 if runners == 1 else None
     assert {agent.pid: agent.calls for agent in ps(box).sessions} == dict.fromkeys(pids, expected)
+
+
+def test_a_loop_at_a_prompt_counts_from_its_command_line(box, tmux, monkeypatch):
+    stub = Stub(box)
+    save(transcript_of(box, box.repo, "typed-earlier"), calls_as_text(100, ago=60, entrypoint="sdk-cli"))
+    stub.at_a_prompt(LOOP)
+    save(transcript_of(box, box.repo, "first"), calls_as_text(3, entrypoint="sdk-cli"))
+    time.sleep(1.5)  # A process's start is known only to the second.
+    stub.goes_on()
+    assert [agent.calls for agent in ps(box).sessions] == [None]  # That round may have been typed by itself.
+    monkeypatch.setattr(usage, "_TYPING_BLUR", 0)
+    assert [agent.calls for agent in ps(box).sessions] == [3]
