@@ -17,20 +17,20 @@ from omx.errors import OmxError, explain
 from omx.system import hangup
 
 COMMANDS = (
-    "setup",
     "cancel",
     "status",
     "ps",
     "watch",
-    "doctor",
     "undo",
-    "log",
+    "setup",
+    "doctor",
     "resume",
+    "log",
     "orphans",
+    "hosts",
     "state",
     "skill",
     "hook",
-    "hosts",
     "demo",
 )
 _END_WITH_THEIR_TERMINAL = ("watch", "demo")  # The others finish what they have begun.
@@ -60,9 +60,7 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback(
-    epilog=examples(
-        "omx status", "omx cancel --host claude", "omx cancel --host kimi", "omx undo", "omx demo"
-    ),
+    epilog=examples("omx setup", "omx cancel", "omx ps", "omx undo"),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 def main(
@@ -71,9 +69,9 @@ def main(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
     ] = False,
 ) -> None:
-    """The off switch for coding-agent plugins.
+    """The off switch for coding agents.
 
-    It stops, it stops only what was asked, it loses nothing, and it tells the truth.
+    Run `omx setup` once. Then `omx cancel`, in an agent's project, stops it.
     """
 
 

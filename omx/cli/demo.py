@@ -12,7 +12,10 @@ app = new_app()
 
 @app.command(epilog=examples("omx demo", "omx demo --host kimi"))
 def demo(host: Host = None) -> None:
-    """See, stop and undo a runaway agent, in a temporary home folder. It needs no client."""
+    """See, stop and undo a made-up runaway.
+
+    It runs in a temporary home folder, and needs no client.
+    """
     # These end it as Ctrl-C does, so that it clears up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform != "win32":

@@ -14,7 +14,7 @@ app = new_app()
 
 @app.command(epilog=examples("omx ps", "omx ps --json"))
 def ps(as_json: Json = False, directory: Directory = None) -> None:
-    """List every agent of yours on this machine, and what keeps it going.
+    """List all your agents, and what keeps each going.
 
     Time, calls and tokens count from your last prompt, and include subagents and a runner's earlier rounds.
     Tokens are all that went in, cached or not, and all that came out.

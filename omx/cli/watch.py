@@ -33,10 +33,10 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each event.")] = False,
     directory: Directory = None,
 ) -> None:
-    """Show `omx ps` live, and cancel each agent that reaches a limit.
+    """Watch all your agents, and stop them at a limit.
 
-    Limits count from your last prompt to that agent. The settings can hold them, and `none` lifts one of
-    those. It runs until Ctrl-C. Without a terminal it prints a line for each event.
+    It shows `omx ps` live until Ctrl-C, or without a terminal a line for each event. Limits count from
+    your last prompt to that agent. The settings can hold them, and `none` lifts one of those.
     """
     display = Display(as_json=as_json)
     events = api.watch(

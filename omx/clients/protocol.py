@@ -80,7 +80,7 @@ class Route(NamedTuple):
 
     name: str
     attempt: Callable[[], Halted]
-    stops_a_turn: bool = True  # False if it is open only while the session is idle
+    serves_when_busy: bool = True  # False if nothing would take its place once the session starts a turn
 
 
 class HookEntry(NamedTuple):

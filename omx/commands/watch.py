@@ -180,4 +180,4 @@ def _gap_in_protection(reading: Reading, limits: Limits) -> str | None:
 
 
 def _can_be_halted(found: ClientSession) -> bool:
-    return any(route.stops_a_turn for route in found.driver.routes(found.session))
+    return any(route.serves_when_busy for route in found.driver.routes(found.session))

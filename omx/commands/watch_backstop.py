@@ -81,7 +81,7 @@ class Backstop:
                 seconds = min(_FIRST_RETRY_SECONDS * 4**memory.attempts, _LONGEST_RETRY_SECONDS)
                 memory.not_before = self.runtime.clock.elapsed() + seconds
                 memory.attempts += 1
-                memory.was_stopped, memory.calls = has_stopped, None
+                memory.was_stopped = has_stopped
             yield cancel
 
     def close(self) -> None:
@@ -117,13 +117,15 @@ class Backstop:
         if not reading.goes_on:
             memory.is_resting, memory.calls = calls is not None, calls
             return False
-        if memory.calls is None and memory.was_stopped:
-            memory.calls = calls
-        # A client turns busy before it records the prompt, and an undo brings loops back without a call.
-        if (memory.is_resting or memory.was_stopped) and calls == memory.calls and not _runs_anew(reading):
+        if self.runtime.clock.elapsed() < memory.not_before:
+            memory.calls = calls  # A call that the cancel cut short may be recorded late.
             return False
+        if memory.was_stopped and not _has_relapsed(reading, memory.calls):
+            return False
+        if memory.is_resting and calls == memory.calls:
+            return False  # A client turns busy before it records the prompt.
         memory.is_resting = False
-        return self.runtime.clock.elapsed() >= memory.not_before
+        return True
 
     def _is_a_newcomer_over(self) -> bool:
         clock = self.runtime.clock
@@ -152,6 +154,11 @@ class Backstop:
         return report
 
 
-def _runs_anew(reading: Reading) -> bool:
-    """Say whether a runner is at work. One that a cancel has stopped would not be listed."""
-    return reading.agent.runner is not None and bool(reading.members.rounds)
+def _has_relapsed(reading: Reading, calls_before: int | None) -> bool:
+    """Say whether a stopped agent is at work again. An undo brings its loops back, but starts no call."""
+    own = reading.members.own
+    if own is None:
+        return bool(reading.members.rounds) or reading.work.calls != calls_before
+    if reading.work.calls is None:
+        return own.may_be_busy
+    return own.session.state != "held" and reading.work.calls != calls_before

@@ -40,7 +40,7 @@ class Night:
             if threading.current_thread() is not watching or self._updates == last_update:
                 return
             last_update = self._updates
-            assert self._updates < 20_000, self.events
+            assert self._updates < 5000, self.events[:20]
             if not waiting:
                 self.watch.stop()
             elif waiting[0]() is not False:

@@ -77,7 +77,9 @@ def as_svg(screen):
     ]
     for number, line in enumerate(lines):
         style = line.get_style_at_offset(Console(), 0)
-        colour = COLOURED if style.color else FAINT if style.dim else PLAIN
+        colour = FAINT if style.dim else PLAIN
+        if style.color and not style.color.is_default:
+            colour = COLOURED
         parts.append(f'<g fill="{colour}" font-weight="{"bold" if style.bold else "normal"}">')
         for word in re.finditer(r"\S+", line.plain):
             x, y = MARGIN + word.start() * CELL_WIDTH, MARGIN + number * LINE_HEIGHT + 16

@@ -24,7 +24,7 @@ def routes(run: Run, listed: Sequence[Found]) -> list[Route]:
             open_routes.insert(0, Route("plugin", lambda: plugin_route.halt(run, listed)))
         elif gate_route.is_installed(run):
             open_routes.insert(0, Route("hook", lambda: gate_route.halt(run, listed, seconds)))
-    return [Route(route.name, functools.partial(_attempt, run, route)) for route in open_routes]
+    return [route._replace(attempt=functools.partial(_attempt, run, route)) for route in open_routes]
 
 
 def _attempt(run: Run, route: Route) -> Halted:
@@ -51,7 +51,8 @@ def _without_hooks(run: Run, listed: Sequence[Found]) -> list[Route]:
     if not entry.is_idle and escape.find_pane(process):
         return [Route("Escape", lambda: keys_route.halt(run, process, listed))]
     if entry.is_idle:
-        return [Route("no turn to stop", lambda: _while_idle(run, listed), stops_a_turn=False)]
+        has_pane = escape.find_pane(process) is not None
+        return [Route("no turn to stop", lambda: _while_idle(run, listed), serves_when_busy=has_pane)]
     return []
 
 
