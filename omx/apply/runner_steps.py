@@ -30,7 +30,7 @@ def stop_together(store: Store, steps: Sequence[StopRunner]) -> list[RunnerStopp
                 _ask_by_file(store, runner, stop_files)
         results = stop_runners(store.runtime, steps)
     for step, result in zip(steps, results, strict=True):
-        for parent in filter(None, [step.runner.parent, result.restarted_by]):
+        for parent in filter(None, [step.runner.parent, result.restarted_by, result.looping]):
             with contextlib.suppress(OSError):
                 _note_parent(store.runtime, parent)
     return results

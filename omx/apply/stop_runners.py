@@ -8,13 +8,14 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from omx.observe.runners import scripts
 from omx.observe.runners.agents import Agents
 from omx.observe.runners.named import named_runners
 from omx.observe.runners.runner import Runner
 from omx.plan.steps import StopRunner
 from omx.runtime import Runtime
 from omx.system import jobs
-from omx.system.processes import Process, Table
+from omx.system.processes import SHELLS, Process, Table
 
 EXIT_WAIT = 2  # seconds for a runner to exit by itself, and for SIGKILL to take effect
 RESTART_WAIT = 2  # seconds in which a parent that starts another agent is noticed
@@ -28,10 +29,12 @@ class RunnerStopped(NamedTuple):
     restarted_by: Process | None = None
     restarted: Process | None = None  # the new agent or runner
     prompt_runs: Process | None = None  # what the user's shell went on with
+    looping: Process | None = None  # a shell further up that is in a loop, and yet to start the next agent
+    parent_has_exited: bool = False
 
     @property
     def has_stopped(self) -> bool:
-        return not (self.survivors or self.restarted or self.prompt_runs)
+        return not (self.survivors or self.restarted or self.prompt_runs or self.looping)
 
 
 class _Tracked:
@@ -119,11 +122,16 @@ class _Shutdown:
             for job in self._foreground_jobs(tracked):
                 if job not in self.older and job.alive():
                     tracked.result = tracked.result._replace(prompt_runs=job)
+            if tracked.result.has_stopped and not (tracked.runner.prompt or tracked.runner.is_proven_loop):
+                tracked.result = tracked.result._replace(looping=self._looping_launcher(tracked))
 
     def results(self) -> list[RunnerStopped]:
-        return [
-            tracked.result._replace(survivors=tuple(_living(tracked.processes))) for tracked in self.tracked
-        ]
+        results = []
+        for tracked in self.tracked:
+            parent, survivors = tracked.runner.parent, tuple(_living(tracked.processes))
+            has_exited = parent is not None and not parent.alive()
+            results.append(tracked.result._replace(survivors=survivors, parent_has_exited=has_exited))
+        return results
 
     def _interrupt_prompt(self, tracked: _Tracked, *, again: bool = False) -> bool:
         """Make the user's shell drop its command line, and take on the job that it is waiting for.
@@ -149,6 +157,18 @@ class _Shutdown:
         if prompt is None or self.table.by_pid.get(prompt.pid) != prompt:
             return []
         return list(filter(jobs.is_in_foreground, self.table.children_of(prompt)))
+
+    def _looping_launcher(self, tracked: _Tracked) -> Process | None:
+        """Return the nearest launcher that is left, if it is a shell that goes on with a loop."""
+        shell = next(filter(Process.alive, tracked.launchers), None)
+        if shell is None or shell.program not in SHELLS or shell.pid in self.table.own_line:
+            return None
+        steps = [child for child in self.table.children_of(shell) if child not in tracked.seen]
+        if jobs.is_interactive_shell(shell, self.table):
+            is_looping = any(step.program == "sleep" and jobs.is_in_foreground(step) for step in steps)
+        else:
+            is_looping = scripts.loops_over(shell, steps)
+        return shell if is_looping else None
 
     def _is_agent_or_pause(self, job: Process) -> bool:
         return job.program == "sleep" or any(map(self.agents.is_headless, self.table.with_descendants([job])))

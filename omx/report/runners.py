@@ -22,7 +22,7 @@ def add_runner(report: Report, snapshot: ProjectSnapshot, step: StopRunner, resu
     if error := _failure(commands, runner, result):
         action.status, action.message = "failed", error
         report.errors.append(error)
-    elif runner.parent and not runner.is_proven_loop:
+    elif runner.parent and not (runner.is_proven_loop or result.parent_has_exited):
         report.notes.append(
             f"{_describe(runner.parent)} started the agent, and was left: it may be an editor or a server."
             f" If it is a loop, end it too: {stop_command(commands, runner.parent.pid)}"
@@ -88,7 +88,7 @@ def daemon_notes(snapshot: ProjectSnapshot) -> Iterator[str]:
 
 
 def pause_notes(snapshot: ProjectSnapshot) -> Iterator[str]:
-    for shell in snapshot.runners.pausing_prompts:
+    for shell in snapshot.runners.pausing_shells:
         if snapshot.project.holds(shell.cwd):
             command = stop_command(snapshot.commands, shell.pid)
             yield f"{_describe(shell)} is running sleep. If that is a loop between two agents: {command}"
@@ -130,6 +130,11 @@ def _failure(commands: Commands, runner: Runner, result: RunnerStopped) -> str |
         return (
             f"{_describe(runner.prompt)} went on with {_describe(result.prompt_runs)}, and may start another"
             " agent. Press Ctrl-C in its terminal."
+        )
+    if result.looping:
+        return (
+            f"{runner.title} (pid {runner.pid}) ended, but {_describe(result.looping)} goes on, and may start"
+            f" another agent. To end it: {stop_command(commands, result.looping.pid)}"
         )
     if result.restarted is None:
         return None

@@ -35,10 +35,16 @@ def is_fork(process: Process, table: Table) -> bool:
 
 def is_in_foreground(process: Process) -> bool:
     """Whether a process belongs to the job that has its terminal. Where that is unknown, it may."""
-    if process.program in _LEAVE_THEIR_GROUP:
-        return True
     foreground = _foreground_group(process)
-    return foreground is None or foreground < 0 or foreground == group_of(process)
+    if foreground is None or foreground < 0 or foreground == group_of(process):
+        return True
+    return process.program in _LEAVE_THEIR_GROUP and _has_left_job(process, foreground)
+
+
+def has_same_input(first: Process, second: Process) -> bool:
+    """Whether two processes are known to share their standard input, as the parts of a pipeline do not."""
+    source = _descriptor(first.pid, "0")
+    return bool(source) and source == _descriptor(second.pid, "0")
 
 
 def group_of(process: Process) -> int | None:
@@ -53,6 +59,25 @@ def terminal_session_of(process: Process) -> int | None:
         with contextlib.suppress(OSError):
             return os.getsid(process.pid)
     return None
+
+
+def _has_left_job(process: Process, foreground: int) -> bool:
+    """Whether a process in a group of its own is still part of the command that has the terminal."""
+    if foreground != process.parent:  # it is a later part of that pipeline
+        return foreground < process.pid and _descriptor(process.pid, "0").startswith("pipe:")
+    output = _descriptor(process.pid, "1")
+    with contextlib.suppress(OSError):  # the shell itself is reading its output, as in `$(...)`
+        held = [_descriptor(process.parent, number) for number in os.listdir(f"/proc/{process.parent}/fd")]
+        return output.startswith("pipe:") and output in held
+    return False
+
+
+def _descriptor(pid: int, number: str) -> str:
+    """Return what a process has open under this number, or "" if that is unknown. Only Linux tells."""
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{number}")
+    except OSError:
+        return ""
 
 
 def _has_handed_over_terminal(shell: Process, table: Table) -> bool:

@@ -1,4 +1,4 @@
-"""Reads which commands the loops of a shell script run. Nothing is executed or expanded.
+"""Reads which commands the loops of a shell script run. Nothing is executed.
 
 This is no full parser. It knows quotes, comments, here-documents, substitutions and functions, so that
 text which only mentions a command is not taken for it.
@@ -7,6 +7,7 @@ text which only mentions a command is not taken for it.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Command = list[str]
 
@@ -19,10 +20,20 @@ _QUOTED_TOKEN = re.compile(r"""\\.|\$\(|[^"\\$`]+|.""", re.DOTALL)
 _LOOP_WORDS = ("while", "until", "for", "select")
 _OTHER_KEYWORDS = ("do", "if", "then", "elif", "else", "!", "time")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
+_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
-def loops_in(script: str) -> list[list[Command]]:
-    """Return, for each loop, the commands that it runs, with those of the functions that it calls."""
+class Script(NamedTuple):
+    """Holds a script's commands. Each is one object, so identity tells two equal ones apart."""
+
+    commands: list[Command]
+    loops: list[list[Command]]  # what each loop runs, also through the functions that it calls
+
+
+def parse(script: str) -> Script:
+    """Read a script. A variable to which it gives only one value stands for that value."""
+    commands: list[Command] = []
+    constants = _constants(script)
     loops: list[list[Command]] = []
     functions: dict[str, list[Command]] = {}
     open_loops: list[list[Command]] = []
@@ -43,15 +54,39 @@ def loops_in(script: str) -> list[list[Command]]:
                 del open_loops[-1:]
             elif keyword == "}":
                 del open_groups[-1:]
-        if command := _without_assignments(words):
-            for block in (*open_loops, *open_groups):
+        if command := _with_values(_without_assignments(words), constants):
+            for block in (commands, *open_loops, *open_groups):
                 block.append(command)
-    return [_with_called_functions(loop, functions) for loop in loops]
+    return Script(commands, [_with_called_functions(loop, functions) for loop in loops])
 
 
 def waits_for_input(script: str) -> bool:
     """Whether the script has a command in which a shell can sit for long with no child."""
     return any("read" in words or "select" in words for words in _commands(script))
+
+
+def _constants(script: str) -> dict[str, str]:
+    values: dict[str, set[str]] = {}
+    for words in _commands(script):
+        for word in filter(_ASSIGNMENT.match, words):
+            name, _, value = word.partition("=")
+            values.setdefault(name.removesuffix("+"), set()).add(value)
+    constants = {}
+    for name, (value, *others) in values.items():
+        if value.strip() and "$" not in value and not others:
+            constants[name] = value
+    return constants
+
+
+def _with_values(words: Command, constants: dict[str, str]) -> Command:
+    command = []
+    for word in words:
+        variable = _VARIABLE.fullmatch(word)
+        if variable and variable[1] in constants:
+            command += constants[variable[1]].split()
+        else:
+            command.append(word)
+    return command
 
 
 def _without_assignments(words: Command) -> Command:

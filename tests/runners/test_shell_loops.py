@@ -116,6 +116,14 @@ def test_a_short_sleep_at_a_prompt_is_waited_out(box, tmux, stub):
     assert (shell_answers(tmux, pane), len(stub.left_running())) == (True, 1)
 
 
+def test_a_short_sleep_is_waited_out_beside_another_runner(box, tmux, stub):
+    Stub(box, "second").start("sh", "-c", LOOP)
+    pane = stub.at_a_prompt("while :; do claude -p go; sleep 2; done")
+    stub.finish_turn()
+    wait_for(lambda: is_sleeping(tmux.panes()[pane]))
+    assert sorted(runner.kind for runner in cancel(box, all=True).runners) == ["prompt", "script"]
+
+
 def test_a_script_whose_agent_exits_at_once_is_found_all_the_same(box, stub, quick):
     failing = script(
         box.folder / "failing/claude", 'echo $$ > "$STARTS.new"; mv "$STARTS.new" "$STARTS"; exit 1'

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omx.system.shell_scripts import loops_in
+from omx.system.shell_scripts import parse
 
 
 def programs_in_loops(script):
-    return {command[0] for loop in loops_in(script) for command in loop}
+    return {command[0] for loop in parse(script).loops for command in loop}
 
 
 @pytest.mark.parametrize(
@@ -45,4 +45,4 @@ def test_a_mention_or_a_command_outside_the_loop_is_not(script):
     st.lists(st.sampled_from([*"'\"`#\\(){};&|<$ \n", "$(", "<<E", "E", "while", "done", "function", "f()"]))
 )
 def test_any_text_is_read_to_its_end(pieces):
-    assert all(command for loop in loops_in("".join(pieces)) for command in loop)
+    assert all(command for loop in parse("".join(pieces)).loops for command in loop)

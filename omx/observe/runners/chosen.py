@@ -20,7 +20,7 @@ def with_chosen_pid(runtime: Runtime, table: Table, listing: RunnerListing, pid:
     if process is None or pid in table.own_line or any(runner.has_pid(pid) for runner in listing.runners):
         return listing
     started = [runner for runner in listing.runners if runner.parent == process]
-    if not (started or process in listing.pausing_prompts or os.path.exists(note_of(runtime, process))):
+    if not (started or process in listing.pausing_shells or os.path.exists(note_of(runtime, process))):
         return listing
     others = [runner for runner in listing.runners if runner not in started]
     return listing._replace(runners=[*others, as_runner(runtime, table, process)])

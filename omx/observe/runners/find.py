@@ -7,7 +7,7 @@ from pathlib import Path
 from omx.observe.runners import scripts
 from omx.observe.runners.agents import WRAPPERS, Agents, is_callers_own
 from omx.observe.runners.named import hidden_runners, named_runners
-from omx.observe.runners.pauses import pausing_prompts
+from omx.observe.runners.pauses import pausing_shells
 from omx.observe.runners.runner import Runner, RunnerListing
 from omx.runtime import Runtime
 from omx.system import git, jobs, programs
@@ -45,7 +45,8 @@ def find_runners(
             runners += [
                 _lone_agent(agent, runner) for agent in runner.agents if agent.cwd and is_here(agent.cwd)
             ]
-    pausing = pausing_prompts(runtime, table, is_here)
+    ending = {process for runner in runners for process in runner.loop}
+    pausing = [shell for shell in pausing_shells(runtime, table, is_here) if shell not in ending]
     hidden = list(hidden_runners(runtime, record_folders))
     return RunnerListing(runners, daemons, pausing, hidden, seen=frozenset(table.by_pid.values()))
 
@@ -126,7 +127,7 @@ class _Finder:
             is_agents_parent = runner.kind == "agent" and not shells
             is_original = child in (*wanted, *runner.loop) and jobs.is_fork(child, self.table)
             shells.insert(0, shell)
-            if scripts.loops_over(shell, child):
+            if scripts.loops_over(shell, [child, *self._between(child, shell)]):
                 runner, wanted = runner._replace(has_loop_in_script=True), list(shells)
             elif is_agents_parent or is_original:
                 wanted = list(shells)
@@ -147,8 +148,15 @@ class _Finder:
                 return
             if not is_callers_own(self.runtime, ancestor):
                 return
+            if scripts.has_moved_on(ancestor, child, self.table, self.agents):
+                return
             yield ancestor, child
             child = ancestor
+
+    def _between(self, process: Process, ancestor: Process) -> list[Process]:
+        """Return the wrappers through which this ancestor has started a process."""
+        ancestors = self.table.ancestors_of(process)
+        return ancestors[: ancestors.index(ancestor)]
 
     def _scripts_between_agents(self, known: Sequence[Runner], is_here: IsHere) -> list[Runner]:
         taken = set(self.table.with_descendants(runner.process for runner in known))

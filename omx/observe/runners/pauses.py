@@ -1,30 +1,38 @@
-"""Finds the users' shells that are running `sleep`, which may be the pause between two agents of a loop.
+"""Finds the shells that are running `sleep`, which may be the pause between two agents of a loop.
 
 The text of a loop that was typed at a prompt is only in the shell's memory, so nothing else shows it.
+A script counts if its text allows that the pause is one of such a loop.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from omx.observe.runners import scripts
 from omx.observe.runners.agents import Agents, is_callers_own
 from omx.runtime import Runtime
 from omx.system import jobs
-from omx.system.processes import Process, Table
+from omx.system.processes import SHELLS, Process, Table
 
 _SHORT_PAUSE = 3  # seconds that are worth waiting out
 _START_WAIT = 0.5  # for the agent to appear afterwards
 
 
-def pausing_prompts(runtime: Runtime, table: Table, is_here: Callable[[Path], bool]) -> list[Process]:
+def pausing_shells(runtime: Runtime, table: Table, is_here: Callable[[Path], bool]) -> list[Process]:
     shells = []
     for process in table.by_pid.values():
         shell = table.by_pid.get(process.parent)
         if process.program != "sleep" or shell is None or shell.pid in table.own_line:
             continue
-        if not (jobs.is_interactive_shell(shell, table) and jobs.is_in_foreground(process)):
+        if not (
+            shell.program in SHELLS and shell.cwd and is_here(shell.cwd) and is_callers_own(runtime, shell)
+        ):
             continue
-        if shell.cwd and is_here(shell.cwd) and is_callers_own(runtime, shell):
+        if jobs.is_interactive_shell(shell, table):
+            may_be_pausing = jobs.is_in_foreground(process)
+        else:
+            may_be_pausing = scripts.may_be_pausing(shell, process, Agents(runtime))
+        if may_be_pausing and shell not in shells:
             shells.append(shell)
     return shells
 

@@ -40,12 +40,10 @@ def runners_of_project(
     else:
         headless = headless_processes(sessions)
         listing = find_runners(runtime, table, concerns, headless=headless, record_folders=bases)
-    if (
-        is_quiet
-        and not listing.runners
-        and (later := look_after_pause(runtime, table, listing.pausing_prompts))
-    ):
-        listing = find_runners(runtime, later, concerns, record_folders=bases)
+    if is_quiet and (later := look_after_pause(runtime, table, listing.pausing_shells)):
+        after_pause = find_runners(runtime, later, concerns, record_folders=bases)
+        if len(after_pause.runners) >= len(listing.runners):
+            listing = after_pause
     return listing._replace(why_hidden=visibility.why_hidden_since_last_change(bases))
 
 

@@ -98,7 +98,7 @@ class HiddenRunner(NamedTuple):
 class RunnerListing(NamedTuple):
     runners: Sequence[Runner] = ()
     daemons: Sequence[Runner] = ()  # they serve other projects too, so they are only named
-    pausing_prompts: Sequence[Process] = ()  # users' shells that run `sleep`, perhaps between two agents
+    pausing_shells: Sequence[Process] = ()  # shells that run `sleep`, perhaps between two agents
     hidden: Sequence[HiddenRunner] = ()  # they have a record, and omx cannot check its pid
     why_hidden: str | None = None  # set if all that happened in the project was out of omx's sight
     seen: frozenset[Process] = frozenset()  # all that ran at the time, so that a newcomer stands out

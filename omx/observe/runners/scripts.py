@@ -2,38 +2,110 @@
 
 import contextlib
 import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from omx.errors import Unreadable
-from omx.observe.runners.agents import Agents
-from omx.system import files, programs
-from omx.system.processes import Process, Table
-from omx.system.shell_scripts import Command, loops_in, waits_for_input
+from omx.observe.runners.agents import WRAPPERS, Agents
+from omx.system import files, jobs, programs
+from omx.system.processes import SHELLS, Process, Table
+from omx.system.shell_scripts import Command, Script, parse, waits_for_input
 
 _CHANGES_FOLDER = ("cd", "pushd")
+_STARTS_A_SCRIPT = (*SHELLS, *WRAPPERS, "source", ".")
+_ALSO_STARTED_AS = {"npm": "npx"}  # npx takes the title `npm exec`
+_EXPANDS = re.compile(r"[$*?{~\\]|^$")
+_LARGEST_SCRIPT = 256 * 1024
 
 
-def loops_over(shell: Process, child: Process) -> bool:
-    """Whether a loop in the shell's script is what runs this child."""
-    return any(_runs(loop, child) for loop in loops_in(_script_of(shell)))
+class AgentLoop(NamedTuple):
+    """Describes a loop in a script's text that starts a headless agent."""
+
+    commands: list[Command]
+    client: str
+    is_certain: bool  # it does so in the shell's own folder, and not just for some arguments
+
+
+def loops_over(shell: Process, started: Sequence[Process]) -> bool:
+    """Whether a loop in the shell's script names the program of one of these processes."""
+    for loop in parse(_script_of(shell)).loops:
+        if any(_arguments_in(command, process) is not None for command in loop for process in started):
+            return True
+    return False
 
 
 def client_looped_over(shell: Process, table: Table, agents: Agents) -> str | None:
     """Return the client that the loop which this shell is inside starts headless, in the shell's folder.
 
-    That the script has such a loop is not enough. All that the shell runs now must be part of it too.
+    That the script has such a loop is not enough. All that the shell runs now must be part of it, and of
+    no other part of the script.
     """
-    script, running = _script_of(shell), _commands_below(shell, table)
-    for loop in loops_in(script):
-        client = next(filter(None, map(agents.started_by, loop)), None)
-        if client is None or any(command[0] in _CHANGES_FOLDER for command in loop):
+    text = _script_of(shell)
+    script = parse(text)
+    loops = [loop for loop in _agent_loops(shell, script, agents) if loop.is_certain]
+    if not loops:
+        return None
+    inside = {id(command) for loop in loops for command in loop.commands}
+    running = _commands_below(shell, table)
+    # A shell with no child is between two commands, unless it waits for its user or for a job.
+    if not running and waits_for_input(text):
+        return None
+    places = [[command for command in script.commands if _starts(command, child)] for child in running]
+    for commands in places or filter(None, script.loops):
+        if not commands or not inside.issuperset(map(id, commands)):
+            return None
+    return loops[0].client
+
+
+def may_be_pausing(shell: Process, pause: Process, agents: Agents) -> bool:
+    """Whether this `sleep` may be part of a loop that starts an agent, though the text does not prove it."""
+    loops = _agent_loops(shell, parse(_script_of(shell)), agents)
+    return any(_starts(command, pause) for loop in loops for command in loop.commands)
+
+
+def has_moved_on(shell: Process, job: Process, table: Table, agents: Agents) -> bool:
+    """Whether a script has left this job in the background, and now runs, say, an editor."""
+    for child in table.children_of(shell):
+        if (child.started, child.pid) <= (job.started, job.pid) or child.program == "sleep" or not child.argv:
             continue
-        if running and all(_runs(loop, child) for child in running):
-            return client
-        # A shell with no child is between two commands, unless it waits for its user or for a job.
-        if not running and not waits_for_input(script):
-            return client
-    return None
+        if jobs.is_fork(child, table) or not jobs.has_same_input(child, shell):
+            continue
+        if not any(map(agents.is_headless, table.with_descendants([child]))) and not loops_over(
+            shell, [child]
+        ):
+            return True
+    return False
+
+
+def _agent_loops(shell: Process, script: Script, agents: Agents) -> list[AgentLoop]:
+    found = []
+    for loop in script.loops:
+        sure, possible = list(loop), list(loop)
+        for command in loop:
+            called, arguments = _called_script(shell, command)
+            possible += called
+            if not arguments:  # they may select another part of it
+                sure += called
+        stays = not any(command[0] in _CHANGES_FOLDER for command in sure)
+        if client := next(filter(None, map(agents.started_by, possible)), None):
+            found.append(AgentLoop(loop, client, stays and any(map(agents.started_by, sure))))
+    return found
+
+
+def _called_script(shell: Process, command: Command) -> tuple[list[Command], Command]:
+    """Return the commands of the shell script that a command calls, and the arguments that it gives it."""
+    is_started = programs.is_among(command[0], _STARTS_A_SCRIPT)
+    for index, word in enumerate(command if is_started else command[:1]):
+        path = Path(shell.cwd or "/", word)
+        with contextlib.suppress(OSError, Unreadable, ValueError):
+            if not (path.is_file() and path.stat().st_size <= _LARGEST_SCRIPT):
+                continue
+            text = os.fsdecode(files.read(path))
+            if word.endswith(".sh") or re.match(r"#!.*sh\b", text):
+                return parse(text).commands, command[index + 1 :]
+    return [], []
 
 
 def _commands_below(shell: Process, table: Table) -> list[Process]:
@@ -47,16 +119,33 @@ def _commands_below(shell: Process, table: Table) -> list[Process]:
     return found
 
 
-def _runs(loop: list[Command], process: Process) -> bool:
-    """Whether a command of the loop has this process's program, and its arguments where those are literal."""
+def _starts(command: Command, process: Process) -> bool:
+    """Whether a command has this process's program, and its arguments where those are literal."""
+    words = _arguments_in(command, process)
+    if words is None:
+        return False
+    arguments = programs.arguments_of(process, [programs.name_of(process)])
+    if arguments is None:  # its title has replaced its command line, as `npm run dev` does
+        arguments = tuple(word for word in process.argv[0].split()[1:] if word != "exec")
+    if not any(map(_EXPANDS.search, words)):
+        return set(filter(None, arguments)).issubset(
+            words
+        )  # the words also have the files that it redirects to
+    for word, argument in zip(words, arguments, strict=False):
+        if _EXPANDS.search(word):
+            break
+        if word != argument:
+            return False
+    return True
+
+
+def _arguments_in(command: Command, process: Process) -> Command | None:
+    """Return the words that follow this process's program in a command, or None if it is not there."""
     name = programs.name_of(process)
-    for command in loop:
-        if name == "sleep" and command[0] == name:  # a script sleeps in many places
-            if "$" in "".join(command) or "" in command or tuple(command[1:2]) == process.argv[1:2]:
-                return True
-        elif name != "sleep" and any(os.path.basename(word) == name for word in command):
-            return True
-    return False
+    for index, word in enumerate(command):
+        if os.path.basename(word) in (name, _ALSO_STARTED_AS.get(name)):
+            return command[index + 1 :]
+    return None
 
 
 def _script_of(shell: Process) -> str:

@@ -1,0 +1,72 @@
+"""What only looks like a runner, or shares a shell with one, and loops that are hard to see."""
+
+import re
+
+import pytest
+from support.box import alive, save, wait_for
+from support.runners import LOOP, Stub, is_sleeping, script
+from support.teams import cancel
+
+from omx.system.processes import Table
+
+
+def child_called(pid, name):
+    table = Table()
+    below = table.with_descendants([table.by_pid[pid]])
+    return next((process for process in below if name in process.argv), None)
+
+
+def test_a_script_that_is_outside_its_agent_loop_lives(box, quick):
+    save(box.repo / "tool.sh", 'case "$1" in fix) claude -p go;; esac\n')
+    bodies = [
+        "case a in b) while :; do claude -p go; sleep 600; done;; a) while :; do sleep 600; done;; esac",
+        "for task in; do claude -p go; tail -n 1 tool.sh; done; tail -f tool.sh; true",
+        "while :; do sh tool.sh status; sleep 600; done",
+    ]
+    shells = [box.spawn("bash", "-c", body) for body in bodies]
+    wait_for(
+        lambda: (
+            is_sleeping(shells[0].pid) and child_called(shells[1].pid, "-f") and is_sleeping(shells[2].pid)
+        )
+    )
+
+    report = cancel(box)
+
+    assert (report.exit_code, [shell.poll() for shell in shells]) == (0, [None] * 3)
+    assert re.findall(r"--pid (\d+)", " ".join(report.notes)) == [str(shells[0].pid), str(shells[2].pid)]
+    assert (cancel(box, pid=shells[2].pid).exit_code, shells[2].wait(30)) == (0, -15)
+
+
+@pytest.mark.parametrize("step", ["sh once.sh", "$AGENT go", "true || npx @anthropic-ai/claude-code@2 -p go"])
+def test_a_loop_is_seen_between_agents_that_it_starts_indirectly(box, quick, step):
+    save(box.repo / "once.sh", "claude -p go\n")
+    runner = box.spawn("bash", "-c", f"AGENT='claude -p'; while :; do sleep 600; {step}; done")
+    wait_for(lambda: is_sleeping(runner.pid))
+    assert (cancel(box).exit_code, runner.wait(30)) == (0, -15)
+
+
+@pytest.mark.parametrize("job", [LOOP, "claude -p go"])
+def test_what_a_script_runs_after_leaving_an_agent_in_the_background_lives(box, stub, quick, job):
+    shell = stub.start("bash", "-c", f"{job} & tail -f /dev/null; true")
+    editor = wait_for(lambda: child_called(shell.pid, "tail"))
+    assert (cancel(box).exit_code, stub.is_working) == (0, False)
+    assert (shell.poll(), editor.alive(), len(stub.left_running())) == (None, True, 2)
+
+
+def test_a_background_job_of_the_same_prompt_lives(box, tmux, stub, quick):
+    other, elsewhere = Stub(box, "other"), box.git_init(box.folder / "repo-2")
+    stub.at_a_prompt(
+        f"(cd {elsewhere}; STARTS={other.log} exec timeout 600 claude -p x) & "
+        "while :; do out=$(timeout 600 claude -p go); done"
+    )
+    wait_for(lambda: other.starts)
+    assert (cancel(box).exit_code, stub.is_working, alive(other.starts[0])) == (0, False, True)
+
+
+def test_a_slow_loop_around_another_parent_is_no_success(box, stub):
+    save(box.repo / "turn.py", "import subprocess\nsubprocess.run(['claude', '-p', 'go'])\n")
+    runner = stub.start(script(box.repo / "loop.sh", "while :; do python3 turn.py; sleep 600; done"))
+    report = cancel(box)
+    assert (report.exit_code, runner.poll()) == (1, None)
+    assert report.errors[0].endswith(f"omx cancel --pid {runner.pid}")
+    assert (cancel(box, pid=runner.pid).exit_code, stub.left_running()) == (0, [])
