@@ -22,7 +22,10 @@ _FILE = _PACKAGE / "__pycache__" / f"adapters.{sys.implementation.cache_tag}.pic
 def cached_tables(paths: Iterable[Path], read: Callable[[Path], Table]) -> dict[Path, Table]:
     """Return the table of each file. Returns none if they are not cached and cannot be."""
     paths = list(paths)
-    modules = [_PACKAGE / name for name in files.names(_PACKAGE) if name.endswith(".py")]
+    modules = []
+    for name in files.names(_PACKAGE):
+        if name.endswith(".py"):
+            modules.append(_PACKAGE / name)
     key = [_stamp(path) for path in (*paths, *modules, Path(tables.__file__))]
     # Unpickling a damaged file can raise anything, and the answer is always to make a new one.
     with contextlib.suppress(Exception), open(_FILE, "rb") as file:

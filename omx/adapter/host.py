@@ -103,7 +103,11 @@ class Adapter(Table):
     def modes_called(self, names: Iterable[str]) -> list[Mode]:
         """Return the modes that have one of these names or aliases, in the adapter's order."""
         wanted = set(names)
-        return [mode for mode in self.modes if not wanted.isdisjoint([mode.name, *mode.aliases])]
+        modes = []
+        for mode in self.modes:
+            if not wanted.isdisjoint([mode.name, *mode.aliases]):
+                modes.append(mode)
+        return modes
 
     @property
     def nothing_message(self) -> str:

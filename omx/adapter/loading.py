@@ -138,7 +138,11 @@ class Adapters:
         """List a host's clients. A host that names none runs on those whose session variable it reads."""
         if not adapter.client_names:
             variables = set(adapter.sessions.variables)
-            return [client for client in self.clients if variables & set(client.session_variables)]
+            clients = []
+            for client in self.clients:
+                if variables & set(client.session_variables):
+                    clients.append(client)
+            return clients
         found = []
         for name in adapter.client_names:
             try:
@@ -151,7 +155,11 @@ class Adapters:
 
     def hosts_of(self, client: str) -> list[Adapter]:
         """List the hosts that run on a client, the bundled ones first."""
-        return [host for host in self.all if any(own.name == client for own in self.clients_of(host))]
+        hosts = []
+        for host in self.all:
+            if any(own.name == client for own in self.clients_of(host)):
+                hosts.append(host)
+        return hosts
 
     @cached_property
     def _client_files(self) -> dict[str, list[Path]]:

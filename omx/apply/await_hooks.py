@@ -27,7 +27,10 @@ def await_hooks(
     drafts = _temporary_files(rule, paths)
 
     def pending() -> list[str]:
-        names = [f"process {hook.pid}" for hook in hooks if hook.alive()]
+        names = []
+        for hook in hooks:
+            if hook.alive():
+                names.append(f"process {hook.pid}")
         for path in drafts:
             if abs(clock.now() - files.modified(path)) < rule.timeout:
                 names.append(str(path))

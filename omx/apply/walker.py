@@ -58,11 +58,18 @@ class PlanWalker:
 
     @property
     def has_effect(self) -> bool:
-        return any(outcome.paths or outcome.stopped for outcome in self.outcomes.values())
+        for outcome in self.outcomes.values():
+            if outcome.paths or outcome.stopped:
+                return True
+        return False
 
     @property
     def done(self) -> list[Task]:
-        return [outcome.task for outcome in self.outcomes.values() if outcome.status == "done"]
+        tasks = []
+        for outcome in self.outcomes.values():
+            if outcome.status == "done":
+                tasks.append(outcome.task)
+        return tasks
 
     def is_lost(self, key: Key) -> bool:
         """Say whether a task has failed, or was left because another had."""

@@ -82,7 +82,10 @@ def identity(project: ProjectRoots, caller: Caller, request: Request) -> str:
     sessions = {}
     for adapter in project.adapters:
         sessions[adapter.name] = caller.sessions_for(adapter.name)[:1]
-    flags = [name for name in ("ownerless", "force", "all", "clear") if getattr(request, name)]
+    flags = []
+    for name in ("ownerless", "force", "all", "clear"):
+        if getattr(request, name):
+            flags.append(name)
     if request.pid is not None:
         flags.append(f"pid {request.pid}")
     return json.dumps([sessions, sorted(request.modes), request.team, flags])

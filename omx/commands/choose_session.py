@@ -52,7 +52,10 @@ def choose_for_state(
     """Return a scope for each host. Where nothing is active, `omx state` has a use for ended records too."""
     stated = stated_scopes(snapshot, request)
     unsettled = _hosts_without_scope(snapshot, stated)
-    candidates = [found for found in active_candidates(unsettled, request.modes) if found.kind == "session"]
+    candidates = []
+    for found in active_candidates(unsettled, request.modes):
+        if found.kind == "session":
+            candidates.append(found)
     candidates = candidates or ended_candidates(unsettled, request.modes)
     picked, _ = pick(snapshot, candidates, ["state", verb, *request.modes], ask)
     return [scope or picked for scope in stated]

@@ -33,13 +33,17 @@ def doctor(*, fix: bool = False, cwd: Directory = None, options: Options | None 
         _repair(runtime, project, found, report)
         before, found = found, _examine(runtime, project)
         report.findings = _fixed(before, found)
-    report.findings += [diagnosis.finding for diagnosis in found]
+    fixable = 0
+    for finding, _ in found:
+        report.findings.append(finding)
+        if finding.status == "problem":
+            report.errors.append(f"{finding.subject}: {finding.message}")
+            fixable += finding.is_fixable
 
-    problems = [finding for finding in report.findings if finding.status == "problem"]
-    report.errors += [f"{finding.subject}: {finding.message}" for finding in problems]
-    report.exit_code = 1 if report.errors else 0
-    report.summary = f"Found {count(len(problems), 'problem')}." if problems else "No problem was found."
-    if fixable := sum(finding.is_fixable for finding in problems if not fix):
+    report.summary = "No problem was found."
+    if report.errors:
+        report.summary, report.exit_code = f"Found {count(len(report.errors), 'problem')}.", 1
+    if fixable and not fix:
         report.summary += f" To repair {fixable} of them: {project.commands.line('doctor', '--fix')}"
     return report
 
@@ -84,7 +88,7 @@ def _repair(
 
 
 def _fixed(before: Sequence[Diagnosis], after: Sequence[Diagnosis]) -> list[Finding]:
-    """List the problems that had a repair and that the second look no longer shows."""
+    """List the problems that had a repair and that the second examination no longer shows."""
     left = [diagnosis.finding for diagnosis in after]
     fixed = []
     for finding, repair in before:

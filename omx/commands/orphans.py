@@ -39,7 +39,10 @@ def orphans(
     walker = PlanWalker() if dry_run else Executor(Store(runtime, None))
     first = snapshot = observe(runtime, project, caller, with_orphans=True)
     for _ in range(ROUNDS):
-        tasks = [task for task in _tasks(snapshot, team_name) if task.key not in walker.outcomes]
+        tasks = []
+        for task in _tasks(snapshot, team_name):
+            if task.key not in walker.outcomes:
+                tasks.append(task)
         if not tasks:
             break
         walker.run(tasks)
@@ -55,6 +58,7 @@ def orphans(
 def _tasks(snapshot: ProjectSnapshot, team_name: str | None) -> list[Task]:
     tasks = []
     for host in snapshot.hosts:
-        wanted = [orphan for orphan in host.leftovers.orphans if team_name in (None, orphan.team)]
-        tasks += leftover_tasks(host.adapter.name, Leftovers(tuple(wanted)))
+        for orphan in host.leftovers.orphans:
+            if team_name is None or orphan.team == team_name:
+                tasks += leftover_tasks(host.adapter.name, Leftovers((orphan,)))
     return tasks

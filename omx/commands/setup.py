@@ -37,5 +37,6 @@ def setup(
     if not chosen:
         valid = ", ".join(client.name for client in runtime.adapters.clients)
         result.fail(f"omx found no client to set up. Install one, or name it with --client: {valid}.")
-    result.notes += [f"An adapter was not loaded: {text}" for text in runtime.adapters.errors.values()]
+    for text in runtime.adapters.errors.values():
+        result.notes.append(f"An adapter was not loaded: {text}")
     return result

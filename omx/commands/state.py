@@ -170,7 +170,10 @@ def _status_of_scope(
     project: ProjectSnapshot, host: HostSnapshot, scope: Scope, *, with_paused: bool
 ) -> HostStatus:
     teams = teams_in(host, scope)
-    kept = [record for record in records_in(host, scope, teams) if with_paused or record.live]
+    kept = []
+    for record in records_in(host, scope, teams):
+        if with_paused or record.live:
+            kept.append(record)
     return host_status(project.commands, replace(host, records=kept, teams=teams, leftovers=Leftovers()))
 
 

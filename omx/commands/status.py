@@ -47,7 +47,8 @@ def status(*, host: str | None = None, cwd: Directory = None, options: Options |
 def _add_runners(result: Status, snapshot: ProjectSnapshot) -> None:
     for runner in filter(snapshot.is_about_runner, runners.listed_runners(snapshot)):
         result.runners.append(runners.runner_status(snapshot, runner))
-    result.notes += [hidden.warning for hidden in snapshot.runners.hidden]
+    for hidden in snapshot.runners.hidden:
+        result.notes.append(hidden.warning)
     result.notes += [*runners.daemon_notes(snapshot), *runners.pause_notes(snapshot)]
 
 

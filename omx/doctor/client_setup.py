@@ -87,9 +87,10 @@ class ClientCheck:
                 failure = hook_trial.try_halt_hook(self.client.hook, entry, self.runtime.env)
             else:
                 failure = hook_trial.try_stop_word(self.client.hook, entry, self.runtime.env)
-                missing = [
-                    path for path in hook_command.programs_of(entry.command) if not os.path.exists(path)
-                ]
+                missing = []
+                for path in hook_command.programs_of(entry.command):
+                    if not os.path.exists(path):
+                        missing.append(path)
                 if failure and missing:
                     failure = f"its hook runs {missing[0]}, which has been moved or deleted"
             if failure:
@@ -112,7 +113,8 @@ class ClientCheck:
     def _settings_files(self, names: tuple[str, ...]) -> list[Path]:
         paths = []
         for name in names:
-            paths += [folder / files.expand(name, self.runtime.env) for folder in self.folders]
+            for folder in self.folders:
+                paths.append(folder / files.expand(name, self.runtime.env))
         return list(dict.fromkeys(paths))
 
     def _approval(self) -> Iterator[Diagnosis]:

@@ -51,7 +51,10 @@ def try_halt_hook(hook: Hook, entry: HookEntry, env: Mapping[str, str]) -> str |
 def _run(
     hook: Hook, entry: HookEntry, fields: dict[str, Any], env: Mapping[str, str]
 ) -> subprocess.CompletedProcess[str] | str:
-    variables = {name: value for name, value in env.items() if _HARMLESS_VARIABLE.fullmatch(name)}
+    variables = {}
+    for name, value in env.items():
+        if _HARMLESS_VARIABLE.fullmatch(name):
+            variables[name] = value
     shell = shutil.which("sh", path=os.pathsep.join([env.get("PATH", ""), os.defpath])) or "sh"
     with tempfile.TemporaryDirectory(prefix="omx-doctor-") as folder:
         os.mkdir(os.path.join(folder, ".git"))  # the search for roots goes no higher than a checkout

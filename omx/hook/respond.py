@@ -33,7 +33,9 @@ def respond(invocation: Invocation, payload: Payload) -> str | None:
     hook = adapters.client(invocation.client).hook
     if hook is None:
         raise OmxError(f"The adapter of {invocation.client} no longer describes a hook.")
-    modes = {name for host in adapters.hosts_of(invocation.client) for name in host.mode_named}
+    modes: set[str] = set()
+    for host in adapters.hosts_of(invocation.client):
+        modes.update(host.mode_named)
     call = _Call(invocation, payload, adapters, hook)
     trigger = hook.trigger_for(invocation.event)
     if trigger in hook.prompts:

@@ -55,4 +55,8 @@ def _objects(value: object) -> list[tuple[int, dict[str, Any]]]:
     """List the objects in a list, each with its index."""
     if not isinstance(value, list):
         return []
-    return [(index, item) for index, item in enumerate(value) if isinstance(item, dict)]
+    objects = []
+    for index, item in enumerate(value):
+        if isinstance(item, dict):
+            objects.append((index, item))
+    return objects

@@ -23,7 +23,10 @@ OWN_WORD = "stopomx"
 
 
 def stop_words(hosts: Iterable[Adapter]) -> list[str]:
-    words = [word for host in hosts if host.skill for word in host.skill.stop_words]
+    words: list[str] = []
+    for host in hosts:
+        if host.skill:
+            words += host.skill.stop_words
     return list(dict.fromkeys([*words, OWN_WORD]))
 
 
@@ -40,8 +43,12 @@ class PromptHook:
 
     def taken_over(self) -> set[str]:
         """Return the plugins' cancel skills that the installed hook answers."""
-        names = {host.skill.replaces for host in self.hosts if host.skill and host.skill.replaces}
-        return {name for name in names for entry in self.installed() if f" {name} " in entry.command}
+        answered = set()
+        for host in self.hosts:
+            name = host.skill.replaces if host.skill else None
+            if name and any(f" {name} " in entry.command for entry in self.installed()):
+                answered.add(name)
+        return answered
 
     def install(self, writer: Writer, part: Part, take_over: Collection[str] | None = None) -> None:
         """Install the hook. By default it goes on answering the cancel skills that it answers now."""
@@ -53,7 +60,10 @@ class PromptHook:
 
         commands = self._record_slash_commands(writer)
         # A command of the user's own with that name reaches the hook just as well.
-        new_commands = {path: content for path, content in commands.items() if not os.path.lexists(path)}
+        new_commands = {}
+        for path, content in commands.items():
+            if not os.path.lexists(path):
+                new_commands[path] = content
         is_changed |= owned_files.write_owned(writer, self._owner, new_commands)
         is_changed |= owned_files.remove_owned(writer, self._owner, keep=commands)
         settle(part, self.settings.path, is_changed=is_changed, is_removal=False)

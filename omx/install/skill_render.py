@@ -124,7 +124,11 @@ def _translations(language: str) -> dict[object, object]:
 
     with (bundled("templates") / "locale" / f"{language}.po").open("rb") as file:
         messages = read_po(file)
-    return {message.id: message.string for message in messages if message.string and not message.fuzzy}
+    translations: dict[object, object] = {}
+    for message in messages:
+        if message.string and not message.fuzzy:
+            translations[message.id] = message.string
+    return translations
 
 
 def _code(text: str) -> str:

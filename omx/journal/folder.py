@@ -108,7 +108,10 @@ class Journal:
 
     def purge(self) -> int:
         """Delete the operations, damaged ones too, and return how many there were."""
-        folders = [operation.folder for operation in self.operations() if not operation.is_under_way]
+        folders = []
+        for operation in self.operations():
+            if not operation.is_under_way:
+                folders.append(operation.folder)
         folders = list(dict.fromkeys([*folders, *self.damaged]))
         for folder in folders:
             _delete(folder)

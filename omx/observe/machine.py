@@ -49,7 +49,8 @@ def observe_machine(
         if bases:
             bases_by_top[top] = list(bases)
     places = [found.session.folder for found in listed.sessions]
-    places += [runner.folder for runner in runners.runners]
+    for runner in runners.runners:
+        places.append(runner.folder)
     for place in places:
         project = Project.around(runtime, place)
         bases_by_top.setdefault(project.top, []).extend(project.ancestry)

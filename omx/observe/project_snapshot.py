@@ -52,7 +52,11 @@ class ProjectSnapshot(NamedTuple):
 
     @property
     def runners_here(self) -> list[Runner]:
-        return [runner for runner in self.runners.runners if self.project.holds(runner.folder)]
+        runners = []
+        for runner in self.runners.runners:
+            if self.project.holds(runner.folder):
+                runners.append(runner)
+        return runners
 
     def works_here(self, found: ClientSession) -> bool:
         return self.project.holds(found.session.folder)
@@ -70,7 +74,10 @@ class ProjectSnapshot(NamedTuple):
         """Say whether the command reaches a runner: through its own host, or through its agent's client."""
         if not self.project.other_hosts or (runner.client and runner.client == self.caller.client):
             return True
-        return any(runner.host == host.adapter.name or runner.client in host.clients for host in self.hosts)
+        for host in self.hosts:
+            if runner.host == host.adapter.name or runner.client in host.clients:
+                return True
+        return False
 
 
 def observe(
@@ -143,7 +150,10 @@ def hosts_with_state(snapshots: Sequence[HostSnapshot]) -> list[HostSnapshot]:
 
 
 def _has_own_state_folder(snapshot: HostSnapshot) -> bool:
-    return any(root.state != root.path and root.shared_with != "anyone" for root in snapshot.host_roots.roots)
+    for root in snapshot.host_roots.roots:
+        if root.state != root.path and root.shared_with != "anyone":
+            return True
+    return False
 
 
 def _is_wanted(project: ProjectRoots, caller: Caller, session: str, folder: Path) -> bool:

@@ -127,7 +127,11 @@ class RecordReader:
         if any(fnmatchcase(path.name, pattern) for pattern in self.adapter.records.bookkeeping):
             return []
         records = self._read(Record(self.root, path, name, None, session, {}))
-        return [record for record in records if self._name_proves_mode or "active" in record.data]
+        found = []
+        for record in records:
+            if self._name_proves_mode or "active" in record.data:
+                found.append(record)
+        return found
 
     # Records of the modes that have a `file` of their own.
 

@@ -29,7 +29,11 @@ class HostRoots(NamedTuple):
     @property
     def own_paths(self) -> list[str]:
         """List where the roots are, except those of other projects."""
-        return [str(root.path) for root in self.roots if not root.other_project]
+        paths = []
+        for root in self.roots:
+            if not root.other_project:
+                paths.append(str(root.path))
+        return paths
 
     def owns(self, folder: Path | None) -> bool:
         """Say whether a folder is the project's, and in no submodule or other project below it."""

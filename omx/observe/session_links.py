@@ -49,7 +49,10 @@ def _link_by_process(host: HostSnapshot, living: Sequence[ClientSession], table:
 
 def _link_the_only_pair(host: HostSnapshot, living: Sequence[ClientSession]) -> None:
     """Link the project's only client to the only fresh session that no other process is known to own."""
-    here = [session for session in living if host.host_roots.project.holds(session.session.folder)]
+    here = []
+    for session in living:
+        if host.host_roots.project.holds(session.session.folder):
+            here.append(session)
     if len(here) != 1 or here[0].id in host.aliases:
         return
     fresh = set()

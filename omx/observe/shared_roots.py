@@ -51,7 +51,10 @@ class SharedRoot:
             return True
         if project:
             return self._is_here(project)
-        verdicts = [self.works_here[session] for session in sessions if session in self.works_here]
+        verdicts = []
+        for session in sessions:
+            if session in self.works_here:
+                verdicts.append(self.works_here[session])
         return any(verdicts) if verdicts else shared_with != "anyone"
 
     def _is_here(self, project: Path) -> bool:

@@ -106,7 +106,10 @@ def cancel_candidates(
 
 
 def _has_ownerless_loop(host: HostSnapshot) -> bool:
-    return any(record.active and not record.owner for record in host.records)
+    for record in host.records:
+        if record.active and not record.owner:
+            return True
+    return False
 
 
 def _may_be_meant(session: ClientSession, with_ownerless_loop: Sequence[HostSnapshot]) -> bool:

@@ -84,7 +84,8 @@ def _linked_teams(context: Context, target: Target) -> list[str]:
         if not adapter.mode_named[link.parent].team:
             continue
         parent = context.targets[target.owner, link.parent]
-        names += [team.name for team in parent.teams]
+        for team in parent.teams:
+            names.append(team.name)
         for record in context.records_of(parent):
             if name := team_name(adapter, record):
                 names.append(name)

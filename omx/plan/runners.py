@@ -26,7 +26,11 @@ def supervised_records(host: HostSnapshot, runner: Runner) -> list[Record]:
     """Return the active records of the mode that this runner supervises."""
     if runner.host != host.adapter.name or runner.mode is None:
         return []
-    return [record for record in host.records if record.active and record.name == runner.mode]
+    records = []
+    for record in host.records:
+        if record.active and record.name == runner.mode:
+            records.append(record)
+    return records
 
 
 def with_runners(

@@ -140,7 +140,11 @@ def _would_reach_another_client(snapshot: ProjectSnapshot) -> bool:
 def _hosts_that_know_the_named_session(snapshot: ProjectSnapshot) -> list[Adapter]:
     if snapshot.caller.named_session is None:
         return []
-    return [host.adapter for host in snapshot.hosts if host.known_session in host.session_names]
+    knowing = []
+    for host in snapshot.hosts:
+        if host.known_session in host.session_names:
+            knowing.append(host.adapter)
+    return knowing
 
 
 def _teams_called(snapshot: HostSnapshot, name: str | None) -> list[Team]:

@@ -31,7 +31,9 @@ def _add_action(report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> 
         action.details = [*task.details, *outcome.details]
         report.errors += task.errors
         report.manual_steps += task.manual
-        report.manual_steps += [team.cleanup for team in task.natives if team.cleanup]
+        for team in task.natives:
+            if team.cleanup:
+                report.manual_steps.append(team.cleanup)
     elif status == "failed":
         action.message = outcome.error
         report.errors.append(str(outcome.error))

@@ -32,7 +32,10 @@ _SCOPES_WITHOUT_A_NAME = {
 
 
 def cancel_report(first: Plan, last: Plan, walker: PlanWalker) -> Report:
-    outcomes = [outcome for outcome in walker.outcomes.values() if outcome.status != "superseded"]
+    outcomes = []
+    for outcome in walker.outcomes.values():
+        if outcome.status != "superseded":
+            outcomes.append(outcome)
     shown = _hosts_to_show(first.snapshot, outcomes)
     scope = _main_scope(first, shown)
     report = _start_report(first.snapshot, shown, outcomes, dry_run=first.request.dry_run)

@@ -94,7 +94,10 @@ def _fit(rows: Sequence[Sequence[str]], width: int) -> tuple[list[int], int]:
     gaps = len(widths) - 1
     gap = 2 if sum(widths) + 2 * gaps <= width or width >= 100 else 1
     while sum(widths) + gap * gaps > width:
-        can_shrink = [place for place in (_NAME, _PROJECT, _LOOPS) if widths[place] > len(_HEADINGS[place])]
+        can_shrink = []
+        for place in (_NAME, _PROJECT, _LOOPS):
+            if widths[place] > len(_HEADINGS[place]):
+                can_shrink.append(place)
         if not can_shrink:
             break
         widths[max(can_shrink, key=widths.__getitem__)] -= 1

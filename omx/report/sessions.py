@@ -37,7 +37,9 @@ def add_halt(report: Report, snapshot: ProjectSnapshot, target: ClientSession, o
     action = Action(target.client.name, session.id, None, "done", None, "in the scope", [], [], [])
     if halted and outcome.has_stopped:
         action.message = f"Stopped {_describe_session(target)}."
-        action.details = [f"ended {describe_loop(loop)}" for loop in halted.ended if not loop.entry]
+        for loop in halted.ended:
+            if not loop.entry:
+                action.details.append(f"ended {describe_loop(loop)}")
         if not report.dry_run:
             action.notes = [*halted.notes, _way_on(halt)]
     else:
@@ -78,7 +80,10 @@ def sessions_going_on(
 
 
 def _after(target: ClientSession, halt: HaltReport) -> ClientSession:
-    loops = [loop for loop in target.session.loops if LoopStatus(loop.kind, loop.name) not in halt.ended]
+    loops = []
+    for loop in target.session.loops:
+        if LoopStatus(loop.kind, loop.name) not in halt.ended:
+            loops.append(loop)
     return target._replace(session=target.session._replace(state=cast(State, halt.state), loops=tuple(loops)))
 
 

@@ -93,15 +93,19 @@ class EndEntries(EditSharedFile):
         return None
 
     def _to_end(self, data: Data) -> list[dict[str, Any]]:
-        found = []
+        live = []
         for entry in _live_entries(data, self.entries):
             if named_owner(self.adapter, entry) in self.session_ids and self._is_of_wanted_mode(entry):
-                found.append(entry)
-        return found
+                live.append(entry)
+        return live
 
     def _is_of_wanted_mode(self, entry: Data) -> bool:
         return self.modes is None or fields.first_text(entry, [self.entries.name]) in self.modes
 
 
 def _live_entries(data: Data, entries: Entries) -> list[dict[str, Any]]:
-    return [entry for entry in fields.tables(data.get(entries.field)) if entry.get("active") is not False]
+    found = []
+    for entry in fields.tables(data.get(entries.field)):
+        if entry.get("active") is not False:
+            found.append(entry)
+    return found

@@ -27,4 +27,8 @@ class PromptQueue(Strategy[None]):
 
 
 def _waiting(record: Record) -> list[dict[str, Any]]:
-    return [entry for entry in fields.tables(record.data.get("records")) if not entry.get("delivered_at")]
+    entries = []
+    for entry in fields.tables(record.data.get("records")):
+        if not entry.get("delivered_at"):
+            entries.append(entry)
+    return entries

@@ -110,7 +110,11 @@ class RunFolder(Strategy[Workbench]):
         return found
 
     def _running(self, status_files: Sequence[Path]) -> list[Path]:
-        return [path for path in status_files if fields.matches(documents.peek(path), self.config.running)]
+        paths = []
+        for path in status_files:
+            if fields.matches(documents.peek(path), self.config.running):
+                paths.append(path)
+        return paths
 
     def _ask_user(self, status_files: Sequence[Path]) -> str:
         places = ", ".join(map(str, status_files))

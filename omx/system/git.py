@@ -89,7 +89,11 @@ def may_track_below(folder: Path, paths: list[Path]) -> set[Path]:
         return set()
     listed = _run(folder, "ls-files", "-z")
     if listed is None:
-        return {path for path in paths if path.parent == folder and not os.path.isdir(path)}
+        found = set()
+        for path in paths:
+            if path.parent == folder and not os.path.isdir(path):
+                found.add(path)
+        return found
     tracked: set[Path] = set()
     for name in filter(None, listed.split("\0")):
         tracked.update((folder / name, *(folder / name).parents))
@@ -98,7 +102,11 @@ def may_track_below(folder: Path, paths: list[Path]) -> set[Path]:
 
 def worktrees(checkout: Path) -> list[Path]:
     lines = (_run(checkout, "worktree", "list", "--porcelain") or "").splitlines()
-    return [files.real(line.removeprefix("worktree ")) for line in lines if line.startswith("worktree ")]
+    folders = []
+    for line in lines:
+        if line.startswith("worktree "):
+            folders.append(files.real(line.removeprefix("worktree ")))
+    return folders
 
 
 def unsaved(worktree: Path, *, thorough: bool = False) -> list[str] | None:
@@ -127,7 +135,10 @@ def unsaved(worktree: Path, *, thorough: bool = False) -> list[str] | None:
 def skipped_files(worktree: Path) -> list[str]:
     """List the files on disk whose changes git is told to skip. A sparse checkout's are not on disk."""
     entries = (_run(worktree, "ls-files", "-v", "-z") or "").split("\0")
-    names = [entry[2:] for entry in entries if entry and entry[0] != "H" and entry[0] != "M"]
+    names = []
+    for entry in entries:
+        if entry and entry[0] != "H" and entry[0] != "M":
+            names.append(entry[2:])
     return [name for name in names if os.path.lexists(worktree / name)]
 
 

@@ -94,9 +94,10 @@ def is_in_our_namespace(server_panes: Sequence[Pane], table: Table) -> bool:
     server = table.by_pid.get(server_panes[0].server)
     if server is None:
         return False
-    parents = {
-        table.by_pid[pane.pid].parent for pane in server_panes if not pane.dead and pane.pid in table.by_pid
-    }
+    parents = set()
+    for pane in server_panes:
+        if not pane.dead and pane.pid in table.by_pid:
+            parents.add(table.by_pid[pane.pid].parent)
     if parents:
         return parents == {server.pid}
     return server.program.startswith("tmux")

@@ -118,7 +118,10 @@ def why_environments_are_hidden(table: processes.Table) -> str | None:
     """Check for a sandbox that lists this user's other processes, but lets omx read none of them."""
     if _own_namespace("user") in (None, _FIRST_USER_NAMESPACE):
         return None
-    others = [process for process in table.by_pid.values() if process.pid not in table.own_line]
+    others = []
+    for process in table.by_pid.values():
+        if process.pid not in table.own_line:
+            others.append(process)
     if others and all(process.is_opaque for process in others):
         return IN_SANDBOX
     return None

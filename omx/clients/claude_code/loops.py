@@ -71,7 +71,11 @@ def _is_pending(wakeup: dict[str, Any], entry: Entry, now: float) -> bool:
 
 
 def of_teammates(teammates: list[Teammate]) -> list[Found]:
-    return [Found(member.id, teammate(member.name)) for member in teammates if not member.is_gone()]
+    found = []
+    for member in teammates:
+        if not member.is_gone():
+            found.append(Found(member.id, teammate(member.name)))
+    return found
 
 
 def durable_file(entry: Entry) -> Path:
@@ -83,7 +87,11 @@ def durable_jobs(entry: Entry) -> list[dict[str, Any]]:
     jobs = documents.peek(durable_file(entry)).get("tasks")
     if not isinstance(jobs, list):
         return []
-    return [job for job in jobs if isinstance(job, dict) and isinstance(job.get("id"), str)]
+    valid = []
+    for job in jobs:
+        if isinstance(job, dict) and isinstance(job.get("id"), str):
+            valid.append(job)
+    return valid
 
 
 def durable(entry: Entry) -> list[Found]:

@@ -69,7 +69,10 @@ def while_idle(run: Run, listed: Sequence[Found]) -> Halted:
     left = run.look_again()
     if is_held:
         list_automatic_prompts(run, left)
-    with_process = {member.id for member in run.teammates if member.process or run.process is None}
+    with_process = set()
+    for member in run.teammates:
+        if member.process or run.process is None:
+            with_process.add(member.id)
     suspended, running = [], []
     for found_id, loop in left:
         if found_id in with_process:

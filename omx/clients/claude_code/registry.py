@@ -45,7 +45,11 @@ def entry_paths(home: Path) -> list[Path]:
         names = sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return [folder / name for name in names if name.endswith(".json") and name[:-5].isdecimal()]
+    paths = []
+    for name in names:
+        if name.endswith(".json") and name[:-5].isdecimal():
+            paths.append(folder / name)
+    return paths
 
 
 def read_entry(path: Path, clock: Clock) -> Entry | None:

@@ -47,7 +47,10 @@ class Codex:
                 listing = standalone.list_sessions(self.client.name, home, process, wanted)
                 sessions += listing.sessions
                 errors += listing.errors
-            seen = {thread.id for session in sessions for thread in details_of(session).threads}
+            seen = set()
+            for session in sessions:
+                for thread in details_of(session).threads:
+                    seen.add(thread.id)
             sessions += standalone.hidden_sessions(self.client.name, home, wanted, seen)
         return Listing(sessions, warnings, errors)
 

@@ -31,8 +31,11 @@ class KimiCode:
 
     def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
         processes = own.own_processes(self.runtime, self.client, table, [_PROCESS_TITLE])
-        here = [process for process in processes if process.cwd and wanted("", process.cwd)]
-        here = [process for process in here if process.pid not in table.own_line]  # it is waiting for omx
+        here = []
+        for process in processes:
+            is_waiting_for_omx = process.pid in table.own_line
+            if process.cwd and wanted("", process.cwd) and not is_waiting_for_omx:
+                here.append(process)
         clock = self.runtime.clock
         while True:
             listing = self._search(processes, wanted, table)

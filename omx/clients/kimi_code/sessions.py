@@ -71,7 +71,10 @@ class Search:
         notes = self.gate.notes(since=min(process.started for process in processes))
         unnoted: dict[Path, list[Process]] = {}
         for process in processes:
-            own = [note for note in notes if note.pid == process.pid and note.written_at >= process.started]
+            own = []
+            for note in notes:
+                if note.pid == process.pid and note.written_at >= process.started:
+                    own.append(note)
             if own:
                 self._add_noted(home, process, own)
             elif process.cwd is not None:

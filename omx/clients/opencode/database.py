@@ -90,7 +90,11 @@ class Database:
                 AND json_extract(part.data, '$.state.status') = 'running'
         """
         rows = self._rows(query, conversation.id, round(conversation.answered_at * 1000))
-        return [str(command) for (command,) in rows if command]
+        commands = []
+        for (command,) in rows:
+            if command:
+                commands.append(str(command))
+        return commands
 
     def usage(self, family: Sequence[Conversation]) -> Usage:
         typed = self.last_typed(family[0].id)

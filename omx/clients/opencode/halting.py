@@ -23,7 +23,10 @@ Interrupt = Callable[[Sequence[Conversation]], bool]
 
 def through_server(clock: Clock, session: Session) -> Halted:
     instances = details_of(session).instances
-    servers = [found for instance in instances if (found := server.server_of(instance.process))]
+    servers = []
+    for instance in instances:
+        if found := server.server_of(instance.process):
+            servers.append(found)
     if not servers:
         raise RouteFailed("it has no server, as it was started without --port")
 

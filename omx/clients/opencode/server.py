@@ -25,7 +25,11 @@ class Server(NamedTuple):
         statuses = self._call("GET", "/session/status", folder)
         if not isinstance(statuses, dict):
             raise RouteFailed("OpenCode's server answers in a form that this omx does not know")
-        return {session_id for session_id, status in statuses.items() if status != {"type": "idle"}}
+        session_ids = set()
+        for session_id, status in statuses.items():
+            if status != {"type": "idle"}:
+                session_ids.add(session_id)
+        return session_ids
 
     def abort(self, session_id: str, folder: Path) -> None:
         self._call("POST", f"/session/{urllib.parse.quote(session_id, safe='')}/abort", folder)

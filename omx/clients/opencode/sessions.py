@@ -153,9 +153,10 @@ class Search:
         own = family[0]
         proven = possible[0] if len(possible) == 1 else None
         is_headless = proven is not None and proven.kind == "run"
-        commands = [
-            command for member in family if member.is_busy for command in data.running_commands(member)
-        ]
+        commands = []
+        for member in family:
+            if member.is_busy:
+                commands += data.running_commands(member)
         since = min((instance.process.started for instance in possible), default=0)
         typed = data.last_typed(own.id)
         agents = agent_loops(family)
@@ -186,7 +187,11 @@ def todo_loops(data: Database, own: Conversation, now: float) -> list[Loop]:
 
 def agent_loops(family: Sequence[Conversation]) -> list[Loop]:
     step = "ask the agent to cancel its background tasks"
-    return [Loop("agent", member.title, end_with=step) for member in family[1:] if member.is_busy]
+    loops = []
+    for member in family[1:]:
+        if member.is_busy:
+            loops.append(Loop("agent", member.title, end_with=step))
+    return loops
 
 
 def _is_busy(family: Sequence[Conversation]) -> bool:

@@ -166,8 +166,10 @@ def _read_team(
         members[worker] = _member_with_heartbeat(runtime, layout, name, worker, path)
 
     times = [fields.newest(data, layout.fields.timestamps)]
-    times += [record.touched for record in naming]
-    times += [member.heartbeat for member in members.values()]
+    for record in naming:
+        times.append(record.touched)
+    for member in members.values():
+        times.append(member.heartbeat)
     sources = [folder / file for file in layout.configs]
     sources += [folder, *heartbeats.values(), *(record.path for record in tmux_records)]
     return Team(
@@ -240,7 +242,9 @@ def _read_config(layout: TmuxTeams, folder: Path) -> tuple[Data | None, str | No
         return ({}, errors[0]) if errors else (None, None)
     merged: dict[str, object] = {}
     for config in reversed(configs):
-        merged |= {key: value for key, value in config.items() if value is not None}
+        for key, value in config.items():
+            if value is not None:
+                merged[key] = value
     return merged, None
 
 

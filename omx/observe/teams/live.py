@@ -132,7 +132,8 @@ class LiveView:
     def _sockets(self, teams: Sequence[Team]) -> list[Path]:
         """List the caller's socket, the default one, the recorded ones and those that workers run in."""
         sockets = [tmux.socket_of(self.runtime.env), tmux.default_socket(self.runtime.env)]
-        sockets += [team.socket for team in teams]
+        for team in teams:
+            sockets.append(team.socket)
         for process, label in self.labels.items():
             if label.root:
                 sockets.append(tmux.socket_of(process.env))
@@ -168,7 +169,10 @@ class LiveView:
         for panes in by_session(self.panes):
             # A session gives its variables to each new pane. Only its first pane was started for them.
             for pane in sorted(panes, key=lambda pane: int(pane.id[1:]))[1:]:
-                given = {name: pane.extra[name] for name in self.layout.worker_variables if pane.extra[name]}
+                given = {}
+                for name in self.layout.worker_variables:
+                    if pane.extra[name]:
+                        given[name] = pane.extra[name]
                 for process in self.inside(pane):
                     if given and given.items() <= process.env.items():
                         self.labels.pop(process, None)
@@ -189,7 +193,11 @@ class LiveView:
 def on_server_of(team: Team, panes: Iterable[Pane]) -> list[Pane]:
     """Keep the panes of the server that the host recorded for the team, or all if it recorded none."""
     socket, server = team.socket, team.server_pid
-    return [pane for pane in panes if socket in (None, pane.socket) and server in (None, pane.server)]
+    matching = []
+    for pane in panes:
+        if socket in (None, pane.socket) and server in (None, pane.server):
+            matching.append(pane)
+    return matching
 
 
 def by_session(panes: Iterable[Pane]) -> list[list[Pane]]:

@@ -48,9 +48,10 @@ class OtherHosts:
 
     @cached_property
     def _records(self) -> list[tuple[Adapter, Root, list[Record]]]:
-        adapters = [
-            adapter for adapter in self.runtime.adapters.all if adapter.teams.tmux or adapter.teams.native
-        ]
+        adapters = []
+        for adapter in self.runtime.adapters.all:
+            if adapter.teams.tmux or adapter.teams.native:
+                adapters.append(adapter)
         found = []
         for host_roots in find_roots(self.runtime, self.cwd, adapters):
             for root in host_roots.roots:

@@ -105,4 +105,7 @@ def _heartbeat_proves(live: LiveView, team: Team, member: Member, process: Proce
     if any(team.name in re.split(r"[/\\=.]", word) for word in arguments):
         return True
     sessions = [f"{prefix}{team.name}-{member.name}" for prefix in live.layout.session_prefixes]
-    return any(pane.session in sessions and process in live.inside(pane) for pane in live.panes)
+    for pane in live.panes:
+        if pane.session in sessions and process in live.inside(pane):
+            return True
+    return False

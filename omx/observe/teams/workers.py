@@ -92,7 +92,10 @@ def make_worker(live: LiveView, name: str, proven: Iterable[Process], pane: Pane
     tree = live.table.with_descendants(inside[:1])
     if processes.is_at_prompt(tree):
         return Worker(name, (), unprotected, pane)
-    busy = [process for process in own if process in tree and not process.is_prompt]
+    busy = []
+    for process in own:
+        if process in tree and not process.is_prompt:
+            busy.append(process)
     return Worker(name, _topmost(busy), unprotected, pane)
 
 

@@ -28,7 +28,8 @@ def team_worktrees(team: Team) -> list[Worktree]:
     if is_plain_name(team.name):
         for pattern in team.layout.worktrees:
             paths += files.matching(team.root.path, fill(pattern, {"team": team.name}))
-    paths += [member.worktree for member in team.members]
+    for member in team.members:
+        paths.append(member.worktree)
     found = [path for path in dict.fromkeys(paths) if path and os.path.isdir(path)]
     if not found:
         return []
