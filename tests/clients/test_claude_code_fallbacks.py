@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 from support.box import alive, save, wait_for
-from support.claude_code import ClaudeCode, by_opening, in_order, never_met
+from support.claude_code import ClaudeCode, by_opening, in_order
 from support.model import Tool
 
 OUTSIDE_TMUX = {"TMUX": "", "TMUX_PANE": ""}
@@ -16,7 +16,6 @@ SCHEDULE = Tool("CronCreate", {"cron": "0 4 1 6 *", "prompt": "check the build"}
 
 @pytest.fixture
 def client(box, model):
-    model.side_script = never_met
     return ClaudeCode(box, model)
 
 

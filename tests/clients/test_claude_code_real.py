@@ -10,8 +10,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support import isolation
 from support.box import OMX, alive, load, save, wait_for
-from support.claude_code import ClaudeCode, by_opening, in_order, never_met
+from support.claude_code import ClaudeCode, by_opening, in_order
 from support.model import Tool
 from support.real import HOSTS
 
@@ -21,7 +22,6 @@ WITH_OH_MY_CLAUDECODE = ("--plugin-dir", HOSTS / "oh-my-claude-sisyphus")
 
 @pytest.fixture
 def client(box, model):
-    model.side_script = never_met
     client = ClaudeCode(box, model)
     client.set_up()
     return client
@@ -247,6 +247,30 @@ def test_the_stop_word_ends_the_loops_of_an_idle_session(box, model, client):
     session.tui.wait_for("is cleared right after")
     session.assert_takes_a_prompt(remembering="all tests pass")
     assert schedules_of(session, model) == "No scheduled jobs."
+
+
+def test_what_another_hook_will_not_let_end_is_held_and_named(box, model, client):
+    """The cancel also comes from a sandbox, where only the plugin can reach the session."""
+    guard = {"matcher": "TaskStop|CronDelete", "hooks": [{"type": "command", "command": "exit 2"}]}
+    save(box.repo / ".claude/settings.json", {"hooks": {"PreToolUse": [guard]}})
+    schedule = Tool("CronCreate", {"cron": RARELY, "prompt": "check the build"})
+    helper = Tool("Agent", {"description": "the helper", "prompt": "<helper>", "run_in_background": True})
+    model.script = by_opening(
+        lead=in_order(schedule, helper, then=model.never_stop),
+        helper=partial(model.never_stop, label="helper"),
+    )
+    session = client.tui()
+    session.type("<lead> keep working")
+    model.assert_goes_on("helper")
+
+    result = box.omx("cancel", through=isolation.unshare())
+
+    assert result.code == 0, result.out
+    model.assert_silent()
+    assert "could only suspend schedule 'check the build'" in result.out
+    model.play()
+    session.type("/goal go on")  # a slash command lifts the halt too
+    model.assert_goes_on()
 
 
 def test_a_model_that_cancels_still_gets_to_answer(box, model, client):

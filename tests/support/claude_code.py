@@ -5,7 +5,6 @@ import platform
 import shutil
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 
@@ -28,6 +27,7 @@ class ClaudeCode:
         if not PROGRAM.exists() or not shutil.which("tmux"):
             pytest.skip("this needs tmux and Claude Code: run python tests/hosts/install.py")
         self.box, self.model = box, model
+        model.side_script = answer_side_call
         self.folder = box.home / ".claude"
         self.env = {
             "ANTHROPIC_BASE_URL": model.url,
@@ -126,8 +126,10 @@ def in_order(*replies, then):
     return lambda call: waiting.pop(0) if waiting else then(call)
 
 
-def never_met(call):
-    """Judge a goal, and answer the client's other side requests with the same words."""
+def answer_side_call(call):
+    """Give the conversation a title, which the client would ask for again and again, and meet no goal."""
+    if "You are naming" in json.dumps(call.body.get("system")):
+        return json.dumps({"title": "Scripted work"})
     return json.dumps({"parts": [], "failing": "everything", "ok": False, "reason": "not yet"})
 
 
@@ -162,6 +164,6 @@ class Session:
         self.type("what happened just now")
         self.tui.wait_for("That was all.")
         self.wait_until_idle()
-        time.sleep(1)  # side calls may still come, such as the one for the conversation's title
+        model.assert_silent(1)
         assert (len(model.calls), model.tools_run()) == (calls + 2, tools + 1)
         assert model.calls[-1].mentions(remembering)
