@@ -19,7 +19,7 @@ from omx.observe.caller import Caller
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.roots import ProjectRoots
 from omx.observe.teams.survey import TeamRun
-from omx.plan.candidates import cancel_candidates
+from omx.plan.candidates import cancel_candidates, has_ownerless_loop
 from omx.plan.planner import make_plan
 from omx.plan.request import Request
 from omx.plan.scope import Scope
@@ -43,25 +43,38 @@ class Unfinished(NamedTuple):
         return {selection.host: selection.teams for selection in self.selections}
 
     def settles_scope(self, snapshot: ProjectSnapshot, request: Request) -> bool:
-        """Say whether the scope that it inferred still holds: it is recent, and no other session is live."""
+        """Say whether the scope that it inferred still holds.
+
+        A recent cancel gives way only to a live session. An older one must have work left, and gives way
+        to anything else that the command could mean.
+        """
         inferred = set()
         for scope in self.scopes:
             if scope.how != "known":
                 inferred.add((scope.kind, scope.name))
+        if not inferred:
+            return False
         for candidate in cancel_candidates(snapshot, snapshot.hosts, request):
-            is_rival = (candidate.kind, candidate.name) not in inferred and not candidate.is_stale
-            if is_rival or (candidate.has_other_owner and snapshot.caller.is_inside_a_client()):
+            is_another = (candidate.kind, candidate.name) not in inferred
+            if is_another and not (self.is_recent and candidate.is_stale):
                 return False
-        return bool(inferred) and self.is_recent
+            if candidate.has_other_owner and snapshot.caller.is_inside_a_client():
+                return False
+        if self.is_recent:
+            return True
+        return not any(map(has_ownerless_loop, snapshot.hosts)) and self._has_work_left(snapshot, request)
 
     def is_retried(self, snapshot: ProjectSnapshot, scopes: Sequence[Scope], request: Request) -> bool:
         """Say whether a new cancel continues it: the scopes match, and it is recent or has work left."""
         for new, old in zip(scopes, self.scopes, strict=True):
             if (new.kind, new.name) != (old.kind, old.name):
                 return False
+        return self.is_recent or self._has_work_left(snapshot, request)
+
+    def _has_work_left(self, snapshot: ProjectSnapshot, request: Request) -> bool:
         walker = PlanWalker()
         walker.run(make_plan(snapshot, request, self.selections).tasks)
-        return walker.has_effect or self.is_recent
+        return walker.has_effect
 
     def covers(self, selections: Sequence[Selection]) -> bool:
         """Say whether there are no new runs, so that one undo can take back both attempts."""

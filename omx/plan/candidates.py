@@ -92,7 +92,7 @@ def cancel_candidates(
 ) -> list[Candidate]:
     """List who has an active mode or a team on these hosts, and each other session that would be halted."""
     candidates = active_candidates(hosts, request.modes)
-    with_ownerless_loop = list(filter(_has_ownerless_loop, hosts))
+    with_ownerless_loop = list(filter(has_ownerless_loop, hosts))
     for session in snapshot.sessions_here:
         index = index_of(session, candidates)
         if index is not None:
@@ -105,7 +105,7 @@ def cancel_candidates(
     return candidates
 
 
-def _has_ownerless_loop(host: HostSnapshot) -> bool:
+def has_ownerless_loop(host: HostSnapshot) -> bool:
     for record in host.records:
         if record.active and not record.owner:
             return True
