@@ -1,1 +1,1 @@
-"""What an adapter can say about a host, and where adapters come from."""
+"""Defines what an adapter can say about a host or a client, and loads adapters."""

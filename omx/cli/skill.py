@@ -11,7 +11,7 @@ from omx.commands import skill
 from omx.commands.options import make_runtime
 from omx.commands.skill import SkillRequest
 from omx.errors import UsageError
-from omx.install.skill_folder import project_at
+from omx.install.skill_locations import project_at
 from omx.install.skill_render import languages
 from omx.report.install_results import InstallResult
 from omx.report.install_text import install_lines

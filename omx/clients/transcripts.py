@@ -14,10 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import platformdirs
-
 from omx.errors import Unreadable
 from omx.system import documents, files, ownership
+from omx.system.folders import cache_folder
 
 Row = dict[str, Any]
 Summary = dict[str, Any]
@@ -74,7 +73,7 @@ class Summaries:
     """
 
     def __init__(self) -> None:
-        self._folder = platformdirs.user_cache_path("omx-cli", appauthor=False) / "transcripts"
+        self._folder = cache_folder() / "transcripts"
         self._positions: dict[tuple[Path, str], _Position] = {}
 
     def summarize(self, path: Path, reader: Reader, limit: int | None = None) -> Summary:

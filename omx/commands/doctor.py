@@ -13,8 +13,8 @@ from omx.doctor.project import check_project
 from omx.doctor.sessions import check_sessions, name_other_loops
 from omx.doctor.versions import check_client_version, check_host_version
 from omx.errors import OmxError, explain
-from omx.install.skill_folder import project_at
-from omx.install.targets import is_installed
+from omx.install.choose_clients import is_installed
+from omx.install.skill_locations import project_at
 from omx.observe.caller import identify_caller
 from omx.observe.project_snapshot import observe
 from omx.observe.roots import ProjectRoots, find_project

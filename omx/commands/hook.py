@@ -4,8 +4,8 @@ import functools
 
 from omx.adapter.client import Client
 from omx.errors import UsageError
+from omx.install.choose_clients import clients_named, installed_or_first
 from omx.install.prompt_hook import PromptHook
-from omx.install.targets import clients_named, installed_or_first
 from omx.install.writer import Writer, open_writer
 from omx.report.install_results import InstallResult, Part
 from omx.runtime import Runtime

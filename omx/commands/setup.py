@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from omx.commands.options import Options, make_runtime
-from omx.install.client import remove_from, set_up
-from omx.install.targets import is_installed
+from omx.install.choose_clients import is_installed
+from omx.install.client_setup import remove_from, set_up
 from omx.install.writer import Rehearsal, Writer, open_writer
 from omx.report.install_results import InstallResult
 

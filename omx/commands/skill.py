@@ -9,10 +9,16 @@ from typing import NamedTuple
 from omx.adapter.client import Client
 from omx.errors import OmxError, UsageError
 from omx.install import skill, skill_render
+from omx.install.choose_clients import clients_named, installed_or_first
 from omx.install.skill import SkillFolder
-from omx.install.skill_folder import DEFAULT_NAME, check_name, default_names, installed_skills, skills_folder
+from omx.install.skill_locations import (
+    DEFAULT_NAME,
+    check_name,
+    default_names,
+    installed_skills,
+    skills_folder,
+)
 from omx.install.skill_manifest import FILE, read_manifest
-from omx.install.targets import clients_named, installed_or_first, skill_of
 from omx.install.writer import Writer, open_writer
 from omx.report.install_results import InstallResult, Part
 from omx.runtime import Runtime
@@ -85,7 +91,7 @@ def uninstall_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
 
 
 def _check(runtime: Runtime, request: SkillRequest) -> None:
-    skill_of(runtime.adapters.get(request.host))
+    skill_render.skill_of(runtime.adapters.get(request.host))
     check_name(request.name)
     skill_render.check_language(request.language)
 

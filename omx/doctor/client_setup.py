@@ -13,11 +13,11 @@ from omx.doctor import hook_trial
 from omx.doctor.diagnosis import Diagnosis, JournalledWriter, healthy, problem, warning
 from omx.errors import OmxError
 from omx.install import halt_route, hook_command
-from omx.install.client import set_up
+from omx.install.client_setup import set_up
 from omx.install.prompt_hook import PromptHook
 from omx.install.settings_file import SettingsFile
 from omx.install.skill import SkillFolder
-from omx.install.skill_folder import installed_skills, skills_folder
+from omx.install.skill_locations import installed_skills, skills_folder
 from omx.install.skill_manifest import FILE
 from omx.install.writer import Rehearsal, open_writer
 from omx.observe import fields

@@ -43,7 +43,7 @@ class JournalledWriter(Writer):
     store: Store
 
     def write(self, path: Path, content: bytes, mode: int) -> None:
-        self.make_room(path)
+        self.make_parents(path)
         with self.store.entrust([path], no_hosts_origin(path)):
             super().write(path, content, mode)
 

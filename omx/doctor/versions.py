@@ -11,7 +11,7 @@ from pathlib import Path
 from omx.adapter.client import Client
 from omx.adapter.host import Adapter, Release
 from omx.doctor.diagnosis import Diagnosis, problem, warning
-from omx.install.targets import program_of
+from omx.install.choose_clients import program_of
 from omx.system import documents, files
 
 Version = tuple[int, ...]

@@ -74,10 +74,9 @@ def _outlive_the_turn() -> None:
         return
     with contextlib.suppress(OSError):
         os.setsid()
+    # The handler does nothing. SIG_IGN would be inherited by the programs that omx runs.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(
-            number, lambda number, frame: None
-        )  # SIG_IGN would pass on to the programs that omx runs
+        signal.signal(number, lambda number, frame: None)
 
 
 def _answer(invocation: Invocation, payload: dict[str, Any]) -> str | None:

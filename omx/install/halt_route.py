@@ -8,7 +8,7 @@ from omx.adapter.client import Client
 from omx.clients.protocol import HookEntry, Registration, RouteSetup
 from omx.install import json_splice, json_values, owned_files
 from omx.install.settings_file import LABEL, SettingsFile
-from omx.install.shared_file import editing
+from omx.install.user_file import editing
 from omx.install.writer import Writer
 from omx.report.install_results import Part, settle
 from omx.runtime import Runtime
@@ -27,7 +27,7 @@ class HaltRoute:
 
     def install(self, writer: Writer, part: Part) -> None:
         """Write the settings last, since a running client obeys them at once."""
-        if self.settings:  # what is going to fail must do so before anything is written
+        if self.settings:  # These raise for settings that cannot be used, before anything is written.
             self.settings.check_shell()
             self.settings.entries(is_own)
         is_changed = owned_files.write_owned(writer, self._owner, self.needs.files)
@@ -77,8 +77,7 @@ def _register(writer: Writer, registration: Registration) -> bool:
 def _unregister(writer: Writer, registration: Registration) -> bool:
     with editing(writer, registration.path) as draft:
         if json_values.value_at(draft.text, registration.keys) is not json_values.MISSING:
-            draft.text = json_values.remove_empty(
-                json_splice.remove(draft.text, registration.keys), draft.made
-            )
+            text = json_splice.remove(draft.text, registration.keys)
+            draft.text = json_values.remove_empty(text, draft.made)
             draft.is_blank = json_values.parse(draft.text) == registration.blank
     return draft.is_changed

@@ -22,7 +22,8 @@ def serves(client: Client, command: str) -> bool:
 
 def programs_of(command: str) -> list[str]:
     """Return the interpreter and the script that an installed command runs."""
-    return _arguments(command)[:4:3]
+    arguments = _arguments(command)
+    return arguments[:1] + arguments[3:4]
 
 
 def words_of(command: str) -> list[str]:

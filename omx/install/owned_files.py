@@ -44,7 +44,7 @@ def adopt(writer: Writer, owner: str, contents: Mapping[Path, bytes]) -> None:
 
 
 def disown_edited(writer: Writer, owner: str, content: bytes) -> None:
-    """Leave to the user those of the owner's files that no longer have the content which they all had."""
+    """Forget the owner's files that no longer have this content, so that the user's edits stay."""
     for name in list(writer.owned.get(owner, [])):
         if digest_at(Path(name)) not in (None, digest(content)):
             writer.owned[owner].remove(name)

@@ -11,7 +11,7 @@ from omx.clients.protocol import HookEntry
 from omx.errors import OmxError
 from omx.install import hook_command, json_groups, owned_files
 from omx.install.settings_file import SettingsFile
-from omx.install.shared_file import reading
+from omx.install.user_file import reading
 from omx.install.writer import Writer
 from omx.observe import fields
 from omx.report.install_results import Part, settle

@@ -8,7 +8,7 @@ from omx.adapter.client import Hook
 from omx.clients.protocol import HookEntry
 from omx.errors import OmxError
 from omx.install import json_values
-from omx.install.shared_file import Draft, editing, reading
+from omx.install.user_file import Draft, editing, reading
 from omx.install.writer import Writer
 from omx.system import files
 

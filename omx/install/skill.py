@@ -67,7 +67,8 @@ class SkillFolder(NamedTuple):
         written = manifest.files if manifest else {}
         for path in dict.fromkeys([*contents, *written]):
             found = digest_at(self.path / path)
-            if found == (digest(contents[path]) if path in contents else None):
+            expected = digest(contents[path]) if path in contents else None
+            if found == expected:
                 continue
             if found is None:
                 part.fail(f"{self.path / path} is missing.")
@@ -102,7 +103,7 @@ class SkillFolder(NamedTuple):
         *,
         force: bool,
     ) -> bool:
-        """Write the files that differ. One that is not as omx wrote it is the user's, and stops them all."""
+        """Write the files that differ. If the user has edited any of them, write none without `force`."""
         due, foreign = [], []
         for path, content in contents.items():
             _check_direct((self.path / path).parent)

@@ -15,7 +15,6 @@ from omx.adapter.skill import Skill
 from omx.bundled import bundled
 from omx.errors import UsageError
 from omx.install.prompt_hook import stop_words
-from omx.install.targets import skill_of
 from omx.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,6 +32,12 @@ def languages() -> list[str]:
 def check_language(language: str | None) -> None:
     if language is not None and language not in languages():
         raise UsageError(f"There is no language {language!r}. The languages are: {', '.join(languages())}.")
+
+
+def skill_of(adapter: Adapter) -> Skill:
+    if adapter.skill is None:
+        raise UsageError(f"The host {adapter.name!r} has no skill: its adapter has no [skill] table.")
+    return adapter.skill
 
 
 def render(

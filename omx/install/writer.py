@@ -22,7 +22,7 @@ class Writer:
         self.values = {key: dict(_object(values)) for key, values in _object(stored.get("values")).items()}
 
     def write(self, path: Path, content: bytes, mode: int) -> None:
-        self.make_room(path)
+        self.make_parents(path)
         files.replace(path, content, mode)
 
     def rename(self, path: Path, new_path: Path) -> None:
@@ -42,9 +42,9 @@ class Writer:
         self.remove_if_empty(folder.parent)
         self.tidy(folder)
 
-    def make_room(self, path: Path) -> None:
+    def make_parents(self, path: Path) -> None:
         """Create the folders that `path` needs."""
-        self.made.update(map(str, ownership.make_folders(path.parent)))
+        self.made.update(ownership.make_folders(path.parent))
 
     def tidy(self, start: Path) -> None:
         """Remove this folder and those above it, as far as omx made them and they are empty."""
@@ -81,7 +81,7 @@ class Rehearsal(Writer):
     def remove_scratch(self, folder: Path) -> None:
         pass
 
-    def make_room(self, path: Path) -> None:
+    def make_parents(self, path: Path) -> None:
         pass
 
 
@@ -110,7 +110,7 @@ def _save(writer: Writer, file: Path) -> None:
     """Write the record. Once it lists only its own folders, remove it with them."""
     record = writer.to_dict()
     if record["owned"] or record["values"] or writer.made - set(map(str, file.parents)):
-        writer.make_room(file)
+        writer.make_parents(file)
         writer.write(file, documents.dump_json(writer.to_dict()), 0o600)
     else:
         writer.remove(file)

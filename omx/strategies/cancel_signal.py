@@ -44,8 +44,8 @@ class CancelSignal(Strategy[Signal]):
 
 
 def _removal(context: Context, root: Root, path: Path) -> Task:
-    message = (
-        None if context.request.resets else "Removed a cancel signal that would have muted the next run."
-    )
+    message = None
+    if not context.request.resets:
+        message = "Removed a cancel signal that would have muted the next run."
     key = context.key(None, str(path))
     return Task(key, "a cancel signal", (Remove(root, path),), is_signal=True, message=message)

@@ -81,7 +81,7 @@ def _lead_liveness(config: Data, path: Path) -> visibility.Liveness:
 
 
 def _is_ours(host_roots: HostRoots, record: Record, config: Data, *, is_named: bool) -> bool:
-    """The client's folder serves every project, so a team of the same name may be another's."""
+    """True if this config is the record's team, and not another project's team of the same name."""
     if record.owner and config.get("leadSessionId") == record.owner:
         return True
     places = [files.absolute(member.get("cwd")) for member in fields.objects(config.get("members"))]

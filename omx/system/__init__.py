@@ -1,1 +1,1 @@
-"""Files, locks, git, tmux and processes: thin, and ignorant of modes."""
+"""Wraps files, locks, git, tmux and processes. Nothing here knows about modes."""

@@ -1,4 +1,4 @@
-"""The log of failures that omx did not expect, and of those that a hook could show to nobody.
+"""Logs the failures that omx did not expect, and those that a hook could show to nobody.
 
 An entry is one line with the time, omx's version, the source and the message, separated by tabs. The
 traceback follows it, indented.

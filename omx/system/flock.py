@@ -1,4 +1,4 @@
-"""Locks by flock(2), which the kernel releases when their holder dies."""
+"""Takes flock(2) locks, which the kernel releases when their holder dies."""
 
 import contextlib
 import os
@@ -81,9 +81,8 @@ def _name_holders(path: Path) -> str:
                 pids.append(int(fields[4]))
     if not pids:
         for process in psutil.process_iter(["open_files"]):
-            if process.pid != os.getpid() and str(path) in [
-                file.path for file in process.info["open_files"] or ()
-            ]:
+            open_paths = [file.path for file in process.info["open_files"] or ()]
+            if process.pid != os.getpid() and str(path) in open_paths:
                 pids.append(process.pid)
     if not pids:
         return "a process that omx cannot see from here"

@@ -1,4 +1,4 @@
-"""Names omx's own folders. The hook needs them even when no other library can be imported."""
+"""Names omx's own folders. It imports little, since a broken omx still has to find its log."""
 
 from pathlib import Path
 
@@ -7,6 +7,10 @@ import platformdirs
 
 def config_folder() -> Path:
     return platformdirs.user_config_path("omx-cli", appauthor=False)
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("omx-cli", appauthor=False)
 
 
 def state_folder() -> Path:

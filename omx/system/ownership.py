@@ -1,4 +1,4 @@
-"""Creating files and folders that their user can still use when root made them.
+"""Creates files and folders that their user can still use when root made them.
 
 Root runs with a user's HOME under `sudo -E` and in containers. What it creates there would be root's and
 private, which locks the user out of their own journal and settings. So whatever omx creates takes the owner

@@ -3,21 +3,15 @@
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from omx.system.processes import SHELLS, Process
 
 _INTERPRETER = re.compile(r"node|nodejs|bun|deno|tsx|ruby|perl|[Pp]ython[\d.]*")
-_SUFFIXES = (
-    ".exe",
-    ".cmd",
-    ".js",
-    ".mjs",
-    ".cjs",
-    ".ts",
-)  # a `.py` or `.sh` of the same name is the user's own
+# A `.py` or a `.sh` with a program's name is the user's own script, so those two are not listed.
+_SUFFIXES = (".exe", ".cmd", ".js", ".mjs", ".cjs", ".ts")
 _OPTIONS_WITH_A_VALUE = {"-W", "-X", "-r", "--require", "--import", "--loader", "--preload"}
 _SHELL_OPTION_WITH_A_VALUE = re.compile(
     r"[-+][A-Za-z]*[oO]|--(rcfile|init-file|init-command|(env-)?config|execute)"
@@ -103,6 +97,17 @@ def has_option(arguments: Sequence[str], options: Sequence[str]) -> bool:
     return False
 
 
+def subcommand(arguments: Sequence[str], options_with_a_value: Collection[str]) -> str | None:
+    """Return the first argument that is neither an option nor an option's value."""
+    words = iter(arguments)
+    for word in words:
+        if word in options_with_a_value:
+            next(words, None)
+        elif not word.startswith("-"):
+            return word
+    return None
+
+
 def has_command(arguments: Sequence[str], command: str) -> bool:
     """Whether the arguments give this subcommand, after any options. "" stands for giving none."""
     words = command.split()
@@ -137,10 +142,8 @@ def _script_index(argv: tuple[str, ...]) -> int | None:
         elif is_shell and re.fullmatch(r"-[A-Za-z]*[cs][A-Za-z]*", word):
             return None
         elif is_shell and word.startswith(("-", "+")):
-            is_value = _SHELL_OPTION_WITH_A_VALUE.fullmatch(word) is not None or (program, word) == (
-                "fish",
-                "-C",
-            )
+            is_fishs_init_command = (program, word) == ("fish", "-C")
+            is_value = is_fishs_init_command or _SHELL_OPTION_WITH_A_VALUE.fullmatch(word) is not None
         elif word in _INLINE_CODE:
             return None
         elif word.startswith("-"):

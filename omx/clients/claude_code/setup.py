@@ -106,7 +106,7 @@ def _json(data: Mapping[str, object]) -> bytes:
 
 def _render(name: str, values: Mapping[str, object]) -> bytes:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(bundled("templates") / "claude-code"),
+        loader=jinja2.FileSystemLoader(bundled("templates") / "clients/claude-code"),
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
     )

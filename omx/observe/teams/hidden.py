@@ -5,7 +5,7 @@ from typing import NamedTuple
 from omx.observe.teams.config import Team
 from omx.observe.teams.live import LiveView, on_server_of
 from omx.observe.teams.proof import team_in_start_command
-from omx.observe.teams.sessions import session_names
+from omx.observe.teams.tmux_sessions import session_names
 from omx.system import files, processes, visibility
 from omx.system.tmux import Pane
 

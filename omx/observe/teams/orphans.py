@@ -8,7 +8,7 @@ from typing import NamedTuple
 from omx.observe.teams import proof
 from omx.observe.teams.config import Team, TeamKey
 from omx.observe.teams.live import Label, LiveView, by_session
-from omx.observe.teams.sessions import session_names
+from omx.observe.teams.tmux_sessions import session_names
 from omx.observe.teams.workers import Worker, Workers, make_worker
 from omx.system import files, tmux
 from omx.system.processes import Process
@@ -50,7 +50,10 @@ class Leftovers(NamedTuple):
 
 
 def find_leftovers(live: LiveView, teams: Sequence[Team], taken: set[Process]) -> Leftovers:
-    """`teams` has every team in the roots, other projects' too, and `taken` has their workers' processes."""
+    """Find the orphans, and the tmux sessions that no team has recorded.
+
+    `teams` has every team in the roots, other projects' too, and `taken` has their workers' processes.
+    """
     orphaned = {}
     for process, label in live.labels.items():
         if process not in taken and _works_here(live, process, label) and not _has_record(live, teams, label):
@@ -66,7 +69,7 @@ def find_leftovers(live: LiveView, teams: Sequence[Team], taken: set[Process]) -
 
 
 def _has_record(live: LiveView, teams: Sequence[Team], label: Label) -> bool:
-    if label.is_argument:  # which says nothing of the host or the root
+    if label.is_argument:  # An argument names neither the host nor the root.
         return any(team.name == label.team for team in (*teams, *live.other_hosts.teams))
     return any(map(label.names, teams))
 

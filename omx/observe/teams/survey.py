@@ -19,7 +19,7 @@ from omx.system.processes import Marks, Process
 
 @dataclass(frozen=True)
 class TeamRun:
-    """Holds what one look proved about a team's processes, which a later look may no longer see."""
+    """Holds what one snapshot proved about a team's processes, which a later one may no longer see."""
 
     state: Path
     name: str
@@ -38,7 +38,7 @@ class TeamRun:
 
     @property
     def label(self) -> str:
-        """What the journal calls the team."""
+        """Return what the journal calls the team."""
         return f"{self.name} in {self.state}"
 
 
@@ -61,7 +61,10 @@ def survey_teams(
     foreign_teams: Sequence[Team],
     earlier: Sequence[TeamRun],
 ) -> tuple[TeamSurvey, Leftovers]:
-    """`foreign_teams` are other projects' in a shared root, and `earlier` is what earlier looks proved."""
+    """Find the workers of each team, and the orphans.
+
+    `foreign_teams` are other projects' in a shared root, and `earlier` is what earlier snapshots proved.
+    """
     all_teams = [*teams, *foreign_teams]
     former_leaders = tuple(mark for run in earlier for mark in run.leaders)
     live = LiveView(runtime, host_roots, layout, table, all_teams, former_leaders)

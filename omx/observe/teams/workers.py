@@ -7,7 +7,7 @@ from omx.observe.teams import proof
 from omx.observe.teams.config import Team
 from omx.observe.teams.hidden import Hidden, why_workers_are_hidden
 from omx.observe.teams.live import LiveView, on_server_of
-from omx.observe.teams.sessions import own_session
+from omx.observe.teams.tmux_sessions import own_session
 from omx.system import processes
 from omx.system.processes import Marks, Process
 from omx.system.tmux import Pane

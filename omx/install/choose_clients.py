@@ -7,15 +7,8 @@ from collections.abc import Mapping, Sequence
 from omx.adapter.client import Client
 from omx.adapter.host import Adapter
 from omx.adapter.loading import Adapters
-from omx.adapter.skill import Skill
 from omx.errors import UsageError
 from omx.system import files
-
-
-def skill_of(adapter: Adapter) -> Skill:
-    if adapter.skill is None:
-        raise UsageError(f"The host {adapter.name!r} has no skill: its adapter has no [skill] table.")
-    return adapter.skill
 
 
 def is_installed(client: Client, env: Mapping[str, str]) -> bool:

@@ -56,7 +56,7 @@ def _why_session_must_stay(live: LiveView, team: Team, pane: Pane) -> str | None
 
 
 def _is_placeholder_for_leader(live: LiveView, team: Team, pane: Pane) -> bool:
-    """A host that makes a session for its team records an empty shell in it as the leader."""
+    """True if this is the empty shell that a host records as the leader in a session that it made."""
     if live.holds_caller(pane) or fields.first(team.data, live.layout.owns_session) is not True:
         return False
     inside = live.inside(pane)

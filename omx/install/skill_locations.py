@@ -33,7 +33,7 @@ def project_at(directory: Directory, home: Path) -> Path:
 def skills_folder(client: Client, project: Path | None, env: Mapping[str, str]) -> Path:
     """Return the folder of the user's skills, or of a project's.
 
-    Links on the way are how users keep their settings elsewhere. One that came with a clone is refused.
+    A user's own symbolic link is followed. One that git tracks must not lead out of the project.
     """
     if project is None and client.user_skills:
         return files.real(files.expand(client.user_skills, env))
@@ -51,20 +51,22 @@ def installed_skills(folder: Path) -> dict[str, str]:
     """Map the name of each skill that omx has installed in this folder to its host."""
     hosts = {}
     for name in files.names(folder):
+        if (folder / name).is_symlink():
+            continue
         with contextlib.suppress(OmxError):
-            manifest = None if (folder / name).is_symlink() else read_manifest(folder / name)
+            manifest = read_manifest(folder / name)
             if manifest and manifest.name is None:  # one with a name was written by `render --out`
                 hosts[name] = manifest.host
     return hosts
 
 
 def default_names(client: Client, hosts: Sequence[str], installed: Mapping[str, str]) -> dict[str, str]:
-    """Name each host's skill. The first gets the plain name, and the others have their own added to it."""
+    """Name each host's skill. The first gets the plain name, and the others add their host's to it."""
     names = {}
     plain = client.skill_name or DEFAULT_NAME
     holder = installed.get(plain)
     for host in hosts:
-        longer = "-".join(filter(None, f"{DEFAULT_NAME}-{host}"[:_LONGEST_NAME].split("-")))
+        longer = re.sub(r"-+", "-", f"{DEFAULT_NAME}-{host}"[:_LONGEST_NAME]).rstrip("-")
         if holder is None and installed.get(longer) != host:
             holder = host
         names[host] = plain if holder == host else longer

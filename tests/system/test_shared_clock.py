@@ -1,7 +1,7 @@
 from support.box import SkippingClock
 
 from omx.system.clock import Clock
-from omx.system.turn_taking import SharedClock
+from omx.system.shared_clock import SharedClock
 
 
 def test_one_job_works_while_another_waits():

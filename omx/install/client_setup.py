@@ -8,7 +8,7 @@ from omx.errors import OmxError, explain
 from omx.install import skill
 from omx.install.halt_route import HaltRoute
 from omx.install.prompt_hook import PromptHook
-from omx.install.skill_folder import default_names, installed_skills, skills_folder
+from omx.install.skill_locations import default_names, installed_skills, skills_folder
 from omx.install.writer import Writer
 from omx.report.install_results import InstallResult
 from omx.runtime import Runtime
@@ -16,19 +16,19 @@ from omx.runtime import Runtime
 
 def set_up(runtime: Runtime, client: Client, writer: Writer, result: InstallResult) -> None:
     """Install or update all that omx puts into one client, and add the outcome to `result`."""
-    earlier_parts, notes = len(result.parts), []
+    earlier_parts = len(result.parts)
+    notes = []
     for folder in _skills(runtime, client):
         result.attempt("skill", client, functools.partial(folder.install, writer, language=None))
     if client.hook:
         stop_word = PromptHook(runtime, client, client.hook)
-        if not result.attempt("stop-word", client, functools.partial(stop_word.install, writer)).errors:
+        part = result.attempt("stop-word", client, functools.partial(stop_word.install, writer))
+        if not part.errors:
             notes += stop_word.notes()
-    route = _halt_route(runtime, client, result)
-    if (
-        route
-        and result.attempt("halt-route", client, functools.partial(route.install, writer)).status == "written"
-    ):
-        notes += route.needs.notes
+    if route := _halt_route(runtime, client, result):
+        part = result.attempt("halt-route", client, functools.partial(route.install, writer))
+        if part.status == "written":
+            notes += route.needs.notes
     if len(result.parts) == earlier_parts:
         notes.append(f"{client.title} needs no set-up.")
     result.notes += [note for note in notes if note not in result.notes]
@@ -54,13 +54,12 @@ def _skills(runtime: Runtime, client: Client) -> list[skill.SkillFolder]:
     parent = skills_folder(client, None, runtime.env)
     installed = installed_skills(parent)
     hosts = [host for host in runtime.adapters.hosts_of(client.name) if host.skill]
-    new_names = default_names(
-        client, [host.name for host in hosts if host.name not in installed.values()], installed
-    )
+    not_installed = [host.name for host in hosts if host.name not in installed.values()]
+    new_names = default_names(client, not_installed, installed)
     folders = []
     for host in hosts:
-        names = [name for name, owner in installed.items() if owner == host.name] or [new_names[host.name]]
-        for name in names:
+        names = [name for name in installed if installed[name] == host.name]
+        for name in names or [new_names[host.name]]:
             folders.append(skill.SkillFolder(parent / name, host, client, name, skill.own_program()))
     return folders
 

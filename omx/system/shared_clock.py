@@ -1,4 +1,4 @@
-"""Runs several jobs side by side, of which only one is ever at work while the others wait."""
+"""Runs several jobs in threads, one at a time. Whenever a job sleeps, the next one works."""
 
 import threading
 from collections.abc import Callable, Sequence
