@@ -65,6 +65,25 @@ def test_a_goal_stops_and_a_background_agent_is_held(box, model, kimi_client):
     model.assert_goes_on("child")
 
 
+def test_queued_messages_stay_in_the_conversation_and_start_no_work(box, model, kimi_client):
+    set_up(box)
+    with (kimi_client.folder / "config.toml").open("a") as config:
+        config.write('\n[[hooks]]\nevent = "UserPromptSubmit"\ncommand = "sleep 1"\n')
+    tui = kimi_client.tui()
+    tui.type("keep working")
+    model.assert_goes_on()
+    for message in ("then do this", "and then that"):
+        tui.type(message)
+        tui.wait_for(f"\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT} {message}")
+
+    result = box.omx("cancel")
+
+    assert result.code == 0, result.out
+    model.assert_silent(3)
+    kimi_client.assert_takes_a_prompt(tui, "then do this")
+    assert model.calls[-1].mentions("and then that")
+
+
 def test_outside_a_proven_pane_the_hook_holds_it_until_the_user_speaks(box, model, kimi_client):
     set_up(box)
     kimi_client.env["TMUX"] = ""

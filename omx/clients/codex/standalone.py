@@ -21,6 +21,7 @@ from omx.system.processes import Process, Table
 
 BY_HAND = "If one is at work, press Esc in it."
 
+_QUIET = 1  # a waiting message has started its turn by then
 _ESCAPE_WAIT = 3
 _HEADLESS = ("exec", "e", "review")
 _OPTIONS_WITH_A_VALUE = frozenset(
@@ -144,19 +145,24 @@ def press_escape(runtime: Runtime, session: Session, process: Process) -> Halted
     details = details_of(session)
     rollout = details.threads[0].rollout
     assert rollout is not None
-    awaited = _awaited_commands(process, rollout)
+    awaited: list[Process] = []
 
     def is_idle() -> bool:
         return rollouts.latest_turn(rollout) is None and not _goals(details.home, session.id)
 
-    # The first Escape may only close a menu or send a waiting message. Once it is idle, none is sent.
-    for _ in range(3):
-        if is_idle():
+    def stays_idle() -> bool:
+        return not runtime.clock.wait(_QUIET, lambda: not is_idle())
+
+    # An Escape may only close a menu, or end the turn in order to send a waiting message as the next one.
+    # Once the session is idle, none is sent.
+    for _ in range(4):
+        if stays_idle():
             break
         if runtime.clock.wait(1, lambda: rollouts.latest_turn(rollout)):
+            awaited += _awaited_commands(process, rollout)
             escape.press(process, "Escape")
             runtime.clock.wait(_ESCAPE_WAIT, is_idle)
-    if not is_idle():
+    else:
         raise RouteFailed("Codex went on after Escape")
     terminate.end_tools(runtime, awaited)
     threads = by_session(open_threads(process)[0]).get(session.id, [])

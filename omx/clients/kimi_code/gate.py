@@ -72,10 +72,13 @@ class Gate:
                 continue
         return found
 
+    def is_run_by(self, process: Process) -> bool:
+        return shlex.quote(str(self.script)) in " ".join(process.argv)
+
     def count_waiting(self, client: Process, table: Table) -> int:
         """Count the hooks of this client that are holding one of its agents."""
         count = 0
         for hook in table.children_of(client):
-            if shlex.quote(str(self.script)) in " ".join(hook.argv):
+            if self.is_run_by(hook):
                 count += any(process.program == "sleep" for process in table.with_descendants([hook]))
         return count

@@ -11,6 +11,9 @@ from omx.runtime import Runtime
 from omx.system.processes import Process, Table
 
 _ESCAPE_WAIT = 2
+_QUIET = 0.4
+_HOOK_WAIT = 5
+_MOST_TURNS = 20
 _HOLD_WAIT = 8
 _SENT_AFTER = 1  # a request that was logged this long ago has left, so it is no further call
 _DELEGATING_TOOLS = {"Agent", "AgentSwarm"}
@@ -35,17 +38,16 @@ class Halt:
 
     def with_escape(self) -> Halted:
         """End the turn and its tool, which also pauses the goal. The gate holds the background agents."""
-        if self.details.has_gate:
-            self._place_marker()
         goal = self._story().goal
-        # The first Escape may only close a dialog. Two within a second on an idle session open its history.
-        for _ in range(3):
-            if self._is_idle():
+        # The end of a turn sends the next queued message, which starts another turn and lifts the halt.
+        for _ in range(_MOST_TURNS):
+            if self.details.has_gate:
+                self._place_marker()
+            self._end_turn()
+            if self._stays_idle():
                 break
-            escape.press(self.process, "Escape")
-            self.runtime.clock.wait(_ESCAPE_WAIT, self._is_idle)
-        if not self._is_idle():
-            raise RouteFailed("Kimi Code went on after Escape")
+        else:
+            raise RouteFailed(f"Kimi Code started a new turn {_MOST_TURNS} times")
         if self.details.has_gate:
             self._wait_until_held()
         return self._result(ended=(goal,) if goal else ())
@@ -55,6 +57,40 @@ class Halt:
         self._place_marker()
         self._wait_until_held()
         return self._result(ended=())
+
+    def _end_turn(self) -> None:
+        """Press Escape until the turn that runs now is over. The first may only close a dialog."""
+        began = self._story().turn_began
+
+        def is_over() -> bool:
+            story = self._story()
+            return self._is_idle() or (story.goal is None and story.turn_began != began)
+
+        for _ in range(3):
+            if is_over():  # two Escapes within a second on an idle session would open its history
+                return
+            escape.press(self.process, "Escape")
+            self.runtime.clock.wait(_ESCAPE_WAIT, is_over)
+        if not is_over():
+            raise RouteFailed("Kimi Code went on after Escape")
+
+    def _stays_idle(self) -> bool:
+        """Say whether no queued message follows. Its turn begins once the user's prompt hooks have run."""
+        clock = self.runtime.clock
+        since = clock.now() - _QUIET
+        if clock.wait(_QUIET, lambda: not self._is_idle()):
+            return False
+        if self._runs_a_hook(since):
+            clock.wait(_HOOK_WAIT, lambda: not (self._is_idle() and self._runs_a_hook(since)), every=0.05)
+            return not clock.wait(_QUIET, lambda: not self._is_idle())
+        return self._is_idle()
+
+    def _runs_a_hook(self, since: float) -> bool:
+        """Say whether the client waits for a young process that is neither a tool nor the gate."""
+        for child in Table().children_of(self.process):
+            if child.started >= since - 1 and not _is_command(child) and not self.gate.is_run_by(child):
+                return True
+        return False
 
     def _place_marker(self) -> None:
         if not self.gate.script.is_file():
@@ -119,9 +155,7 @@ class Halt:
         background = {shell.pid for shell in self._story().shells}
         commands = []
         for child in Table().children_of(self.process):
-            # Of Kimi Code's children, only a tool's shell gets these variables.
-            is_command = child.env.get("TERM") == "dumb" and "GIT_TERMINAL_PROMPT" in child.env
-            if is_command and child.pid not in background and child.started >= min(began) - 1:
+            if _is_command(child) and child.pid not in background and child.started >= min(began) - 1:
                 commands.append(child)
         terminate.end_tools(self.runtime, commands)
 
@@ -152,6 +186,11 @@ def after_exit(session: Session) -> Halted:
     others = tuple(loop for loop in session.loops if loop.kind != "schedule")
     notes = ("Its scheduled prompts fire again when the session is resumed.",) if schedules else ()
     return Halted("gone", ended=others, suspended=schedules, notes=notes)
+
+
+def _is_command(child: Process) -> bool:
+    """Of Kimi Code's children, only a tool's shell gets these variables."""
+    return child.env.get("TERM") == "dumb" and "GIT_TERMINAL_PROMPT" in child.env
 
 
 def _wakeups(story: Story) -> list[Loop]:
