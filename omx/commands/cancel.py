@@ -15,6 +15,7 @@ from omx.errors import OmxError, UsageError
 from omx.observe.caller import Caller, check_session_variables, identify_caller
 from omx.observe.project_snapshot import ProjectSnapshot, observe
 from omx.observe.roots import ProjectRoots
+from omx.observe.sessions import list_sessions
 from omx.plan.planner import Plan, make_plan
 from omx.plan.request import Request
 from omx.plan.scope import Scope
@@ -22,6 +23,7 @@ from omx.plan.targets import select
 from omx.report.cancel_report import choice_report
 from omx.report.results import Report
 from omx.runtime import Directory, Runtime
+from omx.system.processes import Table
 
 NOT_FOR_WORKERS = "A team's worker does not {}. Its leader can, and so can any other terminal."
 
@@ -114,7 +116,7 @@ class _Cancel:
         plan = make_plan(snapshot, request, selections, picked)
 
         if request.dry_run or not (continued or plan.halts or _has_effect(plan)):
-            return foresee_report(plan)
+            return foresee_report(_with_agents_elsewhere(self.runtime, plan))
         return carry_out(self.runtime, open_journal(self.runtime, snapshot.project), plan, continued)
 
     def _observe(self, project: ProjectRoots, caller: Caller) -> ProjectSnapshot:
@@ -206,6 +208,27 @@ def _grace(runtime: Runtime, grace: float | None, *, force: bool) -> float:
     if not 0 <= grace < math.inf:
         raise UsageError("--grace takes a number of seconds, 0 or more.")
     return grace
+
+
+def _with_agents_elsewhere(runtime: Runtime, plan: Plan) -> Plan:
+    """Have the report name the sessions at work in other folders, if there is nothing at all in this one.
+
+    A user who has opened a new terminal to stop an agent must not read an all-clear there.
+    """
+    snapshot = plan.snapshot
+    if (
+        not plan.request.halts
+        or plan.tasks
+        or plan.halts
+        or snapshot.sessions
+        or snapshot.caller.named_session
+    ):
+        return plan
+    listed = list_sessions(runtime, lambda session, folder: True, Table())
+    at_work = [found for found in listed.sessions if found.goes_on]
+    if not at_work or snapshot.caller.is_worker or snapshot.caller.is_inside_a_client():
+        return plan
+    return plan._replace(snapshot=snapshot._replace(sessions=at_work))
 
 
 def _has_effect(plan: Plan) -> bool:

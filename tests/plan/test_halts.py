@@ -189,3 +189,16 @@ def test_a_busy_session_that_cannot_run_the_only_loop_is_left(box, client):
     client.start()
     box.live("kimi", "ralph", None)
     assert (box.cancel().cancelled, client.halted) == (["ralph"], [])
+
+
+def test_in_a_folder_with_nothing_the_agents_elsewhere_are_named_and_left(box, client):
+    busy, idle = client.start(), client.start("idle")
+
+    text = as_text(box.cancel(cwd=box.home))
+
+    assert f"omx cancel --session {busy} -C {box.repo}" in text
+    assert idle not in text
+    assert "No active" not in text
+    assert not client.halted
+    inside_a_session = box.cancel(cwd=box.home, env={"CLAUDE_CODE_SESSION_ID": str(uuid.uuid4())})
+    assert not inside_a_session.still_active
