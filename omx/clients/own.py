@@ -1,12 +1,13 @@
 """Finds the processes of a client that are the caller's own."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
 
 from omx.adapter.client import Client
 from omx.runtime import Runtime
 from omx.system import files
 from omx.system.processes import Process, Table
+from omx.system.programs import is_among
 
 # Where omx cannot see a session's process, it takes a turn for dead once it has written nothing this long.
 HIDDEN_IS_DEAD_AFTER = 15 * 60
@@ -22,13 +23,18 @@ def home_used_by(process: Process, client: Client) -> Path:
     return files.real((process.cwd or Path()) / files.expand(client.home, process.env))
 
 
-def own_processes(runtime: Runtime, client: Client, table: Table, programs: Collection[str]) -> list[Process]:
+def own_processes(runtime: Runtime, client: Client, table: Table, programs: Sequence[str]) -> list[Process]:
     """Return the processes of these programs that have the caller's HOME or client folder, oldest first."""
     found = []
-    for process in table.by_pid.values():
-        if process.program.removesuffix(".exe") not in programs or not process.env:
+    for process in table.running(lambda program: is_among(program, programs)):
+        if not process.env:
             continue
         has_own_home = files.real(files.expand("~", process.env)) == runtime.home
         if has_own_home or home_used_by(process, client) == home_of(runtime, client):
             found.append(process)
     return sorted(found, key=lambda process: process.started)
+
+
+def all_processes(runtime: Runtime, client: Client, table: Table) -> list[Process]:
+    """Return the caller's own processes of a client, under any name that its program has."""
+    return own_processes(runtime, client, table, (*client.programs, *client.headless.programs))

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter.client import Client
+from omx.clients import own
 from omx.clients.drivers import driver_of
 from omx.clients.protocol import Driver, Listing, Session
 from omx.runtime import Runtime
-from omx.system import crash_log, files
+from omx.system import crash_log
 from omx.system.processes import Table
 
 Wanted = Callable[[str, Path], bool]
@@ -63,7 +64,8 @@ def list_sessions(
     warnings: list[str] = []
     errors, fully_listed = [], []
     for client in runtime.adapters.clients:
-        if not os.path.isdir(files.expand(client.home, runtime.env)):
+        # A client may have been started with its folder moved, by a variable that the caller has not set.
+        if not (os.path.isdir(own.home_of(runtime, client)) or own.all_processes(runtime, client, table)):
             continue
         try:
             listing, found = _ask(runtime, client, wanted, table, {} if drivers is None else drivers)

@@ -163,6 +163,12 @@ class Table:
         described = map(_describe, self._scan.other_users)
         return [process for process in described if process]
 
+    def running(self, is_wanted: Callable[[str], bool]) -> list[Process]:
+        """Return the processes whose argv[0] is wanted. A glance saves the full read where there is none."""
+        if self._earlier is None and not self.has_been_read and not any(map(is_wanted, self._first_words)):
+            return []
+        return [process for process in self.by_pid.values() if process.argv and is_wanted(process.argv[0])]
+
     def children_of(self, process: Process) -> list[Process]:
         return self._scan.children.get(process.pid, [])
 
@@ -200,6 +206,16 @@ class Table:
         if process and started_at(process.started, mark):
             return process
         return None
+
+    @functools.cached_property
+    def _first_words(self) -> set[str]:
+        import psutil
+
+        words: set[str] = set()
+        for pid in psutil.pids() if can_be_listed() else ():
+            with contextlib.suppress(psutil.Error, OSError):
+                words.update(psutil.Process(pid).cmdline()[:1])
+        return words
 
     @functools.cached_property
     def _scan(self) -> _Scan:

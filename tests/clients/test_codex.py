@@ -72,7 +72,8 @@ def test_only_the_chosen_session_stops_and_a_model_that_cancels_still_answers(bo
     box.omx("cancel", "--all", env=stranger)
     model.assert_goes_on("first")
 
-    assert box.omx("cancel", "--session", ids["first task"]).code == 0
+    moved = {"CODEX_HOME": str(box.home / "never-used")}
+    assert box.omx("cancel", "--session", ids["first task"], env=moved).code == 0
     before = model.tools_run("first")
     model.assert_goes_on("second", rounds=5)
     assert model.tools_run("first") == before
@@ -117,6 +118,21 @@ def test_without_the_daemon_escape_stops_the_goal_and_the_child_is_named(box, mo
     assert box.omx("cancel", "--kill").code == 0
     model.assert_silent()
     tui.assert_shell_is_usable()
+
+
+def test_without_the_daemon_a_waiting_message_starts_no_work(box, model, codex_client):
+    model.play(model.never_stop, model.hang)
+    tui = codex_client.tui("--no-daemon")
+    tui.type("keep working")
+    wait_for(lambda: len(model.calls) == 2)
+    tui.type("then do this")
+    tui.wait_for("esc to interrupt and send")
+
+    result = box.omx("cancel")
+
+    assert result.code == 0, result.out
+    model.assert_silent()
+    codex_client.assert_takes_a_prompt(tui, "then do this")
 
 
 @pytest.mark.parametrize("options", [(), ("--ephemeral",)], ids=["saved", "ephemeral"])

@@ -33,9 +33,12 @@ class Describer:
         self.client = client
         self.summaries = Summaries()
 
-    def session(self, entry: Entry, table: Table, warnings: list[str]) -> Session | None:
-        """Return None, and add a warning, if the entry names no living client of the caller's."""
-        run = Run(self.runtime, self.client, self.summaries, entry, table)
+    def session(self, runtime: Runtime, entry: Entry, table: Table, warnings: list[str]) -> Session | None:
+        """Return None, and add a warning, if the entry names no living client of the caller's.
+
+        `runtime` names the client's folder that the entry is from.
+        """
+        run = Run(runtime, self.client, self.summaries, entry, table)
         if not self._may_be_ours(run, table):
             what = f"{self.client.title} lists session {entry.session_id} in {entry.path}"
             warnings.append(f"{what}, but its process has gone.")

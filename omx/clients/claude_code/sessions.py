@@ -5,11 +5,13 @@ Most commands find no session, so those modules are imported only once one is ne
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from omx.adapter.client import Client
+from omx.clients import own
 from omx.clients.claude_code import registry
 from omx.clients.claude_code.places import Places
 from omx.clients.protocol import Halted, Listing, Route, RouteFailed, RouteSetup, Session, Usage
@@ -20,6 +22,8 @@ from omx.system.processes import Table
 if TYPE_CHECKING:
     from omx.clients.claude_code.describe import Describer, Details
 
+_HOME_VARIABLE = "CLAUDE_CONFIG_DIR"
+
 
 class ClaudeCode:
     def __init__(self, runtime: Runtime, client: Client) -> None:
@@ -29,15 +33,15 @@ class ClaudeCode:
         self._describer: Describer | None = None
 
     def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
-        try:
-            paths = registry.entry_paths(self.places.home)
-        except OSError as error:
-            step = "Run omx as the user who owns that folder."
-            return Listing(
-                errors=[f"{self.client.title}'s sessions cannot be listed ({explain(error)}). {step}"]
-            )
         sessions, warnings, errors = [], [], []
-        for path in paths:
+        paths = []
+        for runtime in self._runtime_for_each_home(table):
+            try:
+                paths += [(runtime, path) for path in registry.entry_paths(own.home_of(runtime, self.client))]
+            except OSError as error:
+                step = "Run omx as the user who owns that folder."
+                errors.append(f"{self.client.title}'s sessions cannot be listed ({explain(error)}). {step}")
+        for runtime, path in paths:
             try:
                 entry = registry.read_entry(path, self.runtime.clock)
             except Unreadable as error:
@@ -51,7 +55,7 @@ class ClaudeCode:
                 continue
             if entry is None or not wanted(entry.session_id, entry.folder):
                 continue
-            if session := self._describe().session(entry, table, warnings):
+            if session := self._describe().session(runtime, entry, table, warnings):
                 sessions.append(session)
         return Listing(sessions, warnings, errors)
 
@@ -89,7 +93,8 @@ class ClaudeCode:
     def lift(self, session_id: str) -> None:
         from omx.clients.claude_code.halt_files import HaltFiles
 
-        HaltFiles(self.places.markers(), session_id).lift()
+        for runtime in self._runtime_for_each_home(Table()):
+            HaltFiles(Places.of(runtime, self.client).markers(), session_id).lift()
 
     def usage(self, session: Session) -> Usage | None:
         from omx.clients.claude_code import usage
@@ -106,6 +111,19 @@ class ClaudeCode:
         from omx.clients.claude_code import setup
 
         return setup.route_setup(self.places, self.client)
+
+    def _runtime_for_each_home(self, table: Table) -> list[Runtime]:
+        """Return the caller's runtime, and one for each other folder that a client of the caller's uses.
+
+        The client's own command and a suggested `omx setup` both have to be pointed at that folder.
+        """
+        runtimes = {self.places.home: self.runtime}
+        for process in own.all_processes(self.runtime, self.client, table):
+            home = own.home_used_by(process, self.client)
+            program = f"{_HOME_VARIABLE}={shlex.quote(str(home))} {self.runtime.program}"
+            env = {**self.runtime.env, _HOME_VARIABLE: str(home)}
+            runtimes.setdefault(home, self.runtime._replace(env=env, program=program))
+        return list(runtimes.values())
 
     def _describe(self) -> Describer:
         from omx.clients.claude_code.describe import Describer
