@@ -19,7 +19,7 @@ from omx.system.processes import SHELLS, Process, Table
 
 EXIT_WAIT = 2  # seconds for a runner to exit by itself, and for SIGKILL to take effect
 RESTART_WAIT = 2  # seconds in which a parent that starts another agent is noticed
-_LOOK_EVERY = 0.05
+_POLL_EVERY = 0.05
 _ADOPTS_ORPHANS = ("systemd", "launchd")
 
 
@@ -67,7 +67,9 @@ class _Shutdown:
         self.table = Table()
         self.older = set(self.table.by_pid.values())
         self.tracked = [_Tracked(step, self.table) for step in steps]
-        self.loops = [process for step in steps for process in step.runner.loop]
+        self.loops: list[Process] = []
+        for step in steps:
+            self.loops += step.runner.loop
         self.terminated: set[Process] = set()
         self._follow()
 
@@ -83,7 +85,7 @@ class _Shutdown:
             for process in _living(self.loops):
                 frozen.callback(process.send, "kill")
                 process.send("freeze")
-            self._look()
+            self._poll()
         self._wait("Sent SIGKILL to the runner", EXIT_WAIT, lambda: not _living(self.loops))
 
     def end_the_rest(self) -> None:
@@ -97,9 +99,8 @@ class _Shutdown:
                 process.send("kill")
             return not living
 
-        if not self._wait(
-            "Sent SIGTERM to the agent", self.runtime.settings.terminate_wait, terminate_newcomers
-        ):
+        seconds = self.runtime.settings.terminate_wait
+        if not self._wait("Sent SIGTERM to the agent", seconds, terminate_newcomers):
             self._wait("Sent SIGKILL to the agent", EXIT_WAIT, kill_all)
 
     def watch_for_restarts(self) -> None:
@@ -117,7 +118,7 @@ class _Shutdown:
             return all(tracked.result.restarted for tracked in watched)
 
         self.runtime.progress("Checking that no other agent starts")
-        self.runtime.clock.wait(RESTART_WAIT, all_restarted, every=_LOOK_EVERY)
+        self.runtime.clock.wait(RESTART_WAIT, all_restarted, every=_POLL_EVERY)
         for tracked in watched:
             for job in self._foreground_jobs(tracked):
                 if job not in self.older and job.alive():
@@ -179,29 +180,35 @@ class _Shutdown:
         new = set(self.table.by_pid.values()) - tracked.seen - tracked.processes
         named = named_runners(self.runtime, self.table, ()) if new and runner.rule else {}
         for process in new:
-            if process.cwd not in tracked.folders or not (
-                process in named or self._is_agent_of(runner, process)
-            ):
+            if process.cwd not in tracked.folders:
                 continue
-            older = [ancestor for ancestor in self.table.ancestors_of(process) if ancestor in tracked.seen]
-            if older and older[0] not in tracked.launchers:
+            if not (process in named or self._is_agent_of(runner, process)):
                 continue
-            can_be_ended = older and older[0].pid != 1 and older[0].pid not in self.table.own_line
-            tracked.result = tracked.result._replace(
-                restarted=process, restarted_by=older[0] if can_be_ended else None
-            )
+            starter = self._nearest_older_ancestor(tracked, process)
+            if starter and starter not in tracked.launchers:
+                continue
+            if starter and (starter.pid == 1 or starter.pid in self.table.own_line):
+                starter = None  # omx cannot end it
+            tracked.result = tracked.result._replace(restarted=process, restarted_by=starter)
+
+    def _nearest_older_ancestor(self, tracked: _Tracked, process: Process) -> Process | None:
+        """Return the nearest ancestor that was already running when the snapshot was taken."""
+        for ancestor in self.table.ancestors_of(process):
+            if ancestor in tracked.seen:
+                return ancestor
+        return None
 
     def _is_agent_of(self, runner: Runner, process: Process) -> bool:
-        """Whether this is a headless agent. One that has changed its title is known by the runner's last."""
+        """Say whether this is a headless agent, or has the same title as one of the runner's agents."""
         return self.agents.is_headless(process) or any(process.argv == agent.argv for agent in runner.agents)
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         self.table = Table()
         self._adopt_orphans()
         self._follow()
 
     def _follow(self) -> None:
-        """Note the children born since the last look, before their parents exit and the trail is lost."""
+        """Note the children born since the last poll, before their parents exit and the trail is lost."""
         for tracked in self.tracked:
             queue = [known for known in tracked.processes if self.table.by_pid.get(known.pid) == known]
             for parent in queue:
@@ -211,7 +218,7 @@ class _Shutdown:
                         queue.append(child)
 
     def _adopt_orphans(self) -> None:
-        """Note what a runner started just before it exited, which no look has seen as its child."""
+        """Note what a runner started just before it exited, which no poll has seen as its child."""
         for process in self.table.by_pid.values():
             if process in self.older or self._must_live(process) or not self._is_orphan(process):
                 continue
@@ -253,15 +260,15 @@ class _Shutdown:
                 process.send("thaw")  # a suspended process acts on no signal
 
     def _wait(self, stage: str, seconds: float, is_done: Callable[[], bool]) -> bool:
-        def look() -> bool:
+        def is_settled() -> bool:
             was_done = is_done()
-            self._look()  # once more after the last exit, for what it left behind
+            self._poll()  # once more after the last exit, for what it left behind
             if was_done and is_done():
                 return True
             self.runtime.progress(stage)
             return False
 
-        return self.runtime.clock.wait(seconds, look, every=_LOOK_EVERY)
+        return self.runtime.clock.wait(seconds, is_settled, every=_POLL_EVERY)
 
 
 def _living(processes: Iterable[Process]) -> list[Process]:

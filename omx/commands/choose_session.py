@@ -9,9 +9,9 @@ from omx.observe.project_snapshot import ProjectSnapshot
 from omx.plan.candidates import Candidate, active_candidates, cancel_candidates, ended_candidates, likeliest
 from omx.plan.request import Request
 from omx.plan.scope import Scope, stated_scopes
+from omx.report import hints
 from omx.report.choices import describe_candidate
 from omx.report.results import Choice
-from omx.report.runners import commands_for, stop_command
 from omx.system import processes, visibility
 
 Picked = tuple[Scope, Candidate | None]
@@ -104,7 +104,7 @@ def _choose_by_pid(snapshot: ProjectSnapshot, request: Request, pid: int) -> tup
         if runner.has_pid(pid) and runner.holds_caller:
             raise OmxError(f"omx runs inside {runner.title}, and would end with it. Use another terminal.")
         if runner.has_pid(pid):
-            command = stop_command(commands_for(snapshot, runner), pid)
+            command = hints.stop_runner(snapshot, runner, pid)
             raise UsageError(f"{runner.title} (pid {pid}) works in another project. To end it: {command}")
     if processes.is_running(pid):
         raise UsageError(

@@ -62,7 +62,11 @@ class ProjectSnapshot(NamedTuple):
         return self.project.holds(found.session.folder)
 
     def commands_for(self, found: ClientSession) -> Commands:
-        return self.commands if self.works_here(found) else self.commands.inside(found.session.folder)
+        return self.commands_in(found.session.folder)
+
+    def commands_in(self, folder: Path) -> Commands:
+        """Return the commands that reach what works in a folder. Another project's have a -C."""
+        return self.commands if self.project.holds(folder) else self.commands.inside(folder)
 
     def is_about(self, client: Client) -> bool:
         """Say whether the command reaches a client: one of its hosts runs on it, or it is about all hosts."""

@@ -68,7 +68,7 @@ def _halts_of_its_sessions(runner: Runner, halts: Sequence[Task]) -> set[Key]:
     return keys
 
 
-def sessions_of(snapshot: ProjectSnapshot, runner: Runner) -> list[ClientSession]:
+def sessions_run_by(snapshot: ProjectSnapshot, runner: Runner) -> list[ClientSession]:
     return [found for found in snapshot.sessions if runner.runs(found.session.process)]
 
 
@@ -109,5 +109,5 @@ def _its_mode_ends(
 
 def _task(snapshot: ProjectSnapshot, runner: Runner, *, watches_only: bool) -> Task:
     step = StopRunner(runner, snapshot.runners.seen, watches_only)
-    key = runner.host or runner.client or "runner", None, f"runner {runner.pid}"
+    key = runner.listed_under, None, f"runner {runner.pid}"
     return Task(key, "in the scope", (step,), goes_first=not watches_only)

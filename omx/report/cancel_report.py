@@ -7,7 +7,7 @@ from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state
 from omx.observe.runners.runner import Runner
 from omx.plan.planner import Plan
-from omx.plan.runners import sessions_of
+from omx.plan.runners import sessions_run_by
 from omx.plan.scope import Scope
 from omx.plan.steps import RemoveEntry, StopRunner
 from omx.report import hints, runners, untouched
@@ -92,7 +92,7 @@ def _stopped_sessions(plan: Plan, walker: PlanWalker) -> set[str | None]:
         if walker.is_lost(task.key):
             stopped.discard(task.session)
     for runner in _ended_runners(walker):
-        for found in sessions_of(plan.snapshot, runner):
+        for found in sessions_run_by(plan.snapshot, runner):
             stopped.add(found.id)
     return stopped
 

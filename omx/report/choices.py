@@ -7,8 +7,8 @@ from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
 from omx.observe.runners.runner import Runner
 from omx.plan.candidates import Candidate
+from omx.report import hints
 from omx.report.results import Choice
-from omx.report.runners import commands_for, stop_command
 from omx.report.sessions import describe_loop
 from omx.text import shorten
 
@@ -75,4 +75,4 @@ def _add_runner(choice: Choice, snapshot: ProjectSnapshot, runner: Runner | None
     choice.loops.insert(0, runner.title)
     if choice.session is None:
         choice.age_seconds = max(0, int(snapshot.now - runner.started))
-    choice.command = stop_command(commands_for(snapshot, runner), runner.pid)
+    choice.command = hints.stop_runner(snapshot, runner)

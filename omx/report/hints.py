@@ -1,9 +1,10 @@
-"""Picks the command that a report suggests for a record, a team, a session or a paused run."""
+"""Picks the command that a report suggests for a record, a team, a session, a runner or a paused run."""
 
 from omx.command_lines import Commands
 from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.records import Record
+from omx.observe.runners.runner import Runner
 from omx.observe.sessions import ClientSession
 from omx.observe.teams.config import Team
 
@@ -28,6 +29,15 @@ def end_team(commands: Commands, snapshot: HostSnapshot, team: Team) -> str:
 
 def stop_session(snapshot: ProjectSnapshot, session: ClientSession, *words: str) -> str:
     return snapshot.commands_for(session).line("cancel", "--session", session.id, *words)
+
+
+def stop_runner(snapshot: ProjectSnapshot, runner: Runner, pid: int | None = None) -> str:
+    """Return the command that ends a runner, or the process `pid` that has to do with it."""
+    return stop_process(snapshot.commands_in(runner.folder), pid or runner.pid)
+
+
+def stop_process(commands: Commands, pid: int) -> str:
+    return commands.line("cancel", "--pid", str(pid))
 
 
 def end_orphans(commands: Commands, snapshot: HostSnapshot) -> str:

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator
 
 from omx.apply.stop_runners import RunnerStopped
-from omx.command_lines import Commands, join
+from omx.command_lines import join
 from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.runners.runner import Runner
-from omx.plan.runners import sessions_of
+from omx.plan.runners import sessions_run_by
 from omx.plan.steps import StopRunner
+from omx.report import hints
 from omx.report.results import Action, Active, Report, RunnerStatus
 from omx.system import programs
 from omx.system.processes import Process
@@ -15,24 +16,22 @@ from omx.text import count, shorten
 
 
 def add_runner(report: Report, snapshot: ProjectSnapshot, step: StopRunner, result: RunnerStopped) -> None:
-    runner, commands = step.runner, commands_for(snapshot, step.runner)
-    action = Action(
-        runner.host or runner.client or "runner", None, None, "done", None, "in the scope", [], [], []
-    )
-    if error := _failure(commands, runner, result):
+    runner = step.runner
+    action = Action(runner.listed_under, None, None, "done", None, "in the scope", [], [], [])
+    if error := _failure(snapshot, runner, result):
         action.status, action.message = "failed", error
         report.errors.append(error)
     elif runner.parent and not (runner.is_proven_loop or result.parent_has_exited):
         report.notes.append(
             f"{_describe(runner.parent)} started the agent, and was left: it may be an editor or a server."
-            f" If it is a loop, end it too: {stop_command(commands, runner.parent.pid)}"
+            f" If it is a loop, end it too: {hints.stop_runner(snapshot, runner, runner.parent.pid)}"
         )
     if not error and step.watches_only:
         return
     if not error:
         action.message = f"Stopped {runner.title} (pid {runner.pid})."
         action.details = _details(runner, result)
-        for found in sessions_of(snapshot, runner):
+        for found in sessions_run_by(snapshot, runner):
             if command := found.driver.resume_command(found.session):
                 action.notes.append(f"To open its last conversation: {join(command)}")
     report.actions.append(action)
@@ -48,19 +47,17 @@ def runners_going_on(snapshot: ProjectSnapshot, stopped: Collection[Runner]) -> 
             what, elsewhere = f"{what}, in {runner.folder}", str(runner.folder)
         if runner.holds_caller:
             what += ", which runs this agent and ends only from another terminal"
-        command = stop_command(commands_for(snapshot, runner), runner.pid)
-        yield Active(
-            runner.host or runner.client or "runner", None, what, None, command, elsewhere, pid=runner.pid
-        )
+        command = hints.stop_runner(snapshot, runner)
+        yield Active(runner.listed_under, None, what, None, command, elsewhere, pid=runner.pid)
 
 
 def listed_runners(snapshot: ProjectSnapshot) -> list[Runner]:
     """Leave out each lone agent that its client lists as a session, and the one that omx runs in."""
-    return [
-        runner
-        for runner in snapshot.runners.runners
-        if runner.is_loop or not (runner.holds_caller or sessions_of(snapshot, runner))
-    ]
+    listed = []
+    for runner in snapshot.runners.runners:
+        if runner.is_loop or not (runner.holds_caller or sessions_run_by(snapshot, runner)):
+            listed.append(runner)
+    return listed
 
 
 def runner_status(snapshot: ProjectSnapshot, runner: Runner) -> RunnerStatus:
@@ -74,7 +71,7 @@ def runner_status(snapshot: ProjectSnapshot, runner: Runner) -> RunnerStatus:
         agents=[agent.pid for agent in runner.agents],
         parent=runner.parent.pid if runner.parent else None,
         age_seconds=max(0, int(snapshot.now - runner.started)),
-        command=stop_command(commands_for(snapshot, runner), runner.pid),
+        command=hints.stop_runner(snapshot, runner),
     )
 
 
@@ -90,7 +87,7 @@ def daemon_notes(snapshot: ProjectSnapshot) -> Iterator[str]:
 def pause_notes(snapshot: ProjectSnapshot) -> Iterator[str]:
     for shell in snapshot.runners.pausing_shells:
         if snapshot.project.holds(shell.cwd):
-            command = stop_command(snapshot.commands, shell.pid)
+            command = hints.stop_process(snapshot.commands, shell.pid)
             yield f"{_describe(shell)} is running sleep. If that is a loop between two agents: {command}"
 
 
@@ -100,22 +97,12 @@ def unseen_note(snapshot: ProjectSnapshot) -> str:
     return f"A runner would go unseen: {reason}. To end one, run this in a terminal: {command}"
 
 
-def commands_for(snapshot: ProjectSnapshot, runner: Runner) -> Commands:
-    if snapshot.project.holds(runner.folder):
-        return snapshot.commands
-    return snapshot.commands.inside(runner.folder)
-
-
-def stop_command(commands: Commands, pid: int) -> str:
-    return commands.line("cancel", "--pid", str(pid))
-
-
 def _details(runner: Runner, result: RunnerStopped) -> list[str]:
     details = []
-    if runner.is_loop and runner.agents:
-        details.append(
-            "with its agent" if len(runner.agents) == 1 else f"with {count(len(runner.agents), 'agent')}"
-        )
+    if runner.is_loop and len(runner.agents) == 1:
+        details.append("with its agent")
+    elif runner.is_loop and runner.agents:
+        details.append(f"with {count(len(runner.agents), 'agent')}")
     if result.was_killed:
         details.append("killed, as it did not exit on SIGTERM")
     if runner.kind == "prompt":
@@ -123,7 +110,7 @@ def _details(runner: Runner, result: RunnerStopped) -> list[str]:
     return details
 
 
-def _failure(commands: Commands, runner: Runner, result: RunnerStopped) -> str | None:
+def _failure(snapshot: ProjectSnapshot, runner: Runner, result: RunnerStopped) -> str | None:
     if result.survivors:
         return f"Still running after SIGKILL: {', '.join(map(_describe, result.survivors))}"
     if runner.prompt and result.prompt_runs:
@@ -134,14 +121,14 @@ def _failure(commands: Commands, runner: Runner, result: RunnerStopped) -> str |
     if result.looping:
         return (
             f"{runner.title} (pid {runner.pid}) ended, but {_describe(result.looping)} goes on, and may start"
-            f" another agent. To end it: {stop_command(commands, result.looping.pid)}"
+            f" another agent. To end it: {hints.stop_runner(snapshot, runner, result.looping.pid)}"
         )
     if result.restarted is None:
         return None
     error = f"{runner.title} (pid {runner.pid}) ended, but {_describe(result.restarted)} has taken its place."
     if result.restarted_by is None:
         return f"{error} omx cannot end what started it, which may be a service manager. Stop it there."
-    command = stop_command(commands, result.restarted_by.pid)
+    command = hints.stop_runner(snapshot, runner, result.restarted_by.pid)
     parent = _describe(result.restarted_by)
     return f"{error} {parent} started it, and may be an editor or a server. To end it: {command}"
 

@@ -49,6 +49,11 @@ class Runner(NamedTuple):
         return self.kind in ("program", "parent") or self.has_loop_in_script
 
     @property
+    def listed_under(self) -> str:
+        """Return what stands for its host in a task or a report. A plain shell loop has no host."""
+        return self.host or self.client or "runner"
+
+    @property
     def mode(self) -> str | None:
         return self.rule.mode if self.rule else None
 
