@@ -100,8 +100,8 @@ class Executor(PlanWalker):
             with contextlib.suppress(OSError):  # The loops' texts are saved already.
                 self.store.lasting(
                     "halts",
-                    "Undo starts no agent. One that omx stopped waits for your next prompt, "
-                    "and one that it only held goes on.",
+                    "Undo does not wake an agent: type a prompt when you want it to go on. "
+                    "Only one that the cancel reported as held goes on by itself.",
                 )
             self._halted |= dict(zip(map(id, batch), halt_together(self.runtime, batch), strict=True))
         return self._halted.pop(id(step))

@@ -33,6 +33,7 @@ COMMANDS = (
     "hook",
     "demo",
 )
+_WORDS_FOR_CANCEL = ("stop", "kill", "halt", "abort", "off")
 _END_WITH_THEIR_TERMINAL = ("watch", "demo")  # The others finish what they have begun.
 
 
@@ -48,6 +49,17 @@ class LazyGroup(TyperGroup):
         command = get_command(importlib.import_module(f"omx.cli.{cmd_name}").app)
         command.name = cmd_name
         return command
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """Name the command that was probably meant. typer suggests only commands that are loaded."""
+        word = args[0]
+        if word not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            for match in get_close_matches(word, [*COMMANDS, *_WORDS_FOR_CANCEL], n=1):
+                meant = "cancel" if match in _WORDS_FOR_CANCEL else match
+                ctx.fail(f"No such command {word!r}. Did you mean {meant!r}?")
+        return super().resolve_command(ctx, args)
 
 
 app = typer.Typer(cls=LazyGroup, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -44,8 +44,8 @@ Force = Annotated[
     bool,
     typer.Option(
         "--force",
-        help="Remove the state files, even broken ones, and do not wait for workers. Without --session,"
-        " outside a session, this reaches as far as --all.",
+        help="Remove the state files, even broken ones, and do not wait for workers. From a terminal"
+        " and without --session, this reaches every session in the project.",
     ),
 ]
 Grace = Annotated[

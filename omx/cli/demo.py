@@ -2,12 +2,22 @@
 
 import signal
 import sys
+from typing import Annotated
 
-from omx.cli.common import Host, examples, new_app
+import typer
+
+from omx.cli.common import examples, new_app
 from omx.cli.output import show
 from omx.commands.demo import run_demo
 
 app = new_app()
+
+Host = Annotated[
+    str | None,
+    typer.Option(
+        "--host", metavar="HOST", help="Give the runaway this plugin's modes. `omx hosts` lists them."
+    ),
+]
 
 
 @app.command(epilog=examples("omx demo", "omx demo --host kimi"))

@@ -32,4 +32,7 @@ def undo(
     """
     with api_options(as_json=as_json) as options:
         report = api.undo(operation, session=session, cwd=directory, options=options)
-    finish(report, remarks(report), as_json=as_json)
+    lines = remarks(report)
+    if operation is None and report.undone is None and report.exit_code == 0:
+        lines.append(("faint", "If you ran the cancel in another folder, run the undo there too."))
+    finish(report, lines, as_json=as_json)

@@ -56,8 +56,9 @@ def cancel_agents(
     *,
     errors: Sequence[str] = (),
     notes: Sequence[str] = (),
+    why: str = "",
 ) -> Report:
-    """Cancel these agents in one operation, which belongs to the project at `cwd`."""
+    """Cancel these agents in one operation, which belongs to the project at `cwd`. Its log says `why`."""
     plans = [_plan(runtime, agent, request) for agent in agents]
     if request.dry_run or not plans:
         return merged_report(list(map(foresee_report, plans)), errors, notes, dry_run=request.dry_run)
@@ -74,7 +75,8 @@ def cancel_agents(
         with recording(runtime, journal, operation) as store:
             report = merged_report(_carry_out_all(store, plans), errors, notes, dry_run=False)
             if operation:
-                operation.header.summary, operation.header.status = report.summary, "done"
+                operation.header.summary = f"{report.summary} {why}".strip()
+                operation.header.status = "done"
     offer_undo(report, operation, here.commands.line("undo"))
     return report
 

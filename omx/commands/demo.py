@@ -41,6 +41,7 @@ def run_demo(host: str | None, show: Show) -> None:
             if not sample.options.clock.wait(_START_SECONDS, lambda: _has_run_away(sample), every=0.2):
                 raise OmxError("The demo's agent did not start, or omx cannot see processes from here.")
         _tell_the_story(sample, show)
+    show([("plain", ""), ("plain", "That was the demo. For your own agents, begin with: omx setup")])
 
 
 def _tell_the_story(sample: Sample, show: Show) -> None:

@@ -44,7 +44,8 @@ def doctor(*, fix: bool = False, cwd: Directory = None, options: Options | None 
     if report.errors:
         report.summary, report.exit_code = f"Found {count(len(report.errors), 'problem')}.", 1
     if fixable and not fix:
-        report.summary += f" To repair {fixable} of them: {project.commands.line('doctor', '--fix')}"
+        which = f"{fixable} of them" if fixable < len(report.errors) else "that"
+        report.summary += f" To repair {which}: {project.commands.line('doctor', '--fix')}"
     return report
 
 

@@ -51,7 +51,9 @@ def undo(
         if source.header.undone_by:
             return UndoReport(f"{source.header.id} was already undone.", notes=notes)
         if source.is_under_way:
-            raise OmxError(f"Process {source.header.pid} is still at work on {source.header.id}.")
+            raise OmxError(
+                f"Process {source.header.pid} is still at work on {source.header.id}. Try again once it ends."
+            )
 
         plan = plan_undo(source, runtime.adapters)
         if plan.conflicts:
@@ -107,6 +109,8 @@ def _take_back(runtime: Runtime, journal: Journal, plan: UndoPlan, notes: list[s
             verdict = "The undo is not complete; run it again"
         report.restored = [str(path) for path in dict.fromkeys(store.changed)]
         report.summary = f"{verdict}: {count(len(report.restored), 'path')} restored."
+        if report.undone and not report.restored:
+            report.summary = f"{verdict}. There was no file to restore."
         if report.undone:
             report.notes += lift_halts(runtime, source, report.restored)
         operation.header.summary = report.summary

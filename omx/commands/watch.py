@@ -173,7 +173,8 @@ def _gap_in_protection(reading: Reading, limits: Limits) -> str | None:
     if runner and runner.holds_caller:
         return "omx runs inside it, and cannot end it. Start the watch in another terminal."
     if own and own.is_alive and not runner and not _can_be_halted(own):
-        return f"omx could not halt it. {own.driver.manual_step(own.session)}"
+        step = own.driver.manual_step(own.session)
+        return f"At a limit, omx could not halt it and would only tell you this: {step}"
     if reading.work.calls is None and (limits.calls or limits.tokens) and reading.goes_on:
         return "omx cannot count its calls and tokens yet, so only --max-time applies."
     return None

@@ -62,7 +62,7 @@ class Backstop:
         self.poller.observe_afresh()
         started = []
         for reading, reached in list(self._over_the_limit()):
-            cancel = Cancel(reading, reached, self._pool.submit(self._cancel, reading.agent))
+            cancel = Cancel(reading, reached, self._pool.submit(self._cancel, reading.agent, reached))
             self.running[reading.agent.key] = cancel
             started.append(cancel)
         for key in suspects:
@@ -138,18 +138,19 @@ class Backstop:
                 return True
         return False
 
-    def _cancel(self, agent: Agent) -> Report:
+    def _cancel(self, agent: Agent, reached: Reached) -> Report:
         """Give one agent a plain cancel, in its own project's journal. Whatever fails is in the report."""
         runtime = self.runtime
         folder = agent.folder if os.path.isdir(agent.folder) else runtime.home
         # The user has set the limit, so it holds for the session that omx was started from too.
         request = Request(grace=runtime.settings.grace, from_user=True)
         try:
-            report = cancel_agents(runtime, folder, [agent], request)
+            why = f"The watch saw {reached.reason}."
+            report = cancel_agents(runtime, folder, [agent], request, why=why)
         except Exception as error:
             crash_log.record_if_unexpected(runtime.state_folder, "omx watch", error)
             return Report(errors=[crash_log.describe(error)], dependencies_cleared=False, exit_code=1)
-        if report.operation:
+        if report.operation and report.undo_command:
             report.undo_command = Commands(runtime.program).inside(folder).line("undo", report.operation)
         return report
 

@@ -73,6 +73,10 @@ def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[Hos
         lines, checked = ["No active modes detected."], [host.adapter.title for host in plan.snapshot.hosts]
     places = some_of(report.roots) or f"{folder}, which has no state folder"
     lines += [f"Checked for: {', '.join(checked)}", f"Looked in: {places}"]
+    if not plan.snapshot.caller.inherited_sessions:
+        lines.append(
+            f"If the agent works in another folder, find it with: {plan.snapshot.commands.program} ps"
+        )
     if plan.request.resets or plan.snapshot.caller.is_worker:
         return lines
     # Without a known session, --force resets the project, and so also other sessions' paused runs.

@@ -8,7 +8,7 @@ from omx.report.lines import LONGEST_LIST, Line, Tone, count_rest
 
 _MARKS: dict[str, tuple[Tone, str]] = {
     "problem": ("bad", "✗"),
-    "fixed": ("good", "✓ Repaired:"),
+    "fixed": ("good", "✓ Repaired. The problem was:"),
     "warning": ("warning", "!"),
     "ok": ("good", "✓"),
 }

@@ -11,7 +11,9 @@ from omx.report.machine_results import AgentStatus, MachineStatus
 from omx.system.amounts import short_number, short_time
 
 _HEADINGS = ("CLIENT", "NAME", "ID", "PROJECT", "STATE", "LOOPS", "TIME", "CALLS", "TOKENS")
-_NAME, _ID, _PROJECT, _LOOPS, _FIRST_FIGURE = 1, 2, 3, 5, 6
+_NAME, _PROJECT, _LOOPS, _FIRST_FIGURE = 1, 3, 5, 6
+_FREE_TEXTS = (_NAME, _PROJECT, _LOOPS)
+_FIRST_TO_GO = ("CLIENT", "NAME", "LOOPS", "ID", "CALLS", "TIME")  # from a terminal too narrow for all
 _NOTHING = "-"
 
 
@@ -22,7 +24,14 @@ def ps_lines(status: MachineStatus, width: int, home: Path, program: str) -> Ite
     if len(going_on) == 1:
         yield "faint", f"To stop it: {going_on[0].command}"
     elif going_on:
-        yield "faint", f"To stop one: {program} cancel -C PROJECT    All: {program} cancel --everywhere"
+        option = "--session ID" if all(map(_is_found_by_its_id, going_on)) else "-C PROJECT"
+        yield "faint", f"To stop one: {program} cancel {option}    All: {program} cancel --everywhere"
+
+
+def _is_found_by_its_id(agent: AgentStatus) -> bool:
+    """Say whether `--session` finds an agent from any folder, by the id that the table shows."""
+    is_listed = agent.client is not None and agent.state in ("busy", "idle", "held")
+    return is_listed and not agent.is_runner and bool(UUID.search(agent.session or ""))
 
 
 def table_lines(status: MachineStatus, width: int, home: Path) -> Iterator[Line]:
@@ -88,14 +97,17 @@ def _loop_names(agent: AgentStatus) -> list[str]:
 
 
 def _fit(rows: Sequence[Sequence[str]], width: int) -> tuple[list[int], int]:
-    """Return each column's width and the gap between two. The widest of the free texts gives way."""
+    """Return each column's width and the gap between two. A column that is left out has the width 0."""
     widths = [max(map(width_of, column)) for column in zip(_HEADINGS, *rows, strict=True)]
     widths[_NAME] = min(widths[_NAME], max(24, width // 4))
-    gaps = len(widths) - 1
+    for heading in _FIRST_TO_GO:
+        if _least_width(widths) > width:
+            widths[_HEADINGS.index(heading)] = 0
+    gaps = len(widths) - widths.count(0) - 1
     gap = 2 if sum(widths) + 2 * gaps <= width or width >= 100 else 1
-    while sum(widths) + gap * gaps > width:
+    while sum(widths) + gap * gaps > width:  # The widest of the free texts gives way.
         can_shrink = []
-        for place in (_NAME, _PROJECT, _LOOPS):
+        for place in _FREE_TEXTS:
             if widths[place] > len(_HEADINGS[place]):
                 can_shrink.append(place)
         if not can_shrink:
@@ -104,10 +116,20 @@ def _fit(rows: Sequence[Sequence[str]], width: int) -> tuple[list[int], int]:
     return widths, gap
 
 
+def _least_width(widths: Sequence[int]) -> int:
+    """Return the table's width with each free text cut to its heading."""
+    shown = []
+    for place, width in enumerate(widths):
+        if width:
+            shown.append(len(_HEADINGS[place]) if place in _FREE_TEXTS else width)
+    return sum(shown) + len(shown) - 1
+
+
 def _joined(cells: Sequence[str], widths: Sequence[int], gap: int) -> str:
     padded = []
     for place, (cell, width) in enumerate(zip(cells, widths, strict=True)):
-        padded.append(pad(cut(cell, width), width, to_the_right=place >= _FIRST_FIGURE))
+        if width:
+            padded.append(pad(cut(cell, width), width, to_the_right=place >= _FIRST_FIGURE))
     return (" " * gap).join(padded)
 
 

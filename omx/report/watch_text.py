@@ -48,6 +48,9 @@ def outcome(agent: AgentStatus, reason: str, report: Report) -> str:
         sentences = [f"Stopped {who(agent)}: {reason}."]
         if report.cancelled:
             sentences.append(f"Ended {some_of(report.cancelled)}.")
+        for halt in report.halts:
+            if halt.resume_command:
+                sentences.append(f"Its client has closed, and `{halt.resume_command}` opens it again.")
     else:
         sentences = [f"Could not stop {who(agent)}, or not wholly.", *report.errors[:3]]
     sentences += report.manual_steps[:3]

@@ -20,8 +20,11 @@ def seconds_in(value: object) -> float:
 
 
 def number_in(value: object) -> int:
-    """Read a count such as `200`, `500k` or `1.5M`."""
-    if match := re.fullmatch(rf"({_NUMBER}) ?([kmbg]?)", str(value).strip().lower().replace("_", "")):
+    """Read a count such as `200`, `20,000`, `500k` or `1.5M`."""
+    text = str(value).strip().lower().replace("_", "")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):  # Any other comma may be a decimal one.
+        text = text.replace(",", "")
+    if match := re.fullmatch(rf"({_NUMBER}) ?([kmbg]?)", text):
         number = Decimal(match[1]) * _MULTIPLES[match[2]]
         if number >= 1 and number == int(number):
             return int(number)

@@ -183,3 +183,14 @@ def test_long_work_reports_its_progress(box):
 def test_closed_streams_do_not_fail_a_cancel(box):
     path = box.live("claude", "ralph")
     assert (box.run("sh", "-c", "omx cancel <&- >&- 2>&-").code, path.exists()) == (0, False)
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("stop", "cancel"), ("cancle", "cancel"), ("wacth", "watch")])
+def test_a_wrong_command_names_the_right_one(box, typed, meant):
+    result = box.omx(typed)
+    assert (result.code, f"Did you mean '{meant}'?" in result.err) == (2, True)
+
+
+def test_a_cancel_or_an_undo_in_the_wrong_folder_says_where_to_look(box):
+    assert "another folder, find it with: omx ps" in box.omx("cancel").out
+    assert "another folder, run the undo there" in box.omx("undo").out

@@ -10,6 +10,7 @@ from support.stand_in import StandIn, calls_as_text, transcript_of
 
 from omx import api
 from omx.observe import machine, usage
+from omx.report.ps_text import table_lines
 
 KEYS = "client session name project pid state loops unattended_seconds calls tokens command"
 
@@ -57,6 +58,22 @@ def test_the_table_fits_80_columns_whatever_the_names_hold(box):
     assert (len(rows), cell_len(hint) <= 80) == (3, True)
     assert {cell_len(row) for row in rows} == {len(heading)} == {80}
     assert all("1.2B" in row and "+2" in row for row in rows)
+
+
+def test_a_narrow_terminal_loses_whole_columns_and_keeps_the_cost(box):
+    StandIn(box, name="a rather long name").calls(30)
+    status = ps(box)
+    for width in range(20, 81):
+        heading, row = (text for _, text in table_lines(status, width, box.home))
+        assert len(heading) == len(row) <= width
+        assert ("repo" in row, "busy" in row, row.endswith("30k")) == (True, True, True)
+
+
+def test_the_hint_tells_two_agents_of_one_project_apart(box):
+    first, second = (StandIn(box, entrypoint="sdk-cli") for _ in range(2))
+    assert "omx cancel --session ID" in box.omx("ps", cwd=box.home).out
+    assert box.omx("cancel", "--session", first.id[:8], cwd=box.home).code == 0
+    assert (first.child.wait(30) is not None, second.child.poll()) == (True, None)
 
 
 def test_each_kind_of_bad_input_costs_one_line(box):

@@ -85,6 +85,7 @@ def calls_again(client, session):
     [
         ({"max_calls": 20}, {"calls": 20}, "20 model calls"),
         ({"max_tokens": "1.5k"}, {"tokens": 1500}, "1,500 tokens"),
+        ({"max_tokens": "1,500"}, {"tokens": 1500}, "1,500 tokens"),
         ({"settings": {"max_time": "2h"}}, {"ago": 3 * HOUR}, "the limit is 2h"),
     ],
 )
@@ -101,6 +102,7 @@ def test_a_limit_gives_one_plain_cancel_that_can_be_undone(box, client, limit, u
         (stopped,) = night.of_kind("stopped")
         assert (reason in stopped.message, stopped.undo_command in stopped.message) == (True, True)
         assert (record.exists(), modests.exists()) == (False, True)
+        assert reason in api.log(options=box.options())[0].summary
         assert box.omx(*shlex.split(stopped.undo_command)[1:], cwd=box.home).code == 0
 
     night.play(night.has("stopped"), undo, *night.passes(600))
@@ -196,7 +198,7 @@ def test_a_loop_that_already_runs_is_stopped_by_time_and_the_rest_is_named_at_th
 @pytest.mark.parametrize(
     "limit",
     [{"max_time": value} for value in ("2", "0h", "-1h", "", "2 weeks", float("nan"))]
-    + [{"max_calls": value} for value in (0, "1.5", "many", True)],
+    + [{"max_calls": value} for value in (0, "1.5", "1,5k", "1,50", "many", True)],
 )
 def test_a_bad_limit_is_refused(box, limit):
     with pytest.raises(api.UsageError, match="should be"):
@@ -221,6 +223,7 @@ def test_without_a_terminal_it_prints_a_line_for_each_event_and_ends_on_ctrl_c(b
     client.calls(1)
     stopped = next(event for event in events if event["event"] in ("stopped", "failed"))
     assert (stopped["event"], stopped["limit"], alive(client.child.pid)) == ("stopped", "max_calls", False)
+    assert (stopped["undo_command"], f"--resume {client.id}" in stopped["message"]) == (None, True)
     watch.send_signal(signal.SIGINT)
     assert [event["event"] for event in events][-1] == "ended"
     assert (watch.wait(30), watch.stderr.read()) == (130, "")

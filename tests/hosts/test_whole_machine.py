@@ -96,7 +96,7 @@ def test_every_client_is_seen_limited_and_stopped(box, model, kimi_client, codex
         )
         assert LIMIT <= limit["agent"]["calls"] <= len(calls_of(model, f"{name}-again"))
         model.assert_silent(1)
-    assert box.omx(*shlex.split(outcome["undo_command"])[1:], cwd=box.home).code == 0
+    assert box.omx("undo", outcome["report"]["operation"], cwd=outcome["agent"]["project"]).code == 0
     watch.send_signal(signal.SIGINT)
     assert "Stopping" not in watch.stdout.read()
 
