@@ -1,10 +1,9 @@
 """Presses keys in an interactive client, through the tmux pane that is proven to be its terminal."""
 
 import os
-import sys
 
 from omx.clients.protocol import RouteFailed
-from omx.system import tmux
+from omx.system import jobs, tmux
 from omx.system.processes import Process
 from omx.system.tmux import Pane
 
@@ -36,16 +35,8 @@ def press(process: Process, *keys: str) -> None:
 
 def _session_leader(process: Process) -> int | None:
     """Return the first process of its terminal, unless it has exited or is suspended."""
-    import psutil
-
-    if sys.platform == "win32":
-        return None
-    try:
-        leader = os.getsid(process.pid)
-        is_suspended = process.handle.status() == psutil.STATUS_STOPPED
-    except (OSError, psutil.Error):
-        return None
-    if is_suspended or not process.alive():
+    leader = jobs.terminal_session_of(process)
+    if process.is_suspended() or not process.alive():
         return None
     return leader
 

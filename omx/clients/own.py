@@ -38,3 +38,11 @@ def own_processes(runtime: Runtime, client: Client, table: Table, programs: Sequ
 def all_processes(runtime: Runtime, client: Client, table: Table) -> list[Process]:
     """Return the caller's own processes of a client, under any name that its program has."""
     return own_processes(runtime, client, table, (*client.programs, *client.headless.programs))
+
+
+def by_home(runtime: Runtime, client: Client, processes: Sequence[Process]) -> dict[Path, list[Process]]:
+    """Group a client's processes by the folder that they use. The caller's is first, even if none uses it."""
+    groups: dict[Path, list[Process]] = {home_of(runtime, client): []}
+    for process in processes:
+        groups.setdefault(home_used_by(process, client), []).append(process)
+    return groups

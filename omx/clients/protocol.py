@@ -8,6 +8,8 @@ from omx.errors import OmxError
 from omx.system.processes import Process, Table
 
 State = Literal["busy", "idle", "held", "gone", "unknown"]
+LoopKind = Literal["goal", "schedule", "wakeup", "agent", "teammate", "todo", "shell"]
+Wanted = Callable[[str, Path], bool]  # picks sessions by their id and their folder
 
 
 class StoredEntry(NamedTuple):
@@ -22,7 +24,7 @@ class StoredEntry(NamedTuple):
 class Loop(NamedTuple):
     """Describes something of the client's own that keeps a session going without its user."""
 
-    kind: Literal["goal", "schedule", "wakeup", "agent", "teammate", "todo", "shell"]
+    kind: LoopKind
     name: str
     text: str | None = None  # the goal or the scheduled prompt, whole
     start_with: str | None = None  # what the user types into the session to start it again
@@ -70,6 +72,15 @@ class Halted(NamedTuple):
     running: tuple[Loop, ...] = ()  # these go on by themselves, so the session has not stopped
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def ending_all_but(
+        cls, kind: LoopKind, session: Session, state: State, note: str | None = None
+    ) -> "Halted":
+        """Say that the loops of one kind are only suspended. The note is given if the session has any."""
+        suspended = tuple(loop for loop in session.loops if loop.kind == kind)
+        ended = tuple(loop for loop in session.loops if loop.kind != kind)
+        return cls(state, ended, suspended, notes=(note,) if note and suspended else ())
+
 
 class RouteFailed(OmxError):
     """Says why a route could not confirm a stop, so that the next one is tried."""
@@ -116,7 +127,7 @@ class RouteSetup(NamedTuple):
 class Driver(Protocol):
     """Sees and halts one client's sessions. Its module has a function `driver(runtime, client)`."""
 
-    def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
+    def list_sessions(self, wanted: Wanted, table: Table) -> Listing:
         """List the caller's own living sessions whose id and folder are `wanted`. This changes nothing."""
 
     def is_callers(self, session: Session) -> bool:

@@ -5,8 +5,6 @@ import os
 import sys
 from typing import BinaryIO
 
-from omx.system.processes import Process
-
 _LOCAL_MODES = 3  # their place in the list that termios returns
 _VISIBLE_CURSOR = b"\x1b[?25h\x1b[0m"
 _PLAIN_SCREEN = (
@@ -14,21 +12,6 @@ _PLAIN_SCREEN = (
     b"\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l"  # no reports of the mouse or the focus
     b"\x1b[?2004l\x1b[<u\x1b[>4;0m"  # no marks around a paste, and plain keys
 )
-
-
-def device_of(process: Process) -> str | None:
-    """Return the path of the process's terminal, if it has one."""
-    import psutil
-
-    if sys.platform == "win32":
-        return None
-    # psutil lists the terminals only once, and would miss one that was opened since.
-    with contextlib.suppress(KeyError, AttributeError):
-        sys.modules["psutil._psposix"].get_terminal_map.cache_clear()
-    try:
-        return process.handle.terminal()
-    except psutil.Error:
-        return None
 
 
 def is_raw(device: str | None) -> bool:

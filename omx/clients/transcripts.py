@@ -10,10 +10,12 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from omx.clients.protocol import Usage
 from omx.errors import Unreadable
 from omx.system import documents, files, ownership
 from omx.system.folders import cache_folder
@@ -45,6 +47,33 @@ class _Position(NamedTuple):
     summary: Summary
     saved_offset: int
     since: str | None
+
+
+def time_of(row: Row) -> float:
+    """Return a row's ISO `timestamp` in seconds, or 0 if it has none."""
+    try:
+        return datetime.fromisoformat(row["timestamp"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return 0
+
+
+def text_of(parts: list[object]) -> str:
+    """Join the texts of a message's parts."""
+    return " ".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))
+
+
+def add_usage(summary: Summary, *, calls: int, tokens: int) -> None:
+    summary["calls"] = summary.get("calls", 0) + calls
+    summary["tokens"] = summary.get("tokens", 0) + tokens
+
+
+def total_usage(summaries: Iterable[Summary], since: float | None) -> Usage:
+    """Add up what `add_usage` has put into these summaries."""
+    calls = tokens = 0
+    for summary in summaries:
+        calls += summary.get("calls", 0)
+        tokens += summary.get("tokens", 0)
+    return Usage(since, calls, tokens)
 
 
 def rows_backwards(path: Path, needles: Sequence[bytes], limit: int | None = None) -> Iterator[Row]:
@@ -99,20 +128,22 @@ class Summaries:
         self._positions[key] = position
         return position.summary
 
+    def of_readable(self, paths: Iterable[Path], reader: Reader) -> list[Summary]:
+        """Summarize each of these files, and pass over those that cannot be read."""
+        summaries = []
+        for path in paths:
+            with contextlib.suppress(OSError, Unreadable):
+                summaries.append(self.summarize(path, reader))
+        return summaries
+
     def _cache_file(self, path: Path, reader: Reader) -> Path:
         return self._folder / f"{zlib.crc32(os.fsencode(path)):08x}-{reader.name}.json"
 
     def _load(self, path: Path, reader: Reader) -> _Position | None:
         content = documents.peek(self._cache_file(path, reader))
         match content:
-            case {
-                "format": 1,
-                "path": name,
-                "offset": int(offset),
-                "seam": int(seam),
-                "summary": dict(summary),
-            }:
-                if name == str(path) and 0 <= offset <= os.stat(path).st_size:
+            case {"format": 1, "offset": int(offset), "seam": int(seam), "summary": dict(summary)}:
+                if content.get("path") == str(path) and 0 <= offset <= os.stat(path).st_size:
                     return _Position(offset, seam, summary, offset, content.get("since"))
         return None
 

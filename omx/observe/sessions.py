@@ -1,19 +1,17 @@
 """Asks each client for its sessions, and picks out those that concern a project."""
 
 import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from omx.adapter.client import Client
 from omx.clients import own
 from omx.clients.drivers import driver_of
-from omx.clients.protocol import Driver, Listing, Session
+from omx.clients.protocol import Driver, Listing, Session, Wanted
 from omx.runtime import Runtime
 from omx.system import crash_log
 from omx.system.processes import Table
 
-Wanted = Callable[[str, Path], bool]
 Drivers = dict[str, Driver]  # by client; one that is kept need not read a transcript twice
 
 

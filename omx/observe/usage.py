@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from omx.clients import terminal
 from omx.clients.protocol import Driver, Usage
 from omx.observe.runners.runner import Runner
 from omx.observe.sessions import ClientSession
@@ -134,7 +133,7 @@ def _started(runner: Runner, rounds: Sequence[ClientSession]) -> float:
 
 
 def _last_input(shell: Process) -> float | None:
-    device = terminal.device_of(shell)
+    device = shell.terminal()
     with contextlib.suppress(OSError):
         if device:
             return max(shell.started, os.stat(device).st_atime)

@@ -12,7 +12,7 @@ _LEAVE_THEIR_GROUP = ("timeout", "gtimeout")
 
 
 def is_interactive_shell(process: Process, table: Table) -> bool:
-    """Whether this shell takes its commands from a user. A copy that it forked for a job does not."""
+    """True if this shell takes its commands from a user. A copy that it forked for a job does not."""
     if process.program not in SHELLS or is_fork(process, table):
         return False
     if _has_handed_over_terminal(process, table):
@@ -26,7 +26,7 @@ def is_interactive_shell(process: Process, table: Table) -> bool:
 
 
 def is_fork(process: Process, table: Table) -> bool:
-    """Whether this is a copy of its parent, as a subshell is. A new shell has other variables."""
+    """True if this is a copy of its parent, as a subshell is. A new shell has other variables."""
     parent = table.by_pid.get(process.parent)
     if parent is None or parent.argv != process.argv:
         return False
@@ -34,7 +34,7 @@ def is_fork(process: Process, table: Table) -> bool:
 
 
 def is_in_foreground(process: Process) -> bool:
-    """Whether a process belongs to the job that has its terminal. Where that is unknown, it may."""
+    """True if a process belongs to the job that has its terminal. Where that is unknown, it may."""
     foreground = _foreground_group(process)
     if foreground is None or foreground < 0 or foreground == group_of(process):
         return True
@@ -42,7 +42,7 @@ def is_in_foreground(process: Process) -> bool:
 
 
 def has_same_input(first: Process, second: Process) -> bool:
-    """Whether two processes are known to share their standard input, as the parts of a pipeline do not."""
+    """True if two processes are known to share their standard input, as the parts of a pipeline do not."""
     source = _descriptor(first.pid, "0")
     return bool(source) and source == _descriptor(second.pid, "0")
 
@@ -62,7 +62,7 @@ def terminal_session_of(process: Process) -> int | None:
 
 
 def _has_left_job(process: Process, foreground: int) -> bool:
-    """Whether a process in a group of its own is still part of the command that has the terminal."""
+    """True if a process in a group of its own is still part of the command that has the terminal."""
     if foreground != process.parent:  # it is a later part of that pipeline
         return foreground < process.pid and _descriptor(process.pid, "0").startswith("pipe:")
     output = _descriptor(process.pid, "1")
@@ -81,7 +81,7 @@ def _descriptor(pid: int, number: str) -> str:
 
 
 def _has_handed_over_terminal(shell: Process, table: Table) -> bool:
-    """Whether the shell controls jobs, as only a user's does, whatever options it was started with."""
+    """True if the shell controls jobs, as only a user's does, whatever options it was started with."""
     foreground = _foreground_group(shell)
     if foreground == group_of(shell):
         return False
@@ -94,16 +94,10 @@ def _reads_a_terminal(process: Process) -> bool:
 
 
 def _has_terminal(process: Process) -> bool:
-    import psutil
-
-    if sys.platform == "win32":
-        return True
-    if sys.platform == "linux":  # psutil misses a terminal that was opened after its first look
-        return (_foreground_group(process) or -1) > 0
-    try:
-        return process.handle.terminal() is not None
-    except psutil.Error:
-        return False
+    foreground = _foreground_group(process)
+    if foreground is not None:  # This also knows of a terminal that is not in omx's own /dev.
+        return foreground > 0
+    return sys.platform == "win32" or process.terminal() is not None
 
 
 def _foreground_group(process: Process) -> int | None:

@@ -1,4 +1,4 @@
-"""The processes on this machine. psutil is imported on first use, as many runs never need it.
+"""Lists and signals the processes on this machine. psutil is imported on first use, as many runs need none.
 
 `visibility` says whether a process that is not found here can be taken for gone.
 """
@@ -30,7 +30,7 @@ _WINDOWS_EPOCH = 62_135_596_800  # seconds from the year 1, where .NET counts fr
 
 @dataclass(frozen=True)
 class Process:
-    """A process as it was seen. A later process with the same pid is never taken for it.
+    """Describes a process as it was seen. A later process with the same pid is never taken for it.
 
     Its folder and environment are read on first use, since most processes are of no interest.
     """
@@ -45,14 +45,14 @@ class Process:
 
     @property
     def program(self) -> str:
-        """The file name in argv[0], without the dash that marks a login shell."""
+        """Return the file name in argv[0], without the dash that marks a login shell."""
         if not self.argv:
             return ""
         return os.path.basename(self.argv[0]).lstrip("-")
 
     @property
     def is_prompt(self) -> bool:
-        """Whether this is a shell that was given no script or command to run."""
+        """True if this is a shell that was given no script or command to run."""
         return self.program in SHELLS and all(word.startswith("-") for word in self.argv[1:])
 
     @property
@@ -71,12 +71,12 @@ class Process:
 
     @property
     def env(self) -> Mapping[str, str]:
-        """The variables that it started with, or none if omx may not read them."""
+        """Return the variables that it started with, or none if omx may not read them."""
         return self._environment or {}
 
     @property
     def is_opaque(self) -> bool:
-        """Whether the system refuses to show its environment."""
+        """True if the system refuses to show its environment."""
         return bool(self.argv) and self._environment is None
 
     @functools.cached_property
@@ -97,6 +97,39 @@ class Process:
             return self.handle.is_running() and self.handle.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
+
+    def is_suspended(self) -> bool:
+        import psutil
+
+        try:
+            return self.handle.status() == psutil.STATUS_STOPPED
+        except psutil.Error:
+            return False
+
+    def terminal(self) -> str | None:
+        """Return the path of its terminal, if it has one."""
+        import psutil
+
+        if sys.platform == "win32":
+            return None
+        # psutil lists the terminals only once, and would miss one that was opened since.
+        with contextlib.suppress(KeyError, AttributeError):
+            sys.modules["psutil._psposix"].get_terminal_map.cache_clear()
+        try:
+            return self.handle.terminal()
+        except psutil.Error:
+            return None
+
+    def open_files(self) -> list[Path] | None:
+        """List the files that it has open, or return None if omx may not see them."""
+        import psutil
+
+        try:
+            return [Path(file.path) for file in self.handle.open_files()]
+        except psutil.NoSuchProcess:
+            return []
+        except (psutil.Error, OSError):
+            return None
 
     def send(self, what: Signal) -> None:
         """Signal the process, if it is still the one that was seen."""
@@ -122,9 +155,9 @@ class _Scan(NamedTuple):
 
 
 class Table:
-    """The living processes of this user at one moment, which is when the table is first read.
+    """Holds the living processes of this user at one moment, which is when the table is first read.
 
-    Making a table costs nothing, so one look at the machine can hand the same one to every observer.
+    Making a table costs nothing, so a snapshot can hand the same one to every observer.
     """
 
     def __init__(self) -> None:
@@ -149,7 +182,7 @@ class Table:
 
     @functools.cached_property
     def own_line(self) -> frozenset[int]:
-        """The pids of omx and its ancestors, which are never signalled."""
+        """Return the pids of omx and its ancestors, which are never signalled."""
         import psutil
 
         pids = {os.getpid(), os.getppid()}
@@ -159,7 +192,7 @@ class Table:
 
     @functools.cached_property
     def of_other_users(self) -> list[Process]:
-        """The processes that omx may report, but never touches."""
+        """Return the processes that omx may report, but never touches."""
         described = map(_describe, self._scan.other_users)
         return [process for process in described if process]
 
@@ -283,7 +316,7 @@ def working_in(is_wanted: Callable[[Path], bool]) -> list[Process]:
 
 
 def can_be_listed() -> bool:
-    """Whether the listed pids are the ones that signals reach.
+    """True if the listed pids are the ones that signals reach.
 
     They are not in a PID namespace that has kept the /proc of the one outside, or has none.
     """
@@ -295,7 +328,7 @@ def marks_of(found: Iterable[Process]) -> Marks:
 
 
 def is_at_prompt(tree: Sequence[Process]) -> bool:
-    """Whether a terminal's processes, parents first, are only shells that end in one at its prompt."""
+    """True if a terminal's processes, parents first, are only shells that end in one at its prompt."""
     return bool(tree) and tree[-1].is_prompt and all(process.program in SHELLS for process in tree)
 
 
@@ -350,7 +383,7 @@ def start_mark(started: float, *, tagged: bool = False) -> str:
 
 
 def started_at(started: float, mark: object) -> bool:
-    """Whether a recorded start mark, in any of its forms, is this start time."""
+    """True if a recorded start mark, in any of its forms, is this start time."""
     parts = str(mark).split(":")
     ours = start_mark(started).rpartition(":")[2]
     if parts[0] == "darwin":
@@ -361,7 +394,7 @@ def started_at(started: float, mark: object) -> bool:
 
 
 def is_running(pid: int, mark: object = None) -> bool:
-    """Whether omx sees the pid alive, and still the process that started at `mark` if one is given."""
+    """True if omx sees the pid alive, and still the process that started at `mark` if one is given."""
     import psutil
 
     if not can_be_listed():

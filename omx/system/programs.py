@@ -30,7 +30,7 @@ def arguments_of(process: Process, programs: Sequence[str]) -> tuple[str, ...] |
     """Return the arguments of a process that runs one of these programs, and None for any other.
 
     A program is a file name, or a glob for the end of a path. It is compared with the process's script,
-    its argv[0] and its name, but never with an argument: `less claude` runs less.
+    its argv[0] and its name, but never with an argument: `less agent` runs less.
     """
     if not process.argv:
         return None
@@ -86,7 +86,7 @@ def option_value(arguments: Sequence[str], option: str) -> str | None:
 
 
 def has_option(arguments: Sequence[str], options: Sequence[str]) -> bool:
-    """Whether one of these words is an argument, alone, with `=VALUE`, or among joined short options."""
+    """True if one of these words is an argument, alone, with `=VALUE`, or among joined short options."""
     for word in arguments:
         if word == "--":
             break
@@ -109,7 +109,7 @@ def subcommand(arguments: Sequence[str], options_with_a_value: Collection[str]) 
 
 
 def has_command(arguments: Sequence[str], command: str) -> bool:
-    """Whether the arguments give this subcommand, after any options. "" stands for giving none."""
+    """True if the arguments give this subcommand, after any options. "" stands for giving none."""
     words = command.split()
     may_be_value = False
     for index, word in enumerate(arguments):

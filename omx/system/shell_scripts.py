@@ -61,7 +61,7 @@ def parse(script: str) -> Script:
 
 
 def waits_for_input(script: str) -> bool:
-    """Whether the script has a command in which a shell can sit for long with no child."""
+    """True if the script has a command in which a shell can sit for long with no child."""
     return any("read" in words or "select" in words for words in _commands(script))
 
 

@@ -52,7 +52,7 @@ class Pane(NamedTuple):
         return (self.socket, self.server, self.session_id) == (other.socket, other.server, other.session_id)
 
     def may_be_read_by(self, candidates: Iterable[Process]) -> bool:
-        """Whether keys can reach one of these processes, and not just a shell that is in the foreground."""
+        """True if keys can reach one of these processes, and not just a shell that is in the foreground."""
         if self.program not in SHELLS:
             return True
         return any(process.program == self.program for process in candidates)
@@ -85,7 +85,7 @@ def panes(socket: Path, extra: Sequence[str] = ()) -> list[Pane]:
 
 
 def is_in_our_namespace(server_panes: Sequence[Pane], table: Table) -> bool:
-    """Whether the pids that a server gives for its panes are those of the processes that omx sees.
+    """True if the pids that a server gives for its panes are those of the processes that omx sees.
 
     A socket can be reached from another PID namespace, where the same numbers are other processes.
     """

@@ -82,7 +82,7 @@ def why_pid_space_is_hidden(pid_space: str) -> str | None:
 
 
 def is_in_private_pid_namespace() -> bool:
-    """Whether this machine may have processes that omx is not shown."""
+    """True if this machine may have processes that omx is not shown."""
     return _own_namespace("pid") not in (None, _FIRST_PID_NAMESPACE)
 
 
@@ -128,7 +128,7 @@ def why_environments_are_hidden(table: processes.Table) -> str | None:
 
 
 def _hides_other_users() -> bool:
-    """Whether /proc is mounted so that it shows only this user's processes."""
+    """True if /proc is mounted so that it shows only this user's processes."""
     return sys.platform == "linux" and not os.path.exists("/proc/1/stat")
 
 
@@ -140,7 +140,7 @@ def _own_namespace(kind: str) -> str | None:
 
 
 def _has_processes(namespace: str) -> bool:
-    """Whether a namespace below ours still has a process, or may have one that omx cannot inspect."""
+    """True if a namespace below ours still has a process, or may have one that omx cannot inspect."""
     import psutil
 
     for pid in psutil.pids():

@@ -8,7 +8,7 @@ import pytest
 from support.box import iso, load, save
 from support.runtime import runtime_of
 
-from omx.clients.claude_code import describe
+from omx.clients.claude_code import sessions as claude_sessions
 from omx.clients.claude_code.halt_files import HaltFiles
 from omx.clients.drivers import driver_of
 from omx.system.processes import Table
@@ -186,7 +186,7 @@ def test_a_schedule_is_still_the_sessions_after_clear(box, client):
 
 
 def test_a_busy_sessions_backlog_is_left_until_it_is_silent(box, client, monkeypatch):
-    monkeypatch.setattr(describe, "_MOST_BYTES_WHILE_BUSY", 1000)
+    monkeypatch.setattr(claude_sessions, "_MOST_BYTES_WHILE_BUSY", 1000)
     client.writes(goal("long ago"), *[model_call(f"msg_{number}") for number in range(50)])
 
     assert loops(box) == []

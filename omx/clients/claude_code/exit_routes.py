@@ -3,9 +3,9 @@
 import subprocess
 from collections.abc import Sequence
 
-from omx.clients import terminate
+from omx.clients import signals
 from omx.clients.claude_code import outcome
-from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.run import Run
 from omx.clients.protocol import Halted, RouteFailed
 from omx.errors import explain
@@ -16,7 +16,7 @@ _STOP_SECONDS = 10
 _EXIT_SECONDS = 3
 
 
-def stop_job(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
+def stop_job(run: Run, process: Process, listed: Sequence[ListedLoop]) -> Halted:
     """Stop a `--bg` session with the client's own command. Its daemon would restart it after a signal."""
     import psutil
 
@@ -41,16 +41,16 @@ def stop_job(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
     return outcome.after_exit(run, listed)
 
 
-def end_headless(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
-    terminate.terminate(run.runtime, process, _is_daemon)
+def end_headless(run: Run, process: Process, listed: Sequence[ListedLoop]) -> Halted:
+    signals.terminate(run.runtime, process, _is_daemon)
     return outcome.after_exit(run, listed)
 
 
-def kill(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
-    terminate.kill(run.runtime, process, _is_daemon)
+def kill(run: Run, process: Process, listed: Sequence[ListedLoop]) -> Halted:
+    signals.kill(run.runtime, process, _is_daemon)
     return outcome.after_exit(run, listed)
 
 
 def _is_daemon(process: Process) -> bool:
-    """The daemon of the `--bg` sessions is a child of whichever client first needed it."""
+    """True for the daemon of all `--bg` sessions, which is a child of whichever client first needed it."""
     return process.argv[1:3] == ("daemon", "run")

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 
 from omx.clients.claude_code import outcome, plugin_route
-from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.run import Run
 from omx.clients.protocol import Halted, RouteFailed
 from omx.system import documents
@@ -36,7 +36,7 @@ def why_hooks_are_off(run: Run) -> str | None:
     return None
 
 
-def halt(run: Run, listed: Sequence[Found], seconds: float) -> Halted:
+def halt(run: Run, listed: Sequence[ListedLoop], seconds: float) -> Halted:
     """Place the halt, and wait this long for the turn's next step. Raises RouteFailed."""
     clock = run.runtime.clock
     outcome.list_automatic_prompts(run, listed)
@@ -59,7 +59,7 @@ def halt(run: Run, listed: Sequence[Found], seconds: float) -> Halted:
     return finish(run, listed)
 
 
-def finish(run: Run, listed: Sequence[Found]) -> Halted:
+def finish(run: Run, listed: Sequence[ListedLoop]) -> Halted:
     """Hand an idle session over to the plugin if it has loops left, and the client loads the plugin."""
     halted = outcome.while_idle(run, listed)
     # The client loads no plugin while it waits for the hook that has started omx.

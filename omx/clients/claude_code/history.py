@@ -5,23 +5,15 @@ gave, and the tool `calls` whose results are still to come. Its times are in sec
 """
 
 import re
-from datetime import datetime
 from typing import Any
 
-from omx.clients.transcripts import Reader, Row, Summary
+from omx.clients.transcripts import Reader, Row, Summary, time_of
 
 _MOST_CALLS = 50
 _PROMPT_LENGTH = 500
 _TASK_ID = re.compile(r"<task-id>([^<]+)</task-id>")
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)<")
 _WATCHED_TOOLS = ("CronCreate", "ScheduleWakeup", "Bash", "Monitor")
-
-
-def time_of(row: Row) -> float:
-    try:
-        return datetime.fromisoformat(row["timestamp"]).timestamp()
-    except (KeyError, TypeError, ValueError):
-        return 0
 
 
 def _fold(summary: Summary, row: Row) -> None:
@@ -81,10 +73,7 @@ def _note_task(summary: Summary, result: Row, arguments: Row, moment: float) -> 
             tasks.pop(task_id, None)
         case {"backgroundedByTurnAbort": True}:
             pass  # the plugin ends the command of a turn that it aborts, which leaves no row
-        case {"status": "async_launched", "agentId": str(task_id)} | {
-            "status": "async_launched",
-            "taskId": str(task_id),
-        }:
+        case {"agentId": str(task_id)} | {"taskId": str(task_id)} if result.get("status") == "async_launched":
             name = result.get("description") or result.get("workflowName") or task_id
             tasks[task_id] = {"kind": "agent", "name": str(name), "at": moment}
         case {"backgroundTaskId": str(task_id)} | {"taskId": str(task_id), "timeoutMs": _}:
@@ -95,10 +84,9 @@ def _note_task(summary: Summary, result: Row, arguments: Row, moment: float) -> 
 
 
 def _note_attachment(summary: Summary, attachment: Row, moment: float) -> None:
+    has_failed = attachment.get("failed")
     match attachment:
-        case {"type": "goal_status", "met": False, "condition": str(condition)} if not attachment.get(
-            "failed"
-        ):
+        case {"type": "goal_status", "met": False, "condition": str(condition)} if not has_failed:
             if attachment.get("sentinel") or not summary.get("goal"):
                 summary["goal"] = {"condition": condition, "at": moment}
         case {"type": "goal_status"}:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from omx.clients import escape
 from omx.clients.claude_code import gate_route, outcome
-from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.run import Run
 from omx.clients.protocol import Halted, RouteFailed
 from omx.system.processes import Process
@@ -15,7 +15,7 @@ _BETWEEN_CHORDS = 0.15
 _STOP_AGENTS = ("C-x", "C-k")
 
 
-def halt(run: Run, process: Process, listed: Sequence[Found]) -> Halted:
+def halt(run: Run, process: Process, listed: Sequence[ListedLoop]) -> Halted:
     """Press Escape until the session stays idle. Raises RouteFailed.
 
     One is not always enough: a queued prompt starts the next turn, and so does a stopped agent's report.

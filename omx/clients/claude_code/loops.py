@@ -15,7 +15,7 @@ _STOP_AGENTS = "press Ctrl+X Ctrl+K twice"
 _LATE_SECONDS = 90  # an idle client has fired a wakeup by this long after it was due
 
 
-class Found(NamedTuple):
+class ListedLoop(NamedTuple):
     """Pairs a loop with the id by which the client and omx's record of ended loops know it."""
 
     id: str
@@ -38,29 +38,33 @@ def teammate(name: str) -> Loop:
     return Loop("teammate", shorten(name, _NAME_WIDTH), end_with=_STOP_AGENTS)
 
 
-def in_history(history: Summary, entry: Entry, now: float) -> list[Found]:
+def in_history(history: Summary, entry: Entry, now: float) -> list[ListedLoop]:
     """List the loops and background shells that the transcript leaves open and that this run still has."""
     found = []
     if goal := history.get("goal"):
         text = goal["condition"]
         loop = Loop("goal", shorten(text, _NAME_WIDTH), text, f"/goal {text}", "type: /goal clear")
-        found.append(Found(f"goal at {goal['at']}", loop))
+        found.append(ListedLoop(f"goal at {goal['at']}", loop))
     for schedule_id, job in history.get("schedules", {}).items():
         if job["expires"] is None or job["expires"] > now:
-            found.append(Found(schedule_id, schedule(job["cron"], job["prompt"], recurring=job["recurring"])))
+            found.append(
+                ListedLoop(schedule_id, schedule(job["cron"], job["prompt"], recurring=job["recurring"]))
+            )
     if (wakeup := history.get("wakeup")) and _is_pending(wakeup, entry, now):
         text = wakeup["prompt"]
         start_with = text if text.startswith("/loop") else f"/loop {text}"
         loop = Loop("wakeup", shorten(text, _NAME_WIDTH), text, start_with, "press Escape while it is idle")
-        found.append(Found(f"wakeup due {wakeup['due']}", loop))
+        found.append(ListedLoop(f"wakeup due {wakeup['due']}", loop))
     for task_id, task in history.get("tasks", {}).items():
         if task["at"] < entry.started_at:
             continue
         if task["kind"] == "agent" and not entry.is_idle:
-            found.append(Found(task_id, agent(task["name"])))
+            found.append(ListedLoop(task_id, agent(task["name"])))
         elif task["kind"] == "shell" and entry.status != "idle":
             name = shorten(task["name"], _NAME_WIDTH)
-            found.append(Found(task_id, Loop("shell", name, task["name"], end_with="stop it under /tasks")))
+            found.append(
+                ListedLoop(task_id, Loop("shell", name, task["name"], end_with="stop it under /tasks"))
+            )
     return found
 
 
@@ -70,11 +74,11 @@ def _is_pending(wakeup: dict[str, Any], entry: Entry, now: float) -> bool:
     return not entry.is_idle or now < max(wakeup["due"], entry.status_at) + _LATE_SECONDS
 
 
-def of_teammates(teammates: list[Teammate]) -> list[Found]:
+def of_teammates(teammates: list[Teammate]) -> list[ListedLoop]:
     found = []
     for member in teammates:
         if not member.is_gone():
-            found.append(Found(member.id, teammate(member.name)))
+            found.append(ListedLoop(member.id, teammate(member.name)))
     return found
 
 
@@ -94,7 +98,7 @@ def durable_jobs(entry: Entry) -> list[dict[str, Any]]:
     return valid
 
 
-def durable(entry: Entry) -> list[Found]:
+def durable(entry: Entry) -> list[ListedLoop]:
     """List the stored schedules that this session made, also under the id that it had before a /clear."""
     found = []
     for job in durable_jobs(entry):
@@ -103,5 +107,5 @@ def durable(entry: Entry) -> list[Found]:
         if is_same_run or job.get("createdBySessionId") == entry.session_id:
             stored = StoredEntry(durable_file(entry), "tasks", "id", job["id"])
             loop = schedule(str(job.get("cron")), str(job.get("prompt")), recurring=True, entry=stored)
-            found.append(Found(job["id"], loop))
+            found.append(ListedLoop(job["id"], loop))
     return found

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from omx.clients.claude_code import loops
-from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.run import Run
 from omx.clients.claude_code.teammates import Teammate
 from omx.clients.protocol import Halted, Loop, RouteFailed
@@ -14,7 +14,7 @@ _RESUMED_WITH_THE_CONVERSATION = ("goal", "schedule")
 _STEADY_SECONDS = 0.4  # a stopped agent's notification wakes an idle session within this time
 
 
-def list_automatic_prompts(run: Run, found: Sequence[Found]) -> None:
+def list_automatic_prompts(run: Run, found: Sequence[ListedLoop]) -> None:
     """Tell the gate which prompts to hold. The session fires other sessions' durable schedules too."""
     prompts = [str(job.get("prompt")) for job in loops.durable_jobs(run.entry)]
     for _, loop in found:
@@ -36,11 +36,11 @@ def end_teammates(run: Run) -> list[Teammate]:
 
 
 def _end_teammate(run: Run, member: Teammate) -> None:
-    from omx.clients import terminate
+    from omx.clients import signals
 
     if member.process:
         with contextlib.suppress(RouteFailed):
-            terminate.kill(run.runtime, member.process)
+            signals.kill(run.runtime, member.process)
 
 
 def stays_idle(run: Run) -> bool:
@@ -52,7 +52,7 @@ def stays_idle(run: Run) -> bool:
     return not has_woken and run.entry.status_at == since
 
 
-def after_exit(run: Run, listed: Sequence[Found]) -> Halted:
+def after_exit(run: Run, listed: Sequence[ListedLoop]) -> Halted:
     """Say what is left of a session whose client has exited."""
     survivors = end_teammates(run)
     running = tuple(loops.teammate(member.name) for member in survivors)
@@ -63,7 +63,7 @@ def after_exit(run: Run, listed: Sequence[Found]) -> Halted:
     return Halted("gone", _missing(listed, [*suspended, *running]), tuple(suspended), running)
 
 
-def while_idle(run: Run, listed: Sequence[Found]) -> Halted:
+def while_idle(run: Run, listed: Sequence[ListedLoop]) -> Halted:
     """Say what is left of a session that is idle, and that nothing but the gate holds, if even that."""
     is_held = run.has_gate and run.files.marker.read() is not None
     left = run.look_again()
@@ -86,7 +86,7 @@ def while_idle(run: Run, listed: Sequence[Found]) -> Halted:
     return Halted("idle", _missing(listed, [*suspended, *running]), tuple(suspended), tuple(running))
 
 
-def _missing(listed: Sequence[Found], left: Sequence[Loop]) -> tuple[Loop, ...]:
+def _missing(listed: Sequence[ListedLoop], left: Sequence[Loop]) -> tuple[Loop, ...]:
     ended = []
     for _, loop in listed:
         if loop not in left and loop.entry is None and loop.kind != "shell":

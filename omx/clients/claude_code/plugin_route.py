@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from omx.clients.claude_code import loops, outcome
 from omx.clients.claude_code.halt_files import Order
-from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.run import Run
 from omx.clients.protocol import Halted, Loop, RouteFailed
 
@@ -23,7 +23,7 @@ class _Ending(NamedTuple):
     loop: Loop | None = None
 
 
-def halt(run: Run, listed: Sequence[Found]) -> Halted:
+def halt(run: Run, listed: Sequence[ListedLoop]) -> Halted:
     """Hold the session first, and then end its loops. Raises RouteFailed."""
     return _Halt(run).carry_out(listed)
 
@@ -37,7 +37,7 @@ class _Halt:
         self.ended: set[str] = set()
         self.is_goal_queued = False
 
-    def carry_out(self, listed: Sequence[Found]) -> Halted:
+    def carry_out(self, listed: Sequence[ListedLoop]) -> Halted:
         run = self.run
         outcome.list_automatic_prompts(run, listed)
         self._plan(listed)
@@ -105,7 +105,7 @@ class _Halt:
         self._learn(answer)
         return answer
 
-    def _plan(self, found: Sequence[Found]) -> None:
+    def _plan(self, found: Sequence[ListedLoop]) -> None:
         for found_id, loop in found:
             order: Order
             if loop.entry is not None or loop.kind == "shell":
@@ -131,15 +131,15 @@ class _Halt:
                 self.ended.add(agent_id)
                 self.ordered.add(agent_id)
             elif agent.get("teammateId"):
-                self._plan([Found(agent_id, loops.teammate(agent.get("name") or agent_id))])
+                self._plan([ListedLoop(agent_id, loops.teammate(agent.get("name") or agent_id))])
             else:
-                self._plan([Found(agent_id, loops.agent(agent["description"]))])
+                self._plan([ListedLoop(agent_id, loops.agent(agent["description"]))])
         match answer["results"]:
             case [*_, {"result": {"jobs": list(jobs)}}]:
                 self._learn_schedules(jobs)
 
     def _learn_schedules(self, jobs: list[dict[str, Any]]) -> None:
-        """The client lists a wakeup among its schedules, and marks a durable one by no key at all."""
+        """Learn from the client's list. It has wakeups too, and its durable jobs lack the key `durable`."""
         listed_ids = {job["id"] for job in jobs}
         wakeups = []
         for ending_id, (_, loop) in self.endings.items():
@@ -150,7 +150,7 @@ class _Halt:
         for job in jobs:
             if job.get("durable") is False and job["prompt"] not in wakeups:
                 loop = loops.schedule(job["cron"], job["prompt"], recurring=job.get("recurring") is True)
-                self._plan([Found(job["id"], loop)])
+                self._plan([ListedLoop(job["id"], loop)])
 
     def _remember(self) -> None:
         ids, orders_on_resume = [], []
@@ -163,7 +163,7 @@ class _Halt:
             self.run.files.note_ended(ids, orders_on_resume)
 
     def _conclude(self) -> Halted:
-        """The plugin holds every model call, so what it could not end is silent all the same."""
+        """Say what has ended. Any other loop counts as suspended, since the plugin holds every model call."""
         running = tuple(loops.teammate(member.name) for member in outcome.end_teammates(self.run))
         self.ended.update(member.id for member in self.run.teammates if member.is_gone())
         ended, suspended, notes = [], [], []

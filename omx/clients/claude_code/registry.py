@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from omx.adapter.client import Client
 from omx.clients.marker import is_session_id
+from omx.clients.own import home_used_by
 from omx.errors import Unreadable
 from omx.system import documents, files, visibility
 from omx.system.clock import Clock
@@ -39,7 +40,7 @@ class Entry(NamedTuple):
 
 
 def entry_paths(home: Path) -> list[Path]:
-    """Raises OSError if the list is there but cannot be read."""
+    """List the entries' files. Raises OSError if the list is there but cannot be read."""
     folder = home / "sessions"
     try:
         names = sorted(os.listdir(folder))
@@ -121,7 +122,7 @@ def uses_home(process: Process, client: Client, home: Path) -> bool:
     """Say whether a process keeps its sessions in this folder. A copied entry names one that does not."""
     if not process.env or process.cwd is None:
         return True
-    return files.real(process.cwd / files.expand(client.home, process.env)) == home
+    return home_used_by(process, client) == home
 
 
 def _text(data: Data, key: str) -> str | None:

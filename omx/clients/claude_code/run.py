@@ -7,13 +7,13 @@ from omx.adapter.client import Client
 from omx.clients import transcripts
 from omx.clients.claude_code import loops, registry
 from omx.clients.claude_code.halt_files import HaltFiles
-from omx.clients.claude_code.history import HISTORY, time_of
-from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.history import HISTORY
+from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.places import Places
 from omx.clients.claude_code.registry import Entry
 from omx.clients.claude_code.teammates import Teammate, find_teammates
 from omx.clients.protocol import RouteFailed
-from omx.clients.transcripts import Row, Summaries, Summary
+from omx.clients.transcripts import Row, Summaries, Summary, time_of
 from omx.errors import Unreadable
 from omx.runtime import Runtime
 from omx.system.processes import Process, Table
@@ -82,11 +82,11 @@ class Run:
         return self.places.transcript(self.entry.session_id, self.entry.folder)
 
     def history(self, limit: int | None = None) -> Summary:
-        """Raises OSError or Unreadable."""
+        """Summarize the transcript. Raises OSError or Unreadable."""
         path = self.transcript()
         return {} if path is None else self.summaries.summarize(path, HISTORY, limit)
 
-    def loops(self, history: Summary) -> list[Found]:
+    def loops(self, history: Summary) -> list[ListedLoop]:
         """List the session's loops and background shells."""
         ended = self.files.ended_ids()
         found = []
@@ -103,7 +103,7 @@ class Run:
         """
         return self._is_stop_word and self.has_plugin and moment > self._seen_at - _HOOK_START_SECONDS
 
-    def look_again(self) -> list[Found]:
+    def look_again(self) -> list[ListedLoop]:
         """List the loops from the whole transcript, but for those that omx removes from their file."""
         self.teammates = self._find_teammates(Table())
         history: Summary = {}
@@ -117,7 +117,7 @@ class Run:
     def _corrected(self, entry: Entry) -> Entry:
         """Take a session for idle in the two cases in which the client calls it busy with nothing at work."""
         with contextlib.suppress(OSError, Unreadable):
-            if entry.status == "busy" and (self._waits_for_omx(entry) or self._waits_for_the_dead()):
+            if entry.status == "busy" and (self._waits_for_omx(entry) or self._waits_for_killed_teammates()):
                 return entry._replace(status="shell")  # which is idle, and leaves open whether shells run
         return entry
 
@@ -127,7 +127,7 @@ class Run:
             return False
         return time_of(self._last_row(*_ROWS_OF_A_TURN, b'"operation":"enqueue"')) < entry.prompted_at
 
-    def _waits_for_the_dead(self) -> bool:
+    def _waits_for_killed_teammates(self) -> bool:
         """Say whether its turn is over, and it only misses a word from teammates that have been killed."""
         if not self.teammates or not all(member.is_gone() for member in self.teammates):
             return False

@@ -1,137 +1,94 @@
-"""Lists the sessions of Claude Code, and hands each request about one to the module that serves it.
+"""Turns an entry of the client's list into a session, with its state and its loops."""
 
-Most commands find no session, so those modules are imported only once one is needed.
-"""
-
-from __future__ import annotations
-
-import shlex
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import NamedTuple
 
 from omx.adapter.client import Client
-from omx.clients import own
 from omx.clients.claude_code import registry
-from omx.clients.claude_code.places import Places
-from omx.clients.protocol import Halted, Listing, Route, RouteFailed, RouteSetup, Session, Usage
+from omx.clients.claude_code.loops import ListedLoop
+from omx.clients.claude_code.registry import Entry
+from omx.clients.claude_code.run import Run
+from omx.clients.protocol import Session, State
+from omx.clients.transcripts import Summaries, Summary
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
+from omx.system import files
 from omx.system.processes import Table
 
-if TYPE_CHECKING:
-    from omx.clients.claude_code.describe import Describer, Details
+# A halt must not wait for hundreds of megabytes to be read. Each route reads the rest once it is silent.
+_MOST_BYTES_WHILE_BUSY = 8 * 1024 * 1024
+_FIRST_ROW_SECONDS = 5  # the client has written a prompt to the transcript by then
 
-_HOME_VARIABLE = "CLAUDE_CONFIG_DIR"
+
+class Details(NamedTuple):
+    run: Run
+    listed: list[ListedLoop]
+    is_callers: bool  # by the line of omx's own ancestors
 
 
-class ClaudeCode:
+class Describer:
+    """Keeps what it has read of each transcript, so that a second look costs next to nothing."""
+
     def __init__(self, runtime: Runtime, client: Client) -> None:
         self.runtime = runtime
         self.client = client
-        self.places = Places.of(runtime, client)
-        self._describer: Describer | None = None
+        self.summaries = Summaries()
 
-    def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
-        sessions, warnings, errors = [], [], []
-        paths = []
-        for runtime in self._runtime_for_each_home(table):
-            try:
-                paths += [(runtime, path) for path in registry.entry_paths(own.home_of(runtime, self.client))]
-            except OSError as error:
-                step = "Run omx as the user who owns that folder."
-                errors.append(f"{self.client.title}'s sessions cannot be listed ({explain(error)}). {step}")
-        for runtime, path in paths:
-            try:
-                entry = registry.read_entry(path, self.runtime.clock)
-            except Unreadable as error:
-                warning = f"{self.client.title}'s entry {path} was passed over, as {error}."
-                if registry.may_be_running(path, table):
-                    errors.append(
-                        f"{warning} Its process is alive. To stop it, press Escape in its terminal."
-                    )
-                else:
-                    warnings.append(warning)
-                continue
-            if entry is None or not wanted(entry.session_id, entry.folder):
-                continue
-            if session := self._describe().session(runtime, entry, table, warnings):
-                sessions.append(session)
-        return Listing(sessions, warnings, errors)
+    def session(self, runtime: Runtime, entry: Entry, table: Table, warnings: list[str]) -> Session | None:
+        """Return None, and add a warning, if the entry names no living client of the caller's.
 
-    def is_callers(self, session: Session) -> bool:
-        if _details(session).is_callers:
-            return True
-        return any(self.runtime.env.get(name) == session.id for name in self.client.session_variables)
-
-    def routes(self, session: Session) -> list[Route]:
-        from omx.clients.claude_code import routes
-
-        details = _details(session)
-        return routes.routes(details.run, details.listed)
-
-    def kill(self, session: Session) -> Halted:
-        from omx.clients.claude_code import exit_routes
-
-        run, listed, _ = _details(session)
-        if run.process is None:
-            raise RouteFailed("its process cannot be seen from here")
-        if run.entry.job_id:
-            return exit_routes.stop_job(run, run.process, listed)
-        return exit_routes.kill(run, run.process, listed)
-
-    def manual_step(self, session: Session) -> str:
-        from omx.clients.claude_code import routes
-
-        return routes.manual_step(_details(session).run)
-
-    def resume_command(self, session: Session) -> list[str]:
-        if job_id := _details(session).run.entry.job_id:
-            return ["claude", "attach", job_id]
-        return ["claude", "--resume", session.id]
-
-    def lift(self, session_id: str) -> None:
-        from omx.clients.claude_code.halt_files import HaltFiles
-
-        for runtime in self._runtime_for_each_home(Table()):
-            HaltFiles(Places.of(runtime, self.client).markers(), session_id).lift()
-
-    def usage(self, session: Session) -> Usage | None:
-        from omx.clients.claude_code import usage
-
-        return usage.count(_details(session).run)
-
-    def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
-        from omx.clients.claude_code import usage
-
-        kept_in = self.places.transcripts_of(folder)
-        return usage.count_headless(self._describe().summaries, kept_in, since, written_after)
-
-    def route_setup(self) -> RouteSetup:
-        from omx.clients.claude_code import setup
-
-        return setup.route_setup(self.places, self.client)
-
-    def _runtime_for_each_home(self, table: Table) -> list[Runtime]:
-        """Return the caller's runtime, and one for each other folder that a client of the caller's uses.
-
-        The client's own command and a suggested `omx setup` both have to be pointed at that folder.
+        `runtime` names the client's folder that the entry is from.
         """
-        runtimes = {self.places.home: self.runtime}
-        for process in own.all_processes(self.runtime, self.client, table):
-            home = own.home_used_by(process, self.client)
-            program = f"{_HOME_VARIABLE}={shlex.quote(str(home))} {self.runtime.program}"
-            env = {**self.runtime.env, _HOME_VARIABLE: str(home)}
-            runtimes.setdefault(home, self.runtime._replace(env=env, program=program))
-        return list(runtimes.values())
+        run = Run(runtime, self.client, self.summaries, entry, table)
+        if not self._may_be_ours(run, table):
+            what = f"{self.client.title} lists session {entry.session_id} in {entry.path}"
+            warnings.append(f"{what}, but its process has gone.")
+            return None
+        history = self._history(run, warnings)
+        listed = run.loops(history)
+        transcript = run.transcript()
+        pids = [member.process.pid for member in run.teammates if member.process]
+        return Session(
+            client=self.client.name,
+            id=entry.session_id,
+            folder=entry.folder,
+            state=_state(run, listed),
+            name=entry.name,
+            process=run.process,
+            is_headless=entry.is_headless,
+            loops=tuple(loop for _, loop in listed if loop.kind != "shell"),
+            background_shells=tuple(loop.name for _, loop in listed if loop.kind == "shell"),
+            task=(history.get("prompt") or {}).get("text"),
+            active_at=max(entry.status_at, files.modified(transcript) if transcript else 0),
+            details=Details(run, listed, run.is_inside or not table.own_line.isdisjoint(pids)),
+        )
 
-    def _describe(self) -> Describer:
-        from omx.clients.claude_code.describe import Describer
+    def _may_be_ours(self, run: Run, table: Table) -> bool:
+        if run.process is not None:
+            return registry.uses_home(run.process, self.client, run.places.home)
+        return registry.is_hidden(run.entry) or registry.is_another_users(run.entry, table)
 
-        if self._describer is None:
-            self._describer = Describer(self.runtime, self.client)
-        return self._describer
+    def _history(self, run: Run, warnings: list[str]) -> Summary:
+        entry = run.entry
+        try:
+            if run.transcript() or not 0 < entry.prompted_at < self.runtime.clock.now() - _FIRST_ROW_SECONDS:
+                return run.history(None if entry.is_idle else _MOST_BYTES_WHILE_BUSY)
+            cause = "it is missing"
+        except (OSError, Unreadable) as error:
+            cause = explain(error)
+        warnings.append(
+            f"The transcript of {self.client.title}'s session {entry.session_id} cannot be read ({cause}), "
+            "so its loops may be missing here."
+        )
+        return {}
 
 
-def _details(session: Session) -> Details:
-    return cast("Details", session.details)
+def _state(run: Run, listed: list[ListedLoop]) -> State:
+    if run.process is None or run.entry.status not in ("busy", "waiting", "idle", "shell"):
+        return "unknown"
+    if not run.entry.is_idle:
+        # A headless run calls itself busy for as long as it waits for a background shell.
+        return "held" if run.entry.is_headless and run.files.is_held_by_plugin() else "busy"
+    has_loops = any(loop.kind != "shell" for _, loop in listed)
+    if has_loops and run.files.marker.read() and (run.has_plugin or run.has_gate):
+        return "held"
+    return "idle"

@@ -53,7 +53,7 @@ def route_setup(places: Places, client: Client) -> RouteSetup:
 
 
 def _hooks(places: Places) -> tuple[HookEntry, ...]:
-    """Each command exits 0 whatever has happened to the gate, since any other code may block the user."""
+    """List the gate's hooks. Each always exits 0, since any other code may block the user."""
     gate = f"sh {shlex.quote(places.gate.as_posix())}"
     is_halted = f'[ -s {shlex.quote(places.own_markers.as_posix())}/"$CLAUDE_CODE_SESSION_ID" ]'
     at_step = f"{is_halted} && {gate} step; exit 0"

@@ -12,6 +12,7 @@ from omx.errors import Unreadable
 from omx.system import documents, files
 from omx.system.documents import Data
 from omx.system.processes import Process, Table
+from omx.system.programs import option_value
 
 _LAST_ROWS = 1024 * 1024
 
@@ -69,7 +70,7 @@ def _teams_led_by(entry: Entry, home: Path) -> dict[str, Data]:
 
 
 def _is_led_by(config: Data, entry: Entry) -> bool:
-    """The process counts before the session's id, which changes with /clear while the team stays."""
+    """True if this session leads the team. Its process decides, since /clear changes the session's id."""
     match config.get("leadProcess"):
         case {"pid": int(pid), "procStart": str(mark)} if entry.start_mark:
             return (pid, mark) == (entry.pid, entry.start_mark)
@@ -78,14 +79,8 @@ def _is_led_by(config: Data, entry: Entry) -> bool:
 
 def _process_of(agent_id: str, client: Client, home: Path, table: Table) -> Process | None:
     for process in table.by_pid.values():
-        if _option(process, "--agent-id") != agent_id or not process.env:
+        if option_value(process.argv, "--agent-id") != agent_id or not process.env:
             continue
-        if _option(process, "--parent-session-id") and registry.uses_home(process, client, home):
+        if option_value(process.argv, "--parent-session-id") and registry.uses_home(process, client, home):
             return process
     return None
-
-
-def _option(process: Process, name: str) -> str | None:
-    if name not in process.argv[:-1]:
-        return None
-    return process.argv[process.argv.index(name) + 1]

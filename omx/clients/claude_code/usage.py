@@ -3,14 +3,13 @@
 Tokens are those that went in, whether new, cached or written to the cache, and those that came out.
 """
 
-import contextlib
 import os
 from pathlib import Path
 
 from omx.clients.claude_code.run import Run
 from omx.clients.claude_code.teammates import pane_transcripts
 from omx.clients.protocol import Usage
-from omx.clients.transcripts import Reader, Row, Summaries, Summary
+from omx.clients.transcripts import Reader, Row, Summaries, Summary, add_usage, total_usage
 from omx.errors import Unreadable
 from omx.system import files
 from omx.text import timestamp
@@ -29,13 +28,11 @@ def count(run: Run) -> Usage | None:
         if main is None:
             return None if run.entry.prompted_at else Usage(since, 0, 0)
         reader = _reader(timestamp(since))
-        parts = [run.summaries.summarize(main, reader)]
+        own = run.summaries.summarize(main, reader)
     except (OSError, Unreadable):
         return None
-    for path in (*_of_subagents(main, since), *pane_transcripts(run.entry, run.places.home, main, since)):
-        with contextlib.suppress(OSError, Unreadable):
-            parts.append(run.summaries.summarize(path, reader))
-    return _sum_of(parts, since)
+    others = [*_of_subagents(main, since), *pane_transcripts(run.entry, run.places.home, main, since)]
+    return total_usage([own, *run.summaries.of_readable(others, reader)], since)
 
 
 def count_headless(
@@ -47,18 +44,10 @@ def count_headless(
     for name in files.names(folder):
         if not name.endswith(".jsonl") or files.modified(main := folder / name) < written_after:
             continue
-        parts = []
-        for path in (main, *_of_subagents(main, since)):
-            with contextlib.suppress(OSError, Unreadable):
-                parts.append(summaries.summarize(path, reader))
+        parts = summaries.of_readable([main, *_of_subagents(main, since)], reader)
         if any(parts):
-            found[main.stem] = _sum_of(parts, since)
+            found[main.stem] = total_usage(parts, since)
     return found
-
-
-def _sum_of(parts: list[Summary], since: float) -> Usage:
-    calls = sum(part.get("calls", 0) for part in parts)
-    return Usage(since, calls, sum(part.get("tokens", 0) for part in parts))
 
 
 def _reader(since: str, *, only_headless: bool = False) -> Reader:
@@ -84,9 +73,10 @@ def _add(summary: Summary, call_id: str, usage: Row) -> None:
     """Count a call once. Each block of its answer has a row, and the last one has the final figures."""
     tokens = sum(usage[key] for key in _TOKEN_KEYS if isinstance(usage.get(key), int))
     recent = summary.setdefault("recent", {})
-    if call_id not in recent:
-        summary["calls"] = summary.get("calls", 0) + 1
-    summary["tokens"] = summary.get("tokens", 0) + tokens - recent.get(call_id, 0)
+    if call_id in recent:
+        add_usage(summary, calls=0, tokens=tokens - recent[call_id])
+    else:
+        add_usage(summary, calls=1, tokens=tokens)
     recent[call_id] = tokens
     if len(recent) > _RECENT_CALLS:
         del recent[next(iter(recent))]

@@ -4,13 +4,14 @@ from functools import partial
 from pathlib import Path
 
 from omx.adapter.client import Client
-from omx.clients import escape, own, terminate
-from omx.clients.codex import daemon, rollouts, standalone
+from omx.clients import escape, own, signals
+from omx.clients.codex import daemon, standalone
 from omx.clients.codex.connection import NoDaemon
-from omx.clients.codex.threads import Wanted, by_session, details_of
-from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, Session, Usage
+from omx.clients.codex.threads import by_session, details_of
+from omx.clients.codex.usage import UsageCounter
+from omx.clients.manual_steps import step_without_terminal
+from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, Session, Usage, Wanted
 from omx.runtime import Runtime
-from omx.system import visibility
 from omx.system.processes import Process, Table
 
 
@@ -22,16 +23,13 @@ class Codex:
     def __init__(self, runtime: Runtime, client: Client) -> None:
         self.runtime = runtime
         self.client = client
-        self._counter = rollouts.Counter()
+        self._counter = UsageCounter()
 
     def list_sessions(self, wanted: Wanted, table: Table) -> Listing:
-        by_home: dict[Path, list[Process]] = {own.home_of(self.runtime, self.client): []}
-        for process in self._processes(table):
-            by_home.setdefault(own.home_used_by(process, self.client), []).append(process)
         sessions: list[Session] = []
         warnings: list[str] = []
         errors: list[str] = []
-        for home, processes in by_home.items():
+        for home, processes in own.by_home(self.runtime, self.client, self._processes(table)).items():
             server = next(filter(standalone.is_daemon, processes), None)
             try:
                 sessions += daemon.list_sessions(self.client.name, home, server, wanted)
@@ -66,9 +64,8 @@ class Codex:
         # An interrupt would kill the hook instead, before it has ended the modes.
         spared = self.runtime.hook_session
         if details.is_in_daemon:
-            return [
-                Route("daemon", partial(daemon.halt, self.runtime.clock, details.home, session.id, spared))
-            ]
+            halt = partial(daemon.halt, self.runtime.clock, details.home, session.id, spared)
+            return [Route("daemon", halt)]
         if session.id == spared:
             return [Route("the hook's answer", lambda: Halted("idle", running=session.loops))]
         if session.process is None:
@@ -90,16 +87,14 @@ class Codex:
         if details.is_in_daemon:
             # The terminal goes first, or it would start a new daemon and resume the session there.
             for process in self._terminals_of(session):
-                terminate.kill(self.runtime, process, standalone.is_shared)
-        terminate.kill(self.runtime, details.holder, standalone.is_shared, is_headless=session.is_headless)
+                signals.kill(self.runtime, process, standalone.is_shared)
+        signals.kill(self.runtime, details.holder, standalone.is_shared, is_headless=session.is_headless)
         return standalone.after_exit(session)
 
     def manual_step(self, session: Session) -> str:
-        if session.is_headless and session.process:
-            return f"End it with: kill -KILL {session.process.pid}"
-        if session.state == "unknown":
-            return f"Run the command in a terminal, since {visibility.IN_SANDBOX}."
-        return "Press Esc in that Codex session, which also pauses its goal."
+        return (
+            step_without_terminal(session) or "Press Esc in that Codex session, which also pauses its goal."
+        )
 
     def resume_command(self, session: Session) -> list[str]:
         if details_of(session).threads[0].rollout is None:
@@ -111,12 +106,11 @@ class Codex:
 
     def usage(self, session: Session) -> Usage | None:
         details = details_of(session)
-        return self._counter.usage(details.home, details.threads)
+        return self._counter.count(details.home, details.threads)
 
     def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
-        return self._counter.headless_usage(
-            own.home_of(self.runtime, self.client), folder, since, written_after
-        )
+        home = own.home_of(self.runtime, self.client)
+        return self._counter.count_headless(home, folder, since, written_after)
 
     def route_setup(self) -> None:
         return None
@@ -125,7 +119,7 @@ class Codex:
         return own.own_processes(self.runtime, self.client, table, self.client.programs)
 
     def _terminate(self, session: Session, process: Process) -> Halted:
-        terminate.terminate(self.runtime, process, standalone.is_shared)
+        signals.terminate(self.runtime, process, standalone.is_shared)
         return standalone.after_exit(session)
 
     def _others_in(self, process: Process, session: Session, *, busy: bool) -> list[str]:
@@ -141,11 +135,8 @@ class Codex:
         """Return the interfaces in the session's folder that leave their turns to the daemon."""
         found = []
         for process in self._processes(Table()):
-            if own.home_used_by(process, self.client) != details_of(session).home:
-                continue
-            if (
-                standalone.is_daemons_terminal(process)
-                and standalone.working_folder(process) == session.folder
-            ):
+            is_same_home = own.home_used_by(process, self.client) == details_of(session).home
+            is_same_folder = standalone.working_folder(process) == session.folder
+            if is_same_home and is_same_folder and standalone.is_daemons_terminal(process):
                 found.append(process)
         return found

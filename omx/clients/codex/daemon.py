@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from omx.clients.codex import rollouts
 from omx.clients.codex.connection import Connection, Refused, connect
-from omx.clients.codex.threads import Details, Thread, Wanted, agent_loops, by_session, goal_loop
-from omx.clients.protocol import Halted, Loop, RouteFailed, Session
+from omx.clients.codex.threads import Details, Thread, agent_loops, by_session, goal_loop
+from omx.clients.protocol import Halted, Loop, RouteFailed, Session, Wanted
 from omx.system import files
 from omx.system.clock import Clock
 from omx.system.processes import Process
@@ -18,16 +18,13 @@ _SECOND_LOOK = 0.1  # the end of one turn can start another, such as a goal's ne
 _CHANGED = "Codex's daemon answers in a form that this omx does not know"
 
 
-class _Terminal(NamedTuple):
+class _Shell(NamedTuple):
     """Describes a command that a thread has started and that still runs."""
 
     thread: Thread
     process_id: str
     call_id: str
     command: str
-
-    def is_in_foreground(self) -> bool:
-        return rollouts.is_awaited(self.thread.rollout, self.call_id)
 
 
 def list_sessions(client: str, home: Path, holder: Process | None, wanted: Wanted) -> list[Session]:
@@ -38,7 +35,6 @@ def list_sessions(client: str, home: Path, holder: Process | None, wanted: Wante
             own = threads[0]
             if not wanted(session_id, own.folder):
                 continue
-            terminals = _terminals(connection, threads)
             session = Session(
                 client=client,
                 id=session_id,
@@ -46,7 +42,7 @@ def list_sessions(client: str, home: Path, holder: Process | None, wanted: Wante
                 state="busy" if any(thread.is_busy for thread in threads) else "idle",
                 name=own.name,
                 loops=(*_goals(connection, threads).values(), *agent_loops(threads)),
-                background_shells=tuple(shell.command for shell in terminals if not shell.is_in_foreground()),
+                background_shells=tuple(shell.command for shell in _background_shells(connection, threads)),
                 task=rollouts.last_prompt(own.rollout) or own.first_prompt,
                 active_at=max(thread.active_at for thread in threads),
                 details=Details(home, threads, holder, is_in_daemon=True),
@@ -62,13 +58,11 @@ def halt(clock: Clock, home: Path, session_id: str, spared: str | None = None) -
     """
     with connect(home) as connection:
         threads = _threads_of(connection, session_id)
-        background = {
-            shell.call_id for shell in _terminals(connection, threads) if not shell.is_in_foreground()
-        }
+        background = {shell.call_id for shell in _background_shells(connection, threads)}
         ended = _stop_until_quiet(clock, connection, session_id, spared)
         threads = _threads_of(connection, session_id)
         # An interrupt only stops waiting for a command, and leaves it running.
-        for shell in _terminals(connection, threads):
+        for shell in _shells(connection, threads):
             if shell.call_id not in background:
                 target = {"threadId": shell.thread.id, "processId": shell.process_id}
                 connection.call("thread/backgroundTerminals/terminate", **target)
@@ -174,8 +168,17 @@ def _goals(connection: Connection, threads: Sequence[Thread]) -> dict[str, Loop]
     return goals
 
 
-def _terminals(connection: Connection, threads: Sequence[Thread]) -> list[_Terminal]:
-    terminals = []
+def _background_shells(connection: Connection, threads: Sequence[Thread]) -> list[_Shell]:
+    """Return the commands whose output no model is waiting for."""
+    background = []
+    for shell in _shells(connection, threads):
+        if not rollouts.is_awaited(shell.thread.rollout, shell.call_id):
+            background.append(shell)
+    return background
+
+
+def _shells(connection: Connection, threads: Sequence[Thread]) -> list[_Shell]:
+    shells = []
     for thread in threads:
         try:
             listed = connection.call("thread/backgroundTerminals/list", threadId=thread.id).get("data")
@@ -184,5 +187,5 @@ def _terminals(connection: Connection, threads: Sequence[Thread]) -> list[_Termi
         for entry in listed if isinstance(listed, list) else ():
             match entry:
                 case {"processId": str(process_id), "itemId": str(call_id), "command": str(command)}:
-                    terminals.append(_Terminal(thread, process_id, call_id, command))
-    return terminals
+                    shells.append(_Shell(thread, process_id, call_id, command))
+    return shells

@@ -9,14 +9,14 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from omx.clients import escape, marker, terminal, terminate
+from omx.clients import escape, marker, signals
 from omx.clients.codex import rollouts
-from omx.clients.codex.threads import Details, Thread, Wanted, agent_loops, by_session, details_of, goal_loop
+from omx.clients.codex.threads import Details, Thread, agent_loops, by_session, details_of, goal_loop
 from omx.clients.own import HIDDEN_IS_DEAD_AFTER
-from omx.clients.protocol import Halted, Listing, Loop, RouteFailed, Session, State
+from omx.clients.protocol import Halted, Listing, Loop, RouteFailed, Session, State, Wanted
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
-from omx.system import files, visibility
+from omx.system import files, programs, visibility
 from omx.system.processes import Process, Table
 
 BY_HAND = "If one is at work, press Esc in it."
@@ -30,19 +30,13 @@ _OPTIONS_WITH_A_VALUE = frozenset(
 )
 
 
-def subcommand(process: Process) -> str | None:
-    """Return the first argument that is no option, which may also be the prompt of a terminal's Codex."""
-    words = iter(process.argv[1:])
-    for word in words:
-        if word in _OPTIONS_WITH_A_VALUE:
-            next(words, None)
-        elif not word.startswith("-"):
-            return word
-    return None
+def _subcommand(process: Process) -> str | None:
+    """Return the subcommand, or what stands in its place: the prompt of a terminal's Codex."""
+    return programs.subcommand(process.argv[1:], _OPTIONS_WITH_A_VALUE)
 
 
 def is_daemon(process: Process) -> bool:
-    return subcommand(process) == "app-server" and "unix://" in process.argv
+    return _subcommand(process) == "app-server" and "unix://" in process.argv
 
 
 def is_shared(process: Process) -> bool:
@@ -52,35 +46,35 @@ def is_shared(process: Process) -> bool:
 
 def is_daemons_terminal(process: Process) -> bool:
     """Say whether this is a terminal interface that runs no turns of its own."""
-    if subcommand(process) in (*_HEADLESS, "app-server", "sandbox") or "--no-daemon" in process.argv:
+    if _subcommand(process) in (*_HEADLESS, "app-server", "sandbox") or "--no-daemon" in process.argv:
         return False
-    return terminal.device_of(process) is not None and not open_threads(process)[0]
+    return process.terminal() is not None and not open_threads(process)[0]
 
 
 def list_sessions(client: str, home: Path, process: Process, wanted: Wanted) -> Listing:
     threads, errors = open_threads(process)
-    is_headless = subcommand(process) in _HEADLESS
+    is_headless = _subcommand(process) in _HEADLESS
     if is_headless and not threads and (folder := working_folder(process)):
         errors = []  # a signal needs no rollout: the run may be ephemeral, or have only just started
         name = f"pid-{process.pid}"
         threads = [Thread(name, name, folder, True, None, active_at=process.started)]
     sessions = []
-    for session_id, family in by_session(threads).items():
-        if not wanted(session_id, family[0].folder):
+    for session_id, its_threads in by_session(threads).items():
+        if not wanted(session_id, its_threads[0].folder):
             continue
-        is_busy = is_headless or any(thread.is_busy for thread in family)
+        is_busy = is_headless or any(thread.is_busy for thread in its_threads)
         state: State = "busy" if is_busy else "idle"
         session = Session(
             client=client,
             id=session_id,
-            folder=family[0].folder,
+            folder=its_threads[0].folder,
             state=state,
-            process=None if subcommand(process) == "app-server" else process,
+            process=None if _subcommand(process) == "app-server" else process,
             is_headless=is_headless,
-            loops=(*_goals(home, session_id), *agent_loops(family)),
-            task=rollouts.last_prompt(family[0].rollout),
-            active_at=max(thread.active_at for thread in family),
-            details=Details(home, family, process, is_daemon(process)),
+            loops=(*_goals(home, session_id), *agent_loops(its_threads)),
+            task=rollouts.last_prompt(its_threads[0].rollout),
+            active_at=max(thread.active_at for thread in its_threads),
+            details=Details(home, its_threads, process, is_daemon(process)),
         )
         sessions.append(session)
     return Listing(sessions, errors=errors)
@@ -99,29 +93,23 @@ def hidden_sessions(client: str, home: Path, wanted: Wanted, seen: Collection[st
                 with contextlib.suppress(OSError, Unreadable):
                     threads.append(rollouts.read_thread(path))
     sessions = []
-    for session_id, family in by_session(threads).items():
-        folder, active_at = family[0].folder, max(thread.active_at for thread in family)
+    for session_id, its_threads in by_session(threads).items():
+        folder, active_at = its_threads[0].folder, max(thread.active_at for thread in its_threads)
         is_recent = time.time() - active_at < HIDDEN_IS_DEAD_AFTER
-        if is_recent and any(thread.is_busy for thread in family) and wanted(session_id, folder):
-            details = Details(home, family, None, is_in_daemon=False)
-            sessions.append(
-                Session(client, session_id, folder, "unknown", active_at=active_at, details=details)
-            )
+        if is_recent and any(thread.is_busy for thread in its_threads) and wanted(session_id, folder):
+            details = Details(home, its_threads, None, is_in_daemon=False)
+            session = Session(client, session_id, folder, "unknown", active_at=active_at, details=details)
+            sessions.append(session)
     return sessions
 
 
 def open_threads(process: Process) -> tuple[list[Thread], list[str]]:
     """Return the threads that a process is writing, and an error for each that cannot be read."""
-    import psutil
-
-    try:
-        paths = {Path(file.path) for file in process.handle.open_files()}
-    except psutil.NoSuchProcess:
-        return [], []
-    except (psutil.Error, OSError):
+    paths = process.open_files()
+    if paths is None:
         return [], [f"omx may not look into Codex's process {process.pid}. {BY_HAND}"]
     threads, errors = [], []
-    for path in sorted(paths):
+    for path in sorted(set(paths)):
         if path.match("rollout-*.jsonl"):
             try:
                 threads.append(rollouts.read_thread(path))
@@ -134,10 +122,7 @@ def open_threads(process: Process) -> tuple[list[Thread], list[str]]:
 
 def after_exit(session: Session) -> Halted:
     """Say what became of a session's loops when its process ended. Only the goal is stored."""
-    goals = tuple(loop for loop in session.loops if loop.kind == "goal")
-    agents = tuple(loop for loop in session.loops if loop.kind != "goal")
-    notes = ("Its goal goes on when the session is resumed.",) if goals else ()
-    return Halted("gone", ended=agents, suspended=goals, notes=notes)
+    return Halted.ending_all_but("goal", session, "gone", "Its goal goes on when the session is resumed.")
 
 
 def press_escape(runtime: Runtime, session: Session, process: Process) -> Halted:
@@ -164,7 +149,7 @@ def press_escape(runtime: Runtime, session: Session, process: Process) -> Halted
             runtime.clock.wait(_ESCAPE_WAIT, is_idle)
     else:
         raise RouteFailed("Codex went on after Escape")
-    terminate.end_tools(runtime, awaited)
+    signals.end_tools(runtime, awaited)
     threads = by_session(open_threads(process)[0]).get(session.id, [])
     running = tuple(agent_loops(threads))
     ended = tuple(loop for loop in session.loops if loop.kind == "goal")
@@ -184,12 +169,8 @@ def _awaited_commands(process: Process, rollout: Path) -> list[Process]:
 def working_folder(process: Process) -> Path | None:
     if process.cwd is None:
         return None
-    for word, following in zip(process.argv, (*process.argv[1:], ""), strict=True):
-        if word in ("-C", "--cd"):
-            return files.real(process.cwd / following)
-        if word.startswith("--cd="):
-            return files.real(process.cwd / word.removeprefix("--cd="))
-    return process.cwd
+    given = programs.option_value(process.argv, "-C") or programs.option_value(process.argv, "--cd")
+    return files.real(process.cwd / given) if given else process.cwd
 
 
 def _goals(home: Path, thread_id: str) -> Sequence[Loop]:

@@ -1,13 +1,11 @@
 """Describes Codex's threads. A session is one thread together with those of its subagents."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from omx.clients.protocol import Loop, Session
 from omx.system.processes import Process
-
-Wanted = Callable[[str, Path], bool]
 
 
 class Thread(NamedTuple):
@@ -37,10 +35,10 @@ def details_of(session: Session) -> Details:
 
 def by_session(threads: Sequence[Thread]) -> dict[str, list[Thread]]:
     """Group threads by their session, with the session's own thread first."""
-    families: dict[str, list[Thread]] = {}
+    sessions: dict[str, list[Thread]] = {}
     for thread in sorted(threads, key=lambda thread: thread.id != thread.session_id):
-        families.setdefault(thread.session_id, []).append(thread)
-    return families
+        sessions.setdefault(thread.session_id, []).append(thread)
+    return sessions
 
 
 def goal_loop(objective: str) -> Loop:

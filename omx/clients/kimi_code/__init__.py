@@ -1,18 +1,27 @@
 """Sees and halts Kimi Code's sessions."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from omx.adapter.client import Client
-from omx.clients import escape, marker, own, terminate
+from omx.clients import escape, marker, own, signals
 from omx.clients.kimi_code.gate import Gate
 from omx.clients.kimi_code.halting import Halt, after_exit
 from omx.clients.kimi_code.sessions import Search, details_of, headless_sessions, is_starting
 from omx.clients.kimi_code.wire import Wires
-from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, RouteSetup, Session, Usage
+from omx.clients.manual_steps import step_without_terminal
+from omx.clients.protocol import (
+    Driver,
+    Halted,
+    Listing,
+    Route,
+    RouteFailed,
+    RouteSetup,
+    Session,
+    Usage,
+    Wanted,
+)
 from omx.runtime import Runtime
-from omx.system import visibility
 from omx.system.processes import Process, Table
 
 _PROCESS_TITLE = "kimi-code"
@@ -29,7 +38,7 @@ class KimiCode:
         self.gate = Gate(runtime.state_folder, client.name)
         self.wires = Wires()
 
-    def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
+    def list_sessions(self, wanted: Wanted, table: Table) -> Listing:
         processes = own.own_processes(self.runtime, self.client, table, [_PROCESS_TITLE])
         here = []
         for process in processes:
@@ -42,7 +51,7 @@ class KimiCode:
             # A run that has hidden its arguments and has no session yet would otherwise be missed.
             if listing.errors or self.runtime.is_only_listing:
                 return listing
-            if not any(is_starting(one, listing.sessions, clock.now()) for one in here):
+            if not any(is_starting(process, listing.sessions, clock.now()) for process in here):
                 return listing
             clock.sleep(0.05)
 
@@ -76,14 +85,12 @@ class KimiCode:
             raise RouteFailed("omx cannot tell which process runs this session")
         if details_of(session).shares_process:
             raise RouteFailed(f"its process {session.process.pid} also runs other sessions")
-        terminate.kill(self.runtime, session.process, is_headless=session.is_headless)
+        signals.kill(self.runtime, session.process, is_headless=session.is_headless)
         return after_exit(session)
 
     def manual_step(self, session: Session) -> str:
-        if session.state == "unknown":
-            return f"Run the command in a terminal, since {visibility.IN_SANDBOX}."
-        if session.is_headless and session.process:
-            return f"End it with: kill -KILL {session.process.pid}"
+        if step := step_without_terminal(session):
+            return step
         step = "Press Esc in that Kimi Code session, which also pauses its goal."
         if details_of(session).has_gate:
             return step
@@ -108,27 +115,13 @@ class KimiCode:
     def route_setup(self) -> RouteSetup | None:
         return self.gate.setup()
 
-    def route_problems(self) -> list[str]:
-        """Name the sessions that began before `omx setup`, and so have not loaded the hook."""
-        if not self.gate.script.is_file():
-            return []
-        problems = []
-        for session in self.list_sessions(lambda session_id, folder: True, Table()).sessions:
-            if not (details_of(session).has_gate or session.is_headless or session.state == "unknown"):
-                where = f"Kimi Code's session in {session.folder}"
-                problems.append(f"{where} has not loaded omx's hook. Type /reload there when it is idle.")
-        return problems
-
-    def _search(self, processes: list[Process], wanted: Callable[[str, Path], bool], table: Table) -> Listing:
-        by_home: dict[Path, list[Process]] = {own.home_of(self.runtime, self.client): []}
-        for process in processes:
-            by_home.setdefault(own.home_used_by(process, self.client), []).append(process)
+    def _search(self, processes: list[Process], wanted: Wanted, table: Table) -> Listing:
         search = Search(self.client.name, self.gate, self.wires, table, wanted)
-        for home, its_processes in by_home.items():
+        for home, its_processes in own.by_home(self.runtime, self.client, processes).items():
             search.add_living(home, its_processes)
             search.add_hidden(home)
         return Listing(search.sessions, errors=search.errors)
 
     def _terminate(self, session: Session, process: Process) -> Halted:
-        terminate.terminate(self.runtime, process)
+        signals.terminate(self.runtime, process)
         return after_exit(session)

@@ -1,10 +1,10 @@
 """Halts an interactive Kimi Code session, with Escape and with the gate."""
 
-from omx.clients import escape, marker, terminate
+from omx.clients import escape, marker, signals
 from omx.clients.kimi_code import wire
 from omx.clients.kimi_code.gate import Gate
 from omx.clients.kimi_code.sessions import details_of
-from omx.clients.kimi_code.wire import Step, Story, Wires
+from omx.clients.kimi_code.wire import Activity, Step, Wires
 from omx.clients.protocol import Halted, Loop, RouteFailed, Session
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
@@ -38,7 +38,7 @@ class Halt:
 
     def with_escape(self) -> Halted:
         """End the turn and its tool, which also pauses the goal. The gate holds the background agents."""
-        goal = self._story().goal
+        goal = self._activity().goal
         # The end of a turn sends the next queued message, which starts another turn and lifts the halt.
         for _ in range(_MOST_TURNS):
             if self.details.has_gate:
@@ -60,11 +60,11 @@ class Halt:
 
     def _end_turn(self) -> None:
         """Press Escape until the turn that runs now is over. The first may only close a dialog."""
-        began = self._story().turn_began
+        began = self._activity().turn_began
 
         def is_over() -> bool:
-            story = self._story()
-            return self._is_idle() or (story.goal is None and story.turn_began != began)
+            activity = self._activity()
+            return self._is_idle() or (activity.goal is None and activity.turn_began != began)
 
         for _ in range(3):
             if is_over():  # two Escapes within a second on an idle session would open its history
@@ -99,15 +99,15 @@ class Halt:
         self.gate.marker(self.session.id).place(now)
         marker.prune(self.gate.folder, now, {self.session.id})
 
-    def _story(self) -> Story:
+    def _activity(self) -> Activity:
         try:
-            return self.wires.story(self.details.folder, self.details.since)
+            return self.wires.activity(self.details.folder, self.details.since)
         except (OSError, Unreadable) as error:
             raise RouteFailed(f"its log cannot be read ({explain(error)})") from None
 
     def _is_idle(self) -> bool:
-        story = self._story()
-        return not self.process.alive() or (not story.is_in_turn and story.goal is None)
+        activity = self._activity()
+        return not self.process.alive() or (not activity.is_in_turn and activity.goal is None)
 
     def _steps(self) -> list[Step]:
         """Return where each agent stands that is in a turn."""
@@ -134,10 +134,10 @@ class Halt:
 
     def _are_held(self, steps: list[Step]) -> bool:
         """Say whether every agent waits in the gate, or waits for something that leads straight there."""
-        story = self._story()
-        if story.is_in_turn != bool(steps) and not story.agents:
+        activity = self._activity()
+        if activity.is_in_turn != bool(steps) and not activity.agents:
             return False
-        if story.goal and not story.is_in_turn:
+        if activity.goal and not activity.is_in_turn:
             return False  # its next round is about to begin
         for step in steps:
             is_waiting_for_model = step.kind == "asking" and self.runtime.clock.now() - step.at > _SENT_AFTER
@@ -152,48 +152,46 @@ class Halt:
         began = [step.at for step in steps if "Bash" in step.tools]
         if not began or self.details.shares_process:
             return
-        background = {shell.pid for shell in self._story().shells}
+        background = {shell.pid for shell in self._activity().shells}
         commands = []
         for child in Table().children_of(self.process):
             if _is_command(child) and child.pid not in background and child.started >= min(began) - 1:
                 commands.append(child)
-        terminate.end_tools(self.runtime, commands)
+        signals.end_tools(self.runtime, commands)
 
     def _result(self, ended: tuple[Loop, ...]) -> Halted:
         """Sort what is left into what is silent for now and what will call the model by itself."""
         if not self.process.alive():
             return after_exit(self.session)
-        story = self._story()
+        activity = self._activity()
         if not self.details.has_gate:
-            running = (*story.loops, *_wakeups(story))
-            return Halted("busy" if story.is_busy else "idle", ended=ended, running=running)
-        if story.is_in_turn:
+            running = (*activity.loops, *_wakeups(activity))
+            return Halted("busy" if activity.is_busy else "idle", ended=ended, running=running)
+        if activity.is_in_turn:
             # No schedule fires and no shell wakes anyone while a turn is open.
-            return Halted("held", suspended=story.loops, notes=(_HELD,))
+            return Halted("held", suspended=activity.loops, notes=(_HELD,))
         notes = []
-        if story.agents:
+        if activity.agents:
             notes.append(_AGENTS_HELD)
-        if story.shells:
+        if activity.shells:
             notes.append(_SHELLS_WAKE)
         return Halted(
-            "idle", ended=ended, suspended=story.agents, running=story.schedules, notes=tuple(notes)
+            "idle", ended=ended, suspended=activity.agents, running=activity.schedules, notes=tuple(notes)
         )
 
 
 def after_exit(session: Session) -> Halted:
     """Say what became of a session's loops when its process ended. Kimi Code resumes a goal as paused."""
-    schedules = tuple(loop for loop in session.loops if loop.kind == "schedule")
-    others = tuple(loop for loop in session.loops if loop.kind != "schedule")
-    notes = ("Its scheduled prompts fire again when the session is resumed.",) if schedules else ()
-    return Halted("gone", ended=others, suspended=schedules, notes=notes)
+    note = "Its scheduled prompts fire again when the session is resumed."
+    return Halted.ending_all_but("schedule", session, "gone", note)
 
 
 def _is_command(child: Process) -> bool:
-    """Of Kimi Code's children, only a tool's shell gets these variables."""
+    """True if this child of Kimi Code's is a tool's shell. No other gets these variables."""
     return child.env.get("TERM") == "dumb" and "GIT_TERMINAL_PROMPT" in child.env
 
 
-def _wakeups(story: Story) -> list[Loop]:
+def _wakeups(activity: Activity) -> list[Loop]:
     """Describe the background shells, whose end starts a turn that nothing holds."""
     step = "type /tasks, choose it and press S"
-    return [Loop("wakeup", f"the end of {shell.command}", end_with=step) for shell in story.shells]
+    return [Loop("wakeup", f"the end of {shell.command}", end_with=step) for shell in activity.shells]

@@ -8,16 +8,16 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from omx.clients import marker, terminal
 from omx.clients.kimi_code import wire
 from omx.clients.kimi_code.gate import Gate, Note
-from omx.clients.kimi_code.wire import Story, Wires
+from omx.clients.kimi_code.wire import Activity, Wires
 from omx.clients.own import HIDDEN_IS_DEAD_AFTER
-from omx.clients.protocol import Session, State
+from omx.clients.protocol import Session, State, Wanted
 from omx.errors import Unreadable, explain
 from omx.system import documents, files, visibility
 from omx.system.processes import Process, Table
@@ -40,7 +40,7 @@ class _Candidate(NamedTuple):
     folder: Path
     cwd: Path
     state: documents.Data
-    story: Story
+    activity: Activity
     written_at: float
 
 
@@ -50,11 +50,9 @@ def details_of(session: Session) -> Details:
 
 
 class Search:
-    """Collects the sessions of one look at the machine."""
+    """Collects the sessions that one process table shows."""
 
-    def __init__(
-        self, client: str, gate: Gate, wires: Wires, table: Table, wanted: Callable[[str, Path], bool]
-    ) -> None:
+    def __init__(self, client: str, gate: Gate, wires: Wires, table: Table, wanted: Wanted) -> None:
         self.client = client
         self.gate = gate
         self.wires = wires
@@ -79,8 +77,8 @@ class Search:
                 self._add_noted(home, process, own)
             elif process.cwd is not None:
                 unnoted.setdefault(process.cwd, []).append(process)
-        for cwd, neighbours in unnoted.items():
-            self._add_unnoted(home, cwd, neighbours)
+        for cwd, in_folder in unnoted.items():
+            self._add_unnoted(home, cwd, in_folder)
 
     def add_hidden(self, home: Path) -> None:
         """Add the busy sessions that began before omx's sandbox did, as their processes cannot be seen."""
@@ -92,17 +90,20 @@ class Search:
                 continue
             if not visibility.why_hidden_at(visibility.change_times([folder / "agents" / wire.MAIN])):
                 continue
-            if (candidate := self._read(folder, 0, None)) and candidate.story.is_busy:
+            if (candidate := self._read(folder, 0, None)) and candidate.activity.is_busy:
                 self._add(candidate, None, Details(folder, 0), "unknown")
 
     def _add_noted(self, home: Path, process: Process, notes: Sequence[Note]) -> None:
+        """Add the sessions that the gate's notes tie to this process."""
         for note in notes:
             self._placed.add(note.session_id)
             for folder in home.glob(f"sessions/*/{note.session_id}"):
                 if candidate := self._read(folder, process.started, process.cwd):
-                    self._add(candidate, process, Details(folder, process.started, True, len(notes) > 1))
+                    details = Details(folder, process.started, has_gate=True, shares_process=len(notes) > 1)
+                    self._add(candidate, process, details)
 
     def _add_unnoted(self, home: Path, cwd: Path, processes: Sequence[Process]) -> None:
+        """Add at most one session for each of these processes, which work in `cwd` and have no note."""
         since = processes[0].started
         candidates = []
         for folder in _sessions_in(home, cwd):
@@ -111,8 +112,10 @@ class Search:
             if candidate := self._read(folder, since, cwd):
                 candidates.append(candidate)
 
-        # The others are sessions that have been closed, or whose process has exited.
-        candidates.sort(key=lambda candidate: (candidate.story.is_busy, candidate.written_at), reverse=True)
+        # The busy and the newest come first. Those that get no process have been closed.
+        candidates.sort(
+            key=lambda candidate: (candidate.activity.is_busy, candidate.written_at), reverse=True
+        )
         free = list(processes)
         room = len(processes)
         for candidate in candidates:
@@ -136,7 +139,7 @@ class Search:
         if cwd is None or not marker.is_session_id(folder.name):
             return None
         try:
-            return _Candidate(folder, cwd, state, self.wires.story(folder, since), _written_at(folder))
+            return _Candidate(folder, cwd, state, self.wires.activity(folder, since), _written_at(folder))
         except (OSError, Unreadable) as error:
             if self.wanted(folder.name, cwd):
                 cause = f"Kimi Code's session {folder.name} cannot be read: {explain(error)}."
@@ -146,12 +149,12 @@ class Search:
     def _add(
         self, candidate: _Candidate, process: Process | None, details: Details, state: State | None = None
     ) -> None:
-        session_id, cwd, story = candidate.folder.name, candidate.cwd, candidate.story
+        session_id, cwd, activity = candidate.folder.name, candidate.cwd, candidate.activity
         if not self.wanted(session_id, cwd):
             return
         is_headless = process is not None and _is_headless(candidate, process)
         if state is None:
-            state = "busy" if story.is_busy or is_headless else "idle"
+            state = "busy" if activity.is_busy or is_headless else "idle"
         if state == "busy" and process and self._is_held(session_id, process):
             state = "held"
         session = Session(
@@ -162,19 +165,18 @@ class Search:
             name=str(candidate.state.get("title") or "") or None,
             process=process,
             is_headless=is_headless,
-            loops=story.loops,
-            background_shells=tuple(shell.command for shell in story.shells),
-            task=story.typed,
+            loops=activity.loops,
+            background_shells=tuple(shell.command for shell in activity.shells),
+            task=activity.typed,
             active_at=candidate.written_at,
             details=details,
         )
         self.sessions.append(session)
 
     def _is_held(self, session_id: str, process: Process) -> bool:
-        return (
-            self.gate.marker(session_id).read() is not None
-            and self.gate.count_waiting(process, self.table) > 0
-        )
+        if self.gate.marker(session_id).read() is None:
+            return False
+        return self.gate.count_waiting(process, self.table) > 0
 
 
 def headless_sessions(home: Path, cwd: Path, written_after: float) -> list[Path]:
@@ -195,13 +197,13 @@ def _sessions_in(home: Path, cwd: Path) -> list[Path]:
 
 def _possible_processes(candidate: _Candidate, processes: Sequence[Process]) -> list[Process]:
     """Return the processes that were there when the session's latest turn began, and are of its kind."""
-    story = candidate.story
-    moment = story.turn_began if story.is_busy else candidate.written_at
+    activity = candidate.activity
+    moment = activity.turn_began if activity.is_busy else candidate.written_at
     possible = [process for process in processes if process.started <= moment]
     if not _was_prompted_headless(candidate):
         return [process for process in possible if _is_interactive(process)] or possible
     headless = [process for process in possible if _is_headless(candidate, process)]
-    if story.is_busy or story.loops:
+    if activity.is_busy or activity.loops:
         return headless or possible
     return headless if time.time() - candidate.written_at < _EXIT else []
 
@@ -217,24 +219,24 @@ def is_starting(process: Process, sessions: Sequence[Session], now: float) -> bo
 
 
 def _is_interactive(process: Process) -> bool:
-    return terminal.is_raw(terminal.device_of(process))
+    return terminal.is_raw(process.terminal())
 
 
 def _is_headless(candidate: _Candidate, process: Process) -> bool:
     """Tell `kimi -p` from a terminal's Kimi Code, and from the servers for editors and browsers."""
-    is_first_prompt = 0 <= candidate.story.typed_at - process.started < _START_UP
+    is_first_prompt = 0 <= candidate.activity.typed_at - process.started < _START_UP
     return is_first_prompt and _was_prompted_headless(candidate) and not _is_interactive(process)
 
 
 def _was_prompted_headless(candidate: _Candidate) -> bool:
     """Say whether the last prompt came from `-p`, the only interface that does not note it in state.json."""
-    story, noted = candidate.story, candidate.state.get("lastPrompt")
-    if story.typed is None or not story.never_asks or not candidate.state:
+    activity, noted = candidate.activity, candidate.state.get("lastPrompt")
+    if activity.typed is None or not activity.never_asks or not candidate.state:
         return False
     if not isinstance(noted, str):
         return True
     beginning = _letters(noted.partition("[")[0])[:40]  # Kimi Code puts [redacted] in place of secrets
-    return beginning not in _letters(story.typed[:10_000])
+    return beginning not in _letters(activity.typed[:10_000])
 
 
 def _letters(text: str) -> str:

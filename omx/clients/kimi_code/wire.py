@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from omx.clients import transcripts
 from omx.clients.protocol import Loop, Usage
-from omx.clients.transcripts import Reader, Row, Summary
+from omx.clients.transcripts import Reader, Row, Summary, add_usage, text_of, total_usage
 from omx.errors import Unreadable
 from omx.system import files
 
@@ -24,7 +24,7 @@ class Shell(NamedTuple):
     pid: int | None
 
 
-class Story(NamedTuple):
+class Activity(NamedTuple):
     """Says what a session has going on in the process that runs it now."""
 
     is_in_turn: bool
@@ -61,7 +61,7 @@ class Wires:
     def __init__(self) -> None:
         self._summaries = transcripts.Summaries()
 
-    def story(self, folder: Path, since: float) -> Story:
+    def activity(self, folder: Path, since: float) -> Activity:
         """Read a session whose process started at `since`. Raises OSError or Unreadable.
 
         A turn, a goal or a task of an earlier process ended with it. Its schedules carry on.
@@ -78,7 +78,7 @@ class Wires:
                 agents.append(Loop("agent", task["text"] or task_id, end_with=step))
             elif task["kind"] == "process":
                 shells.append(Shell(task["text"], task["pid"]))
-        return Story(
+        return Activity(
             is_in_turn=summary.get("is_in_turn", False) and summary["turn_began"] >= since,
             turn_began=summary.get("turn_began", 0),
             typed=summary.get("typed"),
@@ -96,22 +96,19 @@ class Wires:
         except (OSError, Unreadable):
             return None
         since = summary.get("typed_at")
-        others = self.usage_since(folder, since or 0, but_for=MAIN)
-        return Usage(since, summary.get("calls", 0) + others.calls, summary.get("tokens", 0) + others.tokens)
+        subagents = [agent for agent in agents_of(folder) if agent != MAIN]
+        return total_usage([summary, *self._work_since(folder, subagents, since or 0)], since)
 
-    def usage_since(self, folder: Path, since: float, but_for: str | None = None) -> Usage:
+    def usage_since(self, folder: Path, since: float) -> Usage:
         """Count what the session's agents have done since then, whoever prompted them."""
-        calls = tokens = 0
-        for agent in agents_of(folder):
-            if agent == but_for or files.modified(path_of(folder, agent)) < since:
-                continue
-            try:
-                part = self._summaries.summarize(path_of(folder, agent), _calls_since(since))
-            except (OSError, Unreadable):
-                continue
-            calls += part.get("calls", 0)
-            tokens += part.get("tokens", 0)
-        return Usage(since, calls, tokens)
+        return total_usage(self._work_since(folder, agents_of(folder), since), since)
+
+    def _work_since(self, folder: Path, agents: list[str], since: float) -> list[Summary]:
+        paths = []
+        for agent in agents:
+            if files.modified(path_of(folder, agent)) >= since:
+                paths.append(path_of(folder, agent))
+        return self._summaries.of_readable(paths, _calls_since(since))
 
     def _summary(self, folder: Path) -> Summary:
         reader = Reader("kimi-code", (*_EVENTS, _CALL, b'"type":"metadata"'), _fold)
@@ -214,8 +211,7 @@ def _fold_loops(summary: Summary, row: Row) -> None:
 def _note_typing(summary: Summary, row: Row) -> None:
     match row:
         case {"origin": {"kind": kind}, "input": list(parts)} if kind in _TYPED_ORIGINS:
-            text = " ".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))
-            summary.update(typed=text, typed_at=_time_of(row), calls=0, tokens=0)
+            summary.update(typed=text_of(parts), typed_at=_time_of(row), calls=0, tokens=0)
 
 
 def _calls_since(since: float) -> Reader:
@@ -229,9 +225,8 @@ def _calls_since(since: float) -> Reader:
 def _add_call(summary: Summary, row: Row) -> None:
     match row:
         case {"type": "usage.record", "usage": dict(usage)}:
-            counts = [usage.get(kind) for kind in _TOKEN_KINDS]
-            summary["calls"] = summary.get("calls", 0) + 1
-            summary["tokens"] = summary.get("tokens", 0) + sum(n for n in counts if isinstance(n, int))
+            tokens = sum(usage[kind] for kind in _TOKEN_KINDS if isinstance(usage.get(kind), int))
+            add_usage(summary, calls=1, tokens=tokens)
 
 
 def _time_of(row: Row) -> float:

@@ -1,20 +1,19 @@
 """Sees and halts OpenCode's sessions. None of its routes needs any set-up."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from omx.adapter.client import Client
-from omx.clients import escape, own, terminate
+from omx.clients import escape, own, signals
+from omx.clients.manual_steps import step_without_terminal
 from omx.clients.opencode import database, halting, server, sessions
 from omx.clients.opencode.sessions import Instance, details_of
-from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, Session, Usage
+from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, Session, Usage, Wanted
 from omx.errors import Unreadable
 from omx.runtime import Runtime
-from omx.system import visibility
 from omx.system.processes import Process, Table
 
-_BY_HAND = "press Esc twice in it"
+_BY_HAND = "If one is busy, press Esc twice in it."
 
 
 def driver(runtime: Runtime, client: Client) -> Driver:
@@ -26,8 +25,8 @@ class OpenCode:
         self.runtime = runtime
         self.client = client
 
-    def list_sessions(self, wanted: Callable[[str, Path], bool], table: Table) -> Listing:
-        by_database: dict[Path, list[Instance]] = {own.home_of(self.runtime, self.client) / "opencode.db": []}
+    def list_sessions(self, wanted: Wanted, table: Table) -> Listing:
+        by_database: dict[Path, list[Instance]] = {own.home_of(self.runtime, self.client) / database.FILE: []}
         for process in own.own_processes(self.runtime, self.client, table, self.client.programs):
             if instance := sessions.instance_of(process):
                 path = sessions.database_of(process, own.home_used_by(process, self.client))
@@ -39,13 +38,11 @@ class OpenCode:
                 found += search.sessions(wanted)
             except Unreadable as error:
                 if instances:
-                    errors.append(
-                        f"OpenCode's sessions cannot be listed: {error}. If one is busy, {_BY_HAND}."
-                    )
+                    errors.append(f"OpenCode's sessions cannot be listed: {error}. {_BY_HAND}")
         return Listing(found, errors=errors)
 
     def is_callers(self, session: Session) -> bool:
-        """A command is told only its OpenCode's pid, so the session is the one that waits for a command."""
+        """True if omx runs below its process. Of a server's sessions, it must also be waiting for omx."""
         details = details_of(session)
         own_line = Table().own_line
         for instance in details.instances:
@@ -72,14 +69,12 @@ class OpenCode:
         process, kind = instances[0]
         if others := self._others_in(process, session, busy=kind != "server"):
             raise RouteFailed(f"its process {process.pid} also runs the session {others[0]}")
-        terminate.kill(self.runtime, process, is_headless=kind != "terminal")
+        signals.kill(self.runtime, process, is_headless=kind != "terminal")
         return Halted("gone", ended=session.loops)
 
     def manual_step(self, session: Session) -> str:
-        if session.state == "unknown":
-            return f"Run the command in a terminal, since {visibility.IN_SANDBOX}."
-        if session.is_headless and session.process:
-            return f"End it with: kill -KILL {session.process.pid}"
+        if step := step_without_terminal(session):
+            return step
         return "Press Esc twice in that OpenCode session. omx can halt one that is started with --port."
 
     def resume_command(self, session: Session) -> list[str]:
@@ -92,14 +87,14 @@ class OpenCode:
         details = details_of(session)
         try:
             with database.opened(details.database) as data:
-                family = data.family(session.id, details.since, self.runtime.clock.now())
-                return data.usage(family) if family else None
+                tree = data.tree(session.id, details.since, self.runtime.clock.now())
+                return data.usage(tree) if tree else None
         except Unreadable:
             return None
 
     def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
         try:
-            with database.opened(own.home_of(self.runtime, self.client) / "opencode.db") as data:
+            with database.opened(own.home_of(self.runtime, self.client) / database.FILE) as data:
                 return data.headless_usage(folder, since, written_after)
         except Unreadable:
             return {}
@@ -108,7 +103,7 @@ class OpenCode:
         return None
 
     def _terminate(self, session: Session, process: Process) -> Halted:
-        terminate.terminate(self.runtime, process)
+        signals.terminate(self.runtime, process)
         return Halted("gone", ended=session.loops)
 
     def _others_in(self, process: Process, session: Session, *, busy: bool) -> list[str]:

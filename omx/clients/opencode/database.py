@@ -12,6 +12,7 @@ from omx.system import files
 if TYPE_CHECKING:
     import sqlite3
 
+FILE = "opencode.db"
 _BETWEEN_STEPS = 5  # the longest that a turn goes without an unfinished message
 _TOKENS = ("input", "output", "reasoning", "cache.read", "cache.write")
 _PLUGINS_MARK = "<!-- OMO_INTERNAL_INITIATOR -->"  # oh-my-opencode ends its own prompts with this
@@ -21,7 +22,6 @@ class Conversation(NamedTuple):
     """Describes a session or one of its subagents, which OpenCode also calls sessions."""
 
     id: str
-    parent_id: str | None
     folder: Path
     title: str
     created_at: float
@@ -35,32 +35,26 @@ class Database:
     def __init__(self, connection: "sqlite3.Connection") -> None:
         self._connection = connection
 
-    def families(self, since: float, now: float) -> list[list[Conversation]]:
-        """Return each session that was written since then, followed by its subagents. The newest is first."""
+    def trees(self, since: float, now: float) -> list[list[Conversation]]:
+        """Return the tree of each session that was written since then. The newest is first."""
         query = "SELECT id FROM session WHERE parent_id IS NULL AND time_updated >= ?"
-        found = [self.family(session_id, since, now) for (session_id,) in self._rows(query, since * 1000)]
-        return sorted(filter(None, found), key=lambda family: -max(member.written_at for member in family))
+        found = [self.tree(session_id, since, now) for (session_id,) in self._rows(query, since * 1000)]
+        return sorted(filter(None, found), key=lambda tree: -max(member.written_at for member in tree))
 
-    def family(self, session_id: str, since: float, now: float) -> list[Conversation]:
-        """Return the session and its subagents. What was unfinished before `since` is dead, not busy."""
+    def tree(self, session_id: str, since: float, now: float) -> list[Conversation]:
+        """Return the session, and then its subagents. What was unfinished before `since` is not busy."""
         query = """
-            WITH RECURSIVE family(id) AS (
-                SELECT ? UNION SELECT session.id FROM session JOIN family ON session.parent_id = family.id
+            WITH RECURSIVE tree(id) AS (
+                SELECT ? UNION SELECT session.id FROM session JOIN tree ON session.parent_id = tree.id
             )
-            SELECT id, parent_id, directory, title, time_created, time_updated FROM session
-            WHERE id IN family AND (parent_id IS NULL OR time_updated >= ?) ORDER BY parent_id IS NOT NULL
+            SELECT id, directory, title, time_created / 1000.0, time_updated / 1000.0 FROM session
+            WHERE id IN tree AND (parent_id IS NULL OR time_updated >= ?) ORDER BY parent_id IS NOT NULL
         """
         members = []
-        for member_id, parent_id, directory, title, created, written in self._rows(
-            query, session_id, since * 1000
-        ):
+        for member_id, directory, title, created, written in self._rows(query, session_id, since * 1000):
             if folder := files.absolute(directory):
                 turn = self._turn(member_id, since, now)
-                members.append(
-                    Conversation(
-                        member_id, parent_id, folder, str(title), created / 1000, written / 1000, *turn
-                    )
-                )
+                members.append(Conversation(member_id, folder, str(title), created, written, *turn))
         return members
 
     def last_typed(self, session_id: str) -> tuple[str, float] | None:
@@ -96,9 +90,9 @@ class Database:
                 commands.append(str(command))
         return commands
 
-    def usage(self, family: Sequence[Conversation]) -> Usage:
-        typed = self.last_typed(family[0].id)
-        return self._usage_since(family, typed[1] if typed else None)
+    def usage(self, tree: Sequence[Conversation]) -> Usage:
+        typed = self.last_typed(tree[0].id)
+        return self._usage_since(tree, typed[1] if typed else None)
 
     def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
         """Count the work of each session that `opencode run` began here, which may ask no questions."""
@@ -108,17 +102,17 @@ class Database:
         """
         found = {}
         for (session_id,) in self._rows(query, str(folder), written_after * 1000):
-            found[session_id] = self._usage_since(self.family(session_id, since, since), since)
+            found[session_id] = self._usage_since(self.tree(session_id, since, since), since)
         return found
 
-    def _usage_since(self, family: Sequence[Conversation], since: float | None) -> Usage:
+    def _usage_since(self, tree: Sequence[Conversation], since: float | None) -> Usage:
         total = " + ".join(f"coalesce(json_extract(data, '$.tokens.{kind}'), 0)" for kind in _TOKENS)
         query = f"""
             SELECT count(*), total({total}) FROM message
             WHERE session_id = ? AND time_created >= ? AND json_extract(data, '$.finish') IS NOT NULL
         """
         calls = tokens = 0
-        for member in family:
+        for member in tree:
             ((its_calls, its_tokens),) = self._rows(query, member.id, round((since or 0) * 1000))
             calls += its_calls
             tokens += int(its_tokens)
@@ -152,10 +146,9 @@ def opened(path: Path) -> Iterator[Database]:
     """Open the database. Whatever goes wrong in reading it raises Unreadable."""
     import sqlite3
 
+    read_only = f"{path.as_uri()}?mode=ro"
     try:
-        with contextlib.closing(
-            sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=2, uri=True)
-        ) as connection:
+        with contextlib.closing(sqlite3.connect(read_only, timeout=2, uri=True)) as connection:
             connection.text_factory = lambda raw: raw.decode(errors="replace")
             yield Database(connection)
     except (sqlite3.Error, TypeError) as error:

@@ -30,17 +30,17 @@ def through_server(clock: Clock, session: Session) -> Halted:
     if not servers:
         raise RouteFailed("it has no server, as it was started without --port")
 
-    def interrupt(family: Sequence[Conversation]) -> bool:
+    def interrupt(tree: Sequence[Conversation]) -> bool:
         was_busy = False
         for found in servers:
-            for folder in {member.folder for member in family}:
+            for folder in {member.folder for member in tree}:
                 running = found.busy_sessions(folder)
-                for member in family:
+                for member in tree:
                     if member.id in running:
                         found.abort(member.id, folder)
                         was_busy = True
         if len(servers) < len(instances):  # one without a server may be what runs it
-            return was_busy or any(member.is_busy for member in family)
+            return was_busy or any(member.is_busy for member in tree)
         return was_busy
 
     _Watch(clock, session).until_quiet(interrupt, reaches_agents=True)
@@ -51,26 +51,24 @@ def with_escape(clock: Clock, session: Session, process: Process) -> Halted:
     """Press Escape twice, as the terminal asks. That reaches no subagent in the background."""
     watch = _Watch(clock, session)
 
-    def interrupt(family: Sequence[Conversation]) -> bool:
-        if not family[0].is_busy:
+    def interrupt(tree: Sequence[Conversation]) -> bool:
+        if not tree[0].is_busy:
             return False
         escape.press(process, "Escape")
         clock.sleep(0.2)  # two at once would be read as one key
         escape.press(process, "Escape")
-        clock.wait(1, lambda: not watch.family()[0].is_busy, _LOOK_EVERY)
+        clock.wait(1, lambda: not watch.tree()[0].is_busy, _LOOK_EVERY)
         return True
 
     watch.until_quiet(interrupt, reaches_agents=False)
-    if running := agent_loops(watch.family()):
+    if running := agent_loops(watch.tree()):
         return Halted("busy", running=tuple(running))
     return _stopped(session)
 
 
 def _stopped(session: Session) -> Halted:
-    """The todo enforcer leaves an aborted session alone until its user prompts it."""
-    todos = tuple(loop for loop in session.loops if loop.kind == "todo")
-    agents = tuple(loop for loop in session.loops if loop.kind != "todo")
-    return Halted("idle", ended=agents, suspended=todos)
+    """Describe a stopped session. The todo enforcer leaves it alone only until its user prompts it."""
+    return Halted.ending_all_but("todo", session, "idle")
 
 
 class _Watch:
@@ -79,28 +77,28 @@ class _Watch:
         self.session = session
         self.details = details_of(session)
 
-    def family(self) -> list[Conversation]:
+    def tree(self) -> list[Conversation]:
         try:
             with database.opened(self.details.database) as data:
-                family = data.family(self.session.id, self.details.since, self.clock.now())
+                tree = data.tree(self.session.id, self.details.since, self.clock.now())
         except Unreadable as error:
             raise RouteFailed(str(error)) from None
-        if not family:
+        if not tree:
             raise RouteFailed("the session is no longer in OpenCode's database")
-        return family
+        return tree
 
     def until_quiet(self, interrupt: Interrupt, *, reaches_agents: bool) -> None:
         began = last_busy = last_idle = self.clock.elapsed()
         while self.clock.elapsed() - began < _WATCH_LIMIT:
-            family = self.family()
-            if interrupt(family):
+            tree = self.tree()
+            if interrupt(tree):
                 last_busy = self.clock.elapsed()
                 if last_busy - last_idle > _STOP_WAIT:
                     raise RouteFailed("OpenCode went on after it was interrupted")
             else:
                 last_idle = self.clock.elapsed()
-                is_hopeless = not reaches_agents and agent_loops(family)
-                if is_hopeless or last_idle - last_busy >= self._patience(family[0]):
+                is_hopeless = not reaches_agents and agent_loops(tree)
+                if is_hopeless or last_idle - last_busy >= self._patience(tree[0]):
                     return
             self.clock.sleep(_LOOK_EVERY)
         raise RouteFailed("a plugin keeps prompting the session")

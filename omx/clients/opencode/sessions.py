@@ -4,34 +4,21 @@ All its processes share one database, which does not say which of them runs a se
 if its server says so, or if it is the only one that can have begun the session's latest model call.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from omx.clients.opencode import database, plugin, server
 from omx.clients.opencode.database import Conversation, Database
 from omx.clients.own import HIDDEN_IS_DEAD_AFTER
-from omx.clients.protocol import Loop, RouteFailed, Session, State
-from omx.system import files, visibility
+from omx.clients.protocol import Loop, RouteFailed, Session, State, Wanted
+from omx.system import files, programs, visibility
 from omx.system.processes import Process
 
 _IDLE_IN_A_SERVER = 24 * 3600  # a server closes no session, so one that is idle this long is not listed
 _SERVERS = {"serve", "web", "acp"}
 _OPTIONS_WITH_A_VALUE = frozenset(
-    {
-        "-f",
-        "-m",
-        "-p",
-        "-s",
-        "-u",
-        "--agent",
-        "--attach",
-        "--command",
-        "--cors",
-        "--dir",
-        "--file",
-        "--format",
-    }
+    {"-f", "-m", "-p", "-s", "-u", "--agent", "--command", "--cors", "--dir", "--file", "--format"}
     | {"--hostname", "--log-level", "--model", "--port", "--prompt", "--session", "--title", "--variant"}
 )
 
@@ -63,17 +50,8 @@ def details_of(session: Session) -> Details:
 
 def instance_of(process: Process) -> Instance | None:
     """Say what kind of OpenCode this is, or return None if it leaves its turns to another."""
-    words = iter(process.argv[1:])
-    positional = []
-    for word in words:
-        if word.partition("=")[0] == "--attach":
-            return None
-        if word in _OPTIONS_WITH_A_VALUE:
-            next(words, None)
-        elif not word.startswith("-"):
-            positional.append(word)
-    command = positional[0] if positional else None
-    if command == "attach":
+    command = programs.subcommand(process.argv[1:], _OPTIONS_WITH_A_VALUE)
+    if command == "attach" or programs.has_option(process.argv, ["--attach"]):
         return None
     if command in _SERVERS:
         return Instance(process, "server")
@@ -84,16 +62,10 @@ def instance_of(process: Process) -> Instance | None:
 
 def database_of(process: Process, home: Path) -> Path:
     """Return the database that the process has open, whose name depends on its release channel."""
-    import psutil
-
-    try:
-        paths = [Path(file.path) for file in process.handle.open_files()]
-    except (psutil.Error, OSError):
-        paths = []
-    for path in paths:
+    for path in process.open_files() or ():
         if path.match("opencode*.db"):
             return path
-    return home / "opencode.db"
+    return home / database.FILE
 
 
 class Search:
@@ -105,8 +77,8 @@ class Search:
         self.instances = instances
         self.now = now
 
-    def sessions(self, wanted: Callable[[str, Path], bool]) -> list[Session]:
-        """Raises Unreadable."""
+    def sessions(self, wanted: Wanted) -> list[Session]:
+        """List the wanted sessions, the busy ones first. Raises Unreadable."""
         starts = [instance.process.started for instance in self.instances]
         if visibility.is_in_private_pid_namespace():
             starts.append(self.now - HIDDEN_IS_DEAD_AFTER)
@@ -115,31 +87,31 @@ class Search:
         sessions = []
         taken: set[Instance] = set()
         with database.opened(self.path) as data:
-            families = data.families(min(starts), self.now)
-            for family in sorted(families, key=lambda family: not _is_busy(family)):
-                if wanted(family[0].id, family[0].folder) and (session := self._session(data, family, taken)):
+            trees = data.trees(min(starts), self.now)
+            for tree in sorted(trees, key=lambda tree: not _is_busy(tree)):
+                if wanted(tree[0].id, tree[0].folder) and (session := self._session(data, tree, taken)):
                     sessions.append(session)
         return sessions
 
-    def _session(self, data: Database, family: list[Conversation], taken: set[Instance]) -> Session | None:
-        own = family[0]
+    def _session(self, data: Database, tree: list[Conversation], taken: set[Instance]) -> Session | None:
+        own = tree[0]
         possible = [instance for instance in self.instances if instance.may_run(own)]
         if not possible:
-            if _is_busy(family) and visibility.why_hidden_at([own.created_at]):
-                return self._describe(data, family, [], "unknown")
+            if _is_busy(tree) and visibility.why_hidden_at([own.created_at]):
+                return self._describe(data, tree, [], "unknown")
             return None
         state: State = "idle"
-        if _is_busy(family) and (running := _running(possible, family)):
+        if _is_busy(tree) and (running := _running(possible, tree)):
             possible, state = running, "busy"
         else:
             # A turn that no server knows of was cut off, when its process was killed.
-            family = [member._replace(is_busy=False) for member in family]
+            tree = [member._replace(is_busy=False) for member in tree]
             possible = [instance for instance in possible if self._keeps_open(instance, own, taken)]
         if not possible:
             return None
         if len(possible) == 1:
             taken.add(possible[0])
-        return self._describe(data, family, possible, state)
+        return self._describe(data, tree, possible, state)
 
     def _keeps_open(self, instance: Instance, idle: Conversation, taken: set[Instance]) -> bool:
         """Say whether this idle session is still the process's. Only a server has many."""
@@ -148,18 +120,18 @@ class Search:
         return instance not in taken
 
     def _describe(
-        self, data: Database, family: list[Conversation], possible: Sequence[Instance], state: State
+        self, data: Database, tree: list[Conversation], possible: Sequence[Instance], state: State
     ) -> Session:
-        own = family[0]
+        own = tree[0]
         proven = possible[0] if len(possible) == 1 else None
         is_headless = proven is not None and proven.kind == "run"
         commands = []
-        for member in family:
+        for member in tree:
             if member.is_busy:
                 commands += data.running_commands(member)
         since = min((instance.process.started for instance in possible), default=0)
         typed = data.last_typed(own.id)
-        agents = agent_loops(family)
+        agents = agent_loops(tree)
         if not agents and plugin.owes_a_prompt(own, since):
             agents = [Loop("wakeup", "the result of a background task")]
         return Session(
@@ -172,7 +144,7 @@ class Search:
             is_headless=is_headless,
             loops=(*todo_loops(data, own, self.now), *agents),
             task=typed[0] if typed else None,
-            active_at=max(member.written_at for member in family),
+            active_at=max(member.written_at for member in tree),
             details=Details(self.path, since, possible, commands),
         )
 
@@ -185,29 +157,29 @@ def todo_loops(data: Database, own: Conversation, now: float) -> list[Loop]:
     return []
 
 
-def agent_loops(family: Sequence[Conversation]) -> list[Loop]:
+def agent_loops(tree: Sequence[Conversation]) -> list[Loop]:
     step = "ask the agent to cancel its background tasks"
     loops = []
-    for member in family[1:]:
+    for member in tree[1:]:
         if member.is_busy:
             loops.append(Loop("agent", member.title, end_with=step))
     return loops
 
 
-def _is_busy(family: Sequence[Conversation]) -> bool:
-    return any(member.is_busy for member in family)
+def _is_busy(tree: Sequence[Conversation]) -> bool:
+    return any(member.is_busy for member in tree)
 
 
-def _running(possible: Sequence[Instance], family: Sequence[Conversation]) -> list[Instance]:
+def _running(possible: Sequence[Instance], tree: Sequence[Conversation]) -> list[Instance]:
     """Narrow the processes down by asking those that have a server. One that is silent stays possible."""
-    ids = {member.id for member in family}
+    ids = {member.id for member in tree}
     left = []
     for instance in possible:
         try:
             found = server.server_of(instance.process)
             if found is None:
                 left.append(instance)
-            elif found.busy_sessions(family[0].folder) & ids:
+            elif found.busy_sessions(tree[0].folder) & ids:
                 return [instance]
         except RouteFailed:
             left.append(instance)

@@ -90,7 +90,7 @@ class Team(NamedTuple):
 
     @property
     def has_tmux_record(self) -> bool:
-        """Whether any file says that it runs workers, as opposed to just giving its name."""
+        """True if any file says that it runs workers, as opposed to just giving its name."""
         return bool(self.is_recorded or self.tmux_session or self.members)
 
     def member_in(self, pane_id: str) -> Member | None:

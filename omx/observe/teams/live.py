@@ -91,7 +91,7 @@ class LiveView:
         return self._inside[pane.identity]
 
     def is_callers(self, pane: Pane) -> bool:
-        """Whether the caller's variables name this pane."""
+        """True if the caller's variables name this pane."""
         env = self.runtime.env
         return (tmux.socket_of(env), env.get("TMUX_PANE")) == (pane.socket, pane.id)
 
@@ -102,11 +102,11 @@ class LiveView:
         return not pane.dead and pane.pid not in self.table.by_pid and processes.is_running(pane.pid)
 
     def is_protected(self, pane: Pane) -> bool:
-        """Whether it is a leader's pane or a HUD, the caller's own, or another user's."""
+        """True if it is a leader's pane or a HUD, the caller's own, or another user's."""
         return pane.identity in self.leader_panes or self.holds_caller(pane) or self.is_another_users(pane)
 
     def is_shown_twice(self, pane: Pane) -> bool:
-        """Whether its window is linked into another session too."""
+        """True if its window is linked into another session too."""
         return sum(other.identity == pane.identity for other in self.panes) > 1
 
     def serves_another_team(self, pane: Pane, team: Team) -> bool:
@@ -159,7 +159,7 @@ class LiveView:
         return found
 
     def _was_reused_by_a_worker(self, pane: Pane, team: Team) -> bool:
-        """Whether another team's worker now has the pane id that this team recorded for its leader."""
+        """True if another team's worker now has the pane id that this team recorded for its leader."""
         first = self.table.by_pid.get(pane.pid)
         label = self.labels.get(first) if first else None
         return label is not None and label.team != team.name and label.root == team.root
@@ -181,7 +181,7 @@ class LiveView:
                 del self.labels[process]
 
     def _only_inherited(self, process: Process) -> bool:
-        """Whether the process has its worker variable from the tmux server, a leader or omx's caller."""
+        """True if the process has its worker variable from the tmux server, a leader or omx's caller."""
         for ancestor in self.table.ancestors_of(process):
             if any(ancestor.env.get(name) != process.env.get(name) for name in self.layout.worker_variables):
                 return False

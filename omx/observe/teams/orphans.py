@@ -75,7 +75,7 @@ def _has_record(live: LiveView, teams: Sequence[Team], label: Label) -> bool:
 
 
 def _works_here(live: LiveView, process: Process, label: Label) -> bool:
-    """Whether a process works for this project, even if its root has since been deleted."""
+    """True if a process works for this project, even if its root has since been deleted."""
     if label.root and label.root.shared_with == "none":
         return True
     if label.root is None and (named := process.env.get(live.layout.root_variable)):

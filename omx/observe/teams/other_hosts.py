@@ -22,7 +22,7 @@ class OtherHosts:
         self.cwd = host_roots.project.cwd
 
     def have_worker(self, process: Process, team: str) -> bool:
-        """Whether a process that names this team in its arguments is a native teammate or another host's."""
+        """True if a process that names this team in its arguments is a native teammate or another host's."""
         env = {**self.runtime.env, **process.env}
         for adapter in self.runtime.adapters.all:
             tmux, native = adapter.teams.tmux, adapter.teams.native

@@ -44,7 +44,7 @@ def still_running(live: LiveView, marks: Marks) -> list[Process]:
 
 
 def process_proves_pane(live: LiveView, team: Team, pane: Pane, name: str, proven: Sequence[Process]) -> bool:
-    """Whether a pane belongs to the worker that runs in it, and not to a user who started it there."""
+    """True if a pane belongs to the worker that runs in it, and not to a user who started it there."""
     if any(process.pid == pane.pid for process in proven) or team.member_in(pane.id):
         return True
     member = next((member for member in team.members if member.name == name), None)
@@ -56,7 +56,7 @@ def process_proves_pane(live: LiveView, team: Team, pane: Pane, name: str, prove
 
 
 def runs_nothing_else(live: LiveView, pane: Pane, proven: Sequence[Process]) -> bool:
-    """Whether these processes are in the pane's foreground, beside only their ancestors and descendants."""
+    """True if these processes are in the pane's foreground, beside only their ancestors and descendants."""
     related = set(live.table.with_descendants(proven))
     for process in proven:
         related.update(live.table.ancestors_of(process))

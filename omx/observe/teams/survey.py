@@ -99,7 +99,7 @@ def _proven_earlier(team: Team, earlier: Sequence[TeamRun]) -> Marks:
 
 
 def _is_led_by_caller(live: LiveView, team: Team, workers: Workers) -> bool:
-    """Whether omx runs in the leader's pane, on the server that has the workers."""
+    """True if omx runs in the leader's pane, on the server that has the workers."""
     sockets = {worker.pane.socket for worker in workers.found if worker.pane}
     for pane in on_server_of(team, [*live.panes, *live.hidden_panes]):
         if pane.id == team.leader_pane and live.is_callers(pane) and (not sockets or pane.socket in sockets):

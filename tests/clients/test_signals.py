@@ -9,7 +9,7 @@ from support.runtime import process_in, runtime_of
 from support.tui import Tui
 
 from omx.clients.protocol import RouteFailed
-from omx.clients.terminate import kill, terminate
+from omx.clients.signals import kill, terminate
 from omx.system.processes import Table
 
 # A full-screen client that cleans up nothing. Its argument says what it does on SIGTERM.

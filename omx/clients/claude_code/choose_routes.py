@@ -6,17 +6,16 @@ from collections.abc import Sequence
 
 from omx.clients import escape, marker
 from omx.clients.claude_code import exit_routes, gate_route, keys_route, outcome, plugin_route, registry
-from omx.clients.claude_code.loops import Found
+from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.run import Run
 from omx.clients.protocol import Halted, Route, RouteFailed
 from omx.system import documents
-from omx.system.processes import Process
 
 _GATE_SECONDS = 3  # a running session takes about 1.2 s to notice a new hook
 _GATE_SECONDS_AS_LAST_ROUTE = 10
 
 
-def routes(run: Run, listed: Sequence[Found]) -> list[Route]:
+def routes(run: Run, listed: Sequence[ListedLoop]) -> list[Route]:
     open_routes = _without_hooks(run, listed)
     if not gate_route.why_hooks_are_off(run):
         seconds = _GATE_SECONDS if open_routes else _GATE_SECONDS_AS_LAST_ROUTE
@@ -40,7 +39,7 @@ def _living_sessions(run: Run) -> set[str]:
     return {str(documents.peek(path).get("sessionId")) for path in paths}
 
 
-def _without_hooks(run: Run, listed: Sequence[Found]) -> list[Route]:
+def _without_hooks(run: Run, listed: Sequence[ListedLoop]) -> list[Route]:
     process, entry = run.process, run.entry
     if process is None:
         return []
@@ -56,20 +55,11 @@ def _without_hooks(run: Run, listed: Sequence[Found]) -> list[Route]:
     return []
 
 
-def _while_idle(run: Run, listed: Sequence[Found]) -> Halted:
+def _while_idle(run: Run, listed: Sequence[ListedLoop]) -> Halted:
     outcome.end_teammates(run)
     if not outcome.stays_idle(run):
         raise RouteFailed("it has started a turn")
     return outcome.while_idle(run, listed)
-
-
-def _is_suspended(process: Process) -> bool:
-    import psutil
-
-    try:
-        return process.handle.status() == psutil.STATUS_STOPPED
-    except psutil.Error:
-        return False
 
 
 def manual_step(run: Run) -> str:
@@ -80,7 +70,7 @@ def manual_step(run: Run) -> str:
         return "Run the same command in a terminal outside this sandbox or container."
     if entry.is_headless:
         return "Press Ctrl+C where it runs."
-    if _is_suspended(run.process):
+    if run.process.is_suspended():
         return "It is suspended. Bring it back with `fg` in its terminal, and cancel again."
     step = "End its loops in the session." if entry.is_idle else "Press Escape in its terminal."
     if reason := gate_route.why_hooks_are_off(run):

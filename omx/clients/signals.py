@@ -22,10 +22,10 @@ def terminate(runtime: Runtime, process: Process, is_shared: IsShared = _nothing
 
     `is_shared` picks the descendants that serve other sessions too. They live on with their children.
     """
-    family = _Family(runtime, [process], is_shared)
-    if not family.ask_to_exit(process):
+    tree = _Tree(runtime, [process], is_shared)
+    if not tree.ask_to_exit(process):
         raise RouteFailed(f"process {process.pid} did not exit on SIGTERM")
-    family.end()
+    tree.end()
     return Halted("gone")
 
 
@@ -36,12 +36,12 @@ def kill(
 
     The terminal of a headless run is left alone, since another program may be drawing on it.
     """
-    family = _Family(runtime, [process], is_shared)
-    device = None if is_headless else terminal.device_of(process)
+    tree = _Tree(runtime, [process], is_shared)
+    device = None if is_headless else process.terminal()
     terminal.restore(device)  # first, as a shell keeps the modes that it finds when its job exits
-    if not family.ask_to_exit(process):
+    if not tree.ask_to_exit(process):
         process.send("kill")
-    family.end()
+    tree.end()
     terminal.show_cursor(device)  # the client may have drawn once more
     return Halted("gone")
 
@@ -49,10 +49,10 @@ def kill(
 def end_tools(runtime: Runtime, tools: Sequence[Process]) -> None:
     """End these commands of a client that stays open, with all that they started. Raises RouteFailed."""
     if tools:
-        _Family(runtime, tools, _nothing_is_shared).end()
+        _Tree(runtime, tools, _nothing_is_shared).end()
 
 
-class _Family:
+class _Tree:
     """Follows the descendants of some processes, since nothing shows whose they were once those exit."""
 
     def __init__(self, runtime: Runtime, tops: Sequence[Process], is_shared: IsShared) -> None:
