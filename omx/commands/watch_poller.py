@@ -20,7 +20,7 @@ from omx.runtime import Runtime
 from omx.system.processes import Table
 
 # The seconds between two polls of each depth.
-_SESSIONS_SECONDS = (0.5, 1.25)  # the least and the most, which leaves a cancel time to act within two
+_SESSIONS_SECONDS = (0.5, 1)  # the least and the most, which leaves a cancel time to act within two
 _PROJECTS_SECONDS, _SEARCH_SECONDS = 2, 10  # at least
 # The share of one core that each depth may take.
 _SESSIONS_SHARE, _PROJECTS_SHARE, _SEARCH_SHARE = 0.008, 0.003, 0.002
@@ -75,26 +75,35 @@ class Poller:
         if not in_a_hurry and self._search_poll.is_due(_SEARCH_SHARE, _SEARCH_SECONDS):
             with self._search_poll.timed():
                 self._search = quick_search(self.runtime, self.folder)
-                self.observe_afresh()
+                self._read_projects(Table(), self._search)
         elif self._are_projects_due():
             with self._projects_poll.timed():
-                self._read_projects(self._table.updated())
+                self._read_projects(self._table.updated(), self._search)
         else:
             with self._sessions_poll.timed():
                 self._read_sessions(self._table.updated())
 
     def observe_afresh(self) -> None:
-        """Take a snapshot from a new list of processes, as a cancel needs it."""
-        self._read_projects(Table())
+        """Take a snapshot from a new list of processes, as a cancel needs it.
+
+        It reads only the projects in which something runs, since the search may have found hundreds.
+        """
+        without_process = [reading for reading in self.readings if not reading.is_alive]
+        self._read_projects(Table(), Search(self.runtime, self._search.start))
+        known = {agent.key for agent in self._agents}
+        for reading in without_process:
+            if reading.agent.key not in known:
+                self._agents.append(reading.agent)
+                self.readings.append(reading)
 
     def _are_projects_due(self) -> bool:
         if self._has_changed:
             return self._projects_poll.is_due(_PROJECTS_SHARE_AFTER_A_CHANGE)
         return self._projects_poll.is_due(_PROJECTS_SHARE, _PROJECTS_SECONDS)
 
-    def _read_projects(self, table: Table) -> None:
+    def _read_projects(self, table: Table, search: Search) -> None:
         self._table = table
-        self.machine = observe_machine(self.runtime, self._search, table, self.meter.drivers)
+        self.machine = observe_machine(self.runtime, search, table, self.meter.drivers)
         self._agents = list_agents(self.machine)
         self.readings = self.meter.read(self._agents, self.machine.listed, table)
         self.newcomers, self._has_changed = [], False
