@@ -21,7 +21,8 @@ _NAMES_BY_MODULE = {
     "omx.errors": ["OmxError", "UsageError"],
     "omx.report.install_results": ["DoctorReport", "InstallResult"],
     "omx.report.machine_results": ["AgentStatus", "MachineStatus", "WatchEvent"],
-    "omx.report.results": ["Choice", "LogEntry", "Report", "ResumeReport", "UndoReport"],
+    "omx.report.journal_results": ["LogEntry", "ResumeReport", "UndoReport"],
+    "omx.report.results": ["Choice", "Report"],
     "omx.report.status_results": ["Status"],
     "omx.settings": ["Settings"],
 }
@@ -44,14 +45,14 @@ if TYPE_CHECKING:
     from omx.errors import UsageError as UsageError
     from omx.report.install_results import DoctorReport as DoctorReport
     from omx.report.install_results import InstallResult as InstallResult
+    from omx.report.journal_results import LogEntry as LogEntry
+    from omx.report.journal_results import ResumeReport as ResumeReport
+    from omx.report.journal_results import UndoReport as UndoReport
     from omx.report.machine_results import AgentStatus as AgentStatus
     from omx.report.machine_results import MachineStatus as MachineStatus
     from omx.report.machine_results import WatchEvent as WatchEvent
     from omx.report.results import Choice as Choice
-    from omx.report.results import LogEntry as LogEntry
     from omx.report.results import Report as Report
-    from omx.report.results import ResumeReport as ResumeReport
-    from omx.report.results import UndoReport as UndoReport
     from omx.report.status_results import Status as Status
     from omx.settings import Settings as Settings
 else:

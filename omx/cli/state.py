@@ -13,8 +13,8 @@ from omx.cli.output import finish, finish_report
 from omx.commands import state
 from omx.commands.choose_session import ChoiceNeeded
 from omx.errors import Unreadable, UsageError
+from omx.report.journal_results import ModeState
 from omx.report.lines import Line
-from omx.report.results import ModeState
 from omx.report.status_text import status_lines
 from omx.system.documents import dump_json, parse_json
 

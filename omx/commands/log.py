@@ -4,7 +4,7 @@ from omx.commands.options import Options, make_runtime
 from omx.commands.recording import open_journal
 from omx.journal.folder import Journal
 from omx.observe.roots import find_project
-from omx.report.results import LogEntry
+from omx.report.journal_results import LogEntry
 from omx.runtime import Directory
 
 

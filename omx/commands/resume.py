@@ -21,7 +21,7 @@ from omx.observe.records import Record, interpret, named_owner, read_pointer
 from omx.observe.roots import Root
 from omx.plan.candidates import HostLoop, group_by_session
 from omx.plan.steps import Edit
-from omx.report.results import ResumeReport
+from omx.report.journal_results import ResumeReport
 from omx.runtime import Directory, Runtime
 from omx.system import documents
 

@@ -23,7 +23,8 @@ from omx.observe.teams.orphans import Leftovers
 from omx.plan.request import Request
 from omx.plan.scope import Scope, records_in, teams_in
 from omx.report.host_status import host_status
-from omx.report.results import ModeState, Report
+from omx.report.journal_results import ModeState
+from omx.report.results import Report
 from omx.report.status_results import HostStatus, Status
 from omx.runtime import Directory, Runtime
 from omx.system import documents

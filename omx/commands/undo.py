@@ -18,7 +18,7 @@ from omx.observe.project_snapshot import observe
 from omx.observe.records import read_pointer
 from omx.observe.roots import ProjectRoots, find_project
 from omx.observe.sessions import ClientSessions
-from omx.report.results import UndoReport
+from omx.report.journal_results import UndoReport
 from omx.runtime import Directory, Runtime
 from omx.system import hangup
 from omx.text import count, duration, shorten, some_of
