@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from omx.clients.protocol import Usage
 from omx.observe.runners.runner import Runner
-from omx.observe.sessions import ClientSession, ClientSessions, Drivers
+from omx.observe.sessions import ClientSession, Drivers, SessionListing
 from omx.observe.teams.config import Team
 from omx.observe.usage import Members, Tally, Work
 from omx.plan.agents import Agent
@@ -39,7 +39,7 @@ class Meter:
         self._tallies: dict[object, Tally] = {}
         self._failed: set[str] = set()
 
-    def read(self, agents: Sequence[Agent], listed: ClientSessions, table: Table) -> list[Reading]:
+    def read(self, agents: Sequence[Agent], listed: SessionListing, table: Table) -> list[Reading]:
         """Measure these agents with the sessions that are listed now. One that has exited is left out."""
         now = self.runtime.clock.now()
         readings: dict[object, Reading] = {}
@@ -70,7 +70,7 @@ class Meter:
             return None
 
 
-def _as_listed(agent: Agent, listed: ClientSessions, table: Table) -> Agent | None:
+def _as_listed(agent: Agent, listed: SessionListing, table: Table) -> Agent | None:
     """Put the session as it is now in place of the one that the agent had."""
     candidate = agent.candidate
     if candidate.runner and table.by_pid.get(candidate.runner.pid) != candidate.runner.process:
@@ -85,7 +85,7 @@ def _as_listed(agent: Agent, listed: ClientSessions, table: Table) -> Agent | No
     return agent._replace(candidate=candidate._replace(in_client=session))
 
 
-def _members(agent: Agent, agents: Sequence[Agent], listed: ClientSessions, table: Table) -> Members:
+def _members(agent: Agent, agents: Sequence[Agent], listed: SessionListing, table: Table) -> Members:
     own, runner = agent.candidate.in_client, agent.runner
     workers = _workers(agent, agents, listed)
     if runner is None:
@@ -108,7 +108,7 @@ def _members(agent: Agent, agents: Sequence[Agent], listed: ClientSessions, tabl
     )
 
 
-def _rounds(runner: Runner, listed: ClientSessions, table: Table) -> list[ClientSession]:
+def _rounds(runner: Runner, listed: SessionListing, table: Table) -> list[ClientSession]:
     rounds = []
     for found in listed.sessions:
         process = found.session.process
@@ -117,7 +117,7 @@ def _rounds(runner: Runner, listed: ClientSessions, table: Table) -> list[Client
     return rounds
 
 
-def _workers(agent: Agent, agents: Sequence[Agent], listed: ClientSessions) -> list[ClientSession]:
+def _workers(agent: Agent, agents: Sequence[Agent], listed: SessionListing) -> list[ClientSession]:
     """List the sessions of the agent's workers, except those that are listed as agents themselves."""
     processes: set[Process] = set()
     for host, item in agent.candidate.loops:

@@ -14,7 +14,7 @@ from omx.commands.ps import quick_search
 from omx.commands.usage_meter import Meter, Reading
 from omx.observe.machine import MachineSnapshot, observe_machine
 from omx.observe.search import Search
-from omx.observe.sessions import ClientSession, ClientSessions, list_sessions
+from omx.observe.sessions import ClientSession, SessionListing, list_sessions
 from omx.plan.agents import Agent, list_agents
 from omx.runtime import Runtime
 from omx.system.processes import Table
@@ -54,7 +54,7 @@ class Poller:
         runtime = runtime._replace(is_only_listing=True)
         self.runtime, self.folder = runtime, folder
         self.meter = Meter(runtime)
-        self.machine = MachineSnapshot([], ClientSessions(), [], [])
+        self.machine = MachineSnapshot([], SessionListing(), [], [])
         self.readings: list[Reading] = []
         self.newcomers: list[ClientSession] = []  # listed since the last snapshot, and no runner's rounds
         self._agents: list[Agent] = []

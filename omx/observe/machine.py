@@ -15,7 +15,7 @@ from omx.observe.runners.project import headless_processes
 from omx.observe.runners.runner import RunnerListing
 from omx.observe.schedules import with_closed_sessions
 from omx.observe.search import Search
-from omx.observe.sessions import ClientSessions, Drivers, list_sessions
+from omx.observe.sessions import Drivers, SessionListing, list_sessions
 from omx.observe.shared_roots import project_of
 from omx.runtime import Runtime
 from omx.system import crash_log
@@ -24,7 +24,7 @@ from omx.system.processes import Table
 
 class MachineSnapshot(NamedTuple):
     projects: list[ProjectSnapshot]
-    listed: ClientSessions
+    listed: SessionListing
     warnings: list[str]  # with the errors
     errors: list[str]  # agents may be running that are not in this snapshot
 
@@ -86,7 +86,7 @@ def _as_one_error(runtime: Runtime, errors: list[str], subject: str) -> Iterator
 
 
 def _observe_project(
-    runtime: Runtime, top: Path, bases: list[Path], listed: ClientSessions, runners: RunnerListing
+    runtime: Runtime, top: Path, bases: list[Path], listed: SessionListing, runners: RunnerListing
 ) -> ProjectSnapshot:
     project = project_with_bases(runtime, top, bases)
     caller = identify_caller(runtime, project.adapters)._replace(inherited={})

@@ -15,7 +15,7 @@ from omx.observe.runners.project import runners_of_project
 from omx.observe.runners.runner import Runner, RunnerListing
 from omx.observe.schedules import with_closed_sessions
 from omx.observe.session_links import UUID, link_sessions
-from omx.observe.sessions import ClientSession, ClientSessions, list_sessions
+from omx.observe.sessions import ClientSession, SessionListing, list_sessions
 from omx.observe.teams.orphans import Leftovers
 from omx.observe.teams.survey import TeamRun
 from omx.observe.unread_hosts import UnreadHost, unread_hosts
@@ -28,7 +28,7 @@ class ProjectSnapshot(NamedTuple):
     caller: Caller
     hosts: list[HostSnapshot]  # of the hosts that the command is about
     other_hosts: list[HostSnapshot]
-    listed: ClientSessions  # may have other projects' sessions too, if one is looked for by name
+    listed: SessionListing  # may have other projects' sessions too, if one is looked for by name
     sessions: list[ClientSession]  # those of this project and the ones below it, and the named one
     runners: RunnerListing  # likewise
     warnings: list[str]
@@ -91,7 +91,7 @@ def observe(
     *,
     with_orphans: bool = False,
     known_teams: Mapping[str, Sequence[TeamRun]] | None = None,
-    listed: ClientSessions | None = None,
+    listed: SessionListing | None = None,
     runners: RunnerListing | None = None,
     pid: int | None = None,
 ) -> ProjectSnapshot:
@@ -173,7 +173,7 @@ def _concerns(project: ProjectRoots, caller: Caller, session: str, folder: Path)
 
 
 def _sessions_of_project(
-    project: ProjectRoots, caller: Caller, listed: ClientSessions, hosts: Sequence[HostSnapshot]
+    project: ProjectRoots, caller: Caller, listed: SessionListing, hosts: Sequence[HostSnapshot]
 ) -> list[ClientSession]:
     """Pick the sessions that concern the project. A team's workers are left to the team's own steps."""
     workers: set[Process] = set()

@@ -8,13 +8,13 @@ from omx.clients.drivers import driver_of
 from omx.clients.protocol import Loop, Session, StoredEntry
 from omx.errors import Unreadable
 from omx.observe import fields
-from omx.observe.sessions import ClientSession, ClientSessions
+from omx.observe.sessions import ClientSession, SessionListing
 from omx.runtime import Runtime
 from omx.system import documents, files
 from omx.text import shorten
 
 
-def with_closed_sessions(runtime: Runtime, found: ClientSessions, folders: Sequence[Path]) -> ClientSessions:
+def with_closed_sessions(runtime: Runtime, found: SessionListing, folders: Sequence[Path]) -> SessionListing:
     """Add a session in the state `gone` for each one that has exited and left a schedule in these folders."""
     sessions, warnings = list(found.sessions), list(found.warnings)
     living = {session.id for session in sessions}

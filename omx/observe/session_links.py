@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from omx.observe.caller import Caller
 from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.owners import Owner
-from omx.observe.sessions import ClientSession, ClientSessions
+from omx.observe.sessions import ClientSession, SessionListing
 from omx.runtime import Runtime
 from omx.system.processes import Table
 
@@ -14,7 +14,7 @@ UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 def link_sessions(
-    runtime: Runtime, host: HostSnapshot, found: ClientSessions, caller: Caller, table: Table
+    runtime: Runtime, host: HostSnapshot, found: SessionListing, caller: Caller, table: Table
 ) -> None:
     """Fill in the snapshot's aliases, living owners and exited sessions from the clients' own lists."""
     clients = {client.name for client in runtime.adapters.clients_of(host.adapter)}

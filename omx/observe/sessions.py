@@ -41,7 +41,7 @@ class ClientSession(NamedTuple):
         return self.may_be_busy or bool(self.session.loops)
 
 
-class ClientSessions(NamedTuple):
+class SessionListing(NamedTuple):
     sessions: Sequence[ClientSession] = ()
     warnings: Sequence[str] = ()
     errors: Sequence[tuple[Client, str]] = ()  # for each client that may run sessions which were not listed
@@ -56,7 +56,7 @@ class ClientSessions(NamedTuple):
 
 def list_sessions(
     runtime: Runtime, wanted: Wanted, table: Table, drivers: Drivers | None = None
-) -> ClientSessions:
+) -> SessionListing:
     """List the wanted sessions of every client. One whose driver fails does not hide the others'."""
     sessions: list[ClientSession] = []
     warnings: list[str] = []
@@ -80,7 +80,7 @@ def list_sessions(
         if not (listing.errors or listing.warnings):
             fully_listed.append(client.name)
     sessions.sort(key=lambda found: found.session.active_at, reverse=True)
-    return ClientSessions(sessions, warnings, errors, fully_listed)
+    return SessionListing(sessions, warnings, errors, fully_listed)
 
 
 def _ask(
