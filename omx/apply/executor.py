@@ -138,7 +138,7 @@ class Executor(PlanWalker):
         if stopped.survivors:
             raise OmxError(f"Still running after SIGKILL: {', '.join(stopped.survivors)}")
         if task.of_team and task.team:
-            self.store.lasting(task.of_team, f"Team {task.team.name} stays ended, as its workers were.")
+            self.store.lasting(task.of_team, f"Team {task.team.name} stays ended: undo starts no worker.")
 
     def _stop_together(self, batch: Sequence[tuple[Task, steps.StopWorkers]]) -> None:
         for task, step in batch:

@@ -98,6 +98,7 @@ class PlanWalker:
             outcome.status = "failed"
             outcome.error = (
                 f"{task.subject} came back each time that it was ended. Something keeps writing it."
+                " Stop the agent in its own terminal, and run the command again."
             )
 
     def perform(self, outcome: Outcome, task: Task, plan: Sequence[Task], index: int) -> None:

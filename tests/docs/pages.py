@@ -156,7 +156,9 @@ def _holds(adapter):
             rows.append([code([mode.name]), " ".join(filter(None, sentences))])
     parts = [table(["Mode", "What the host goes by"], rows)]
     if adapter.nudges:
-        parts.append("These are no runs, so no change to the state ends them.")
+        parts.append(
+            "The host can also prolong a session without any mode. A cancel does not turn these off."
+        )
         parts.append(
             table(["Nudge", "What it does", "To turn it off"], list(map(_nudge_row, adapter.nudges)))
         )

@@ -56,7 +56,8 @@ def find_workers(live: LiveView, team: Team, proven_earlier: Marks = ()) -> Work
             workers.append(worker)
         elif member := team.member_in(pane.id):
             unproven.append(
-                f"Pane {pane.id} is listed for {member.name}, but nothing proves it. It was left."
+                f"The team's record gives pane {pane.id} to {member.name}, but that id may have been reused."
+                " It was left: look at it, and close it if it is the worker."
             )
 
     for name, found in proven.items():
@@ -121,7 +122,8 @@ def _unproven_pids(live: LiveView, team: Team, workers: Sequence[Worker]) -> lis
         process = live.table.by_pid.get(member.pid or 0)
         if process and not member.pane and _not_among([process], workers):
             lines.append(
-                f"Process {process.pid} is listed for {member.name}, but nothing proves it. It was left."
+                f"The team's record gives pid {process.pid} to {member.name}, but that pid may have been"
+                " reused. It was left: look at it, and end it if it is the worker."
             )
     return lines
 
