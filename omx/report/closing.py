@@ -77,14 +77,19 @@ def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[Hos
         lines.append(
             f"If the agent works in another folder, find it with: {plan.snapshot.commands.program} ps"
         )
+    return lines + _force_hint(plan, scope)
+
+
+def _force_hint(plan: Plan, scope: Scope) -> list[str]:
+    """Suggest --force only where it would reach no other session."""
     if plan.request.resets or plan.snapshot.caller.is_worker:
-        return lines
+        return []
     # Without a known session, --force resets the project, and so also other sessions' paused runs.
     if scope.session and scope.how == "known":
-        lines.append("Use --force to clear this session's state files anyway.")
-    elif scope.how == "default" and not any(map(_has_a_sessions_state, plan.snapshot.hosts)):
-        lines.append("Use --force to clear all state files anyway.")
-    return lines
+        return ["Use --force to clear this session's state files anyway."]
+    if scope.how == "default" and not any(map(_has_a_sessions_state, plan.snapshot.hosts)):
+        return ["Use --force to clear all state files anyway."]
+    return []
 
 
 def _has_a_sessions_state(host: HostSnapshot) -> bool:
