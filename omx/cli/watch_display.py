@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import queue
+import shutil
 import sys
 import threading
 from collections.abc import Iterable
@@ -62,7 +63,7 @@ class Display:
 
     def _print(self, item: WatchEvent | MachineStatus) -> None:
         if isinstance(item, MachineStatus):
-            self._draw(list(table_lines(item, table_width(), self._home)))
+            self._draw(_leaving_room(list(table_lines(item, table_width(), self._home))))
         elif self._as_json:
             print(json.dumps(item.to_dict()), flush=True)
         elif self._live:
@@ -82,6 +83,15 @@ class Display:
         text = _as_text([("plain", ""), *table])
         text.no_wrap, text.overflow = True, "crop"
         self._live.update(text, refresh=True)
+
+
+def _leaving_room(table: list[Line]) -> list[Line]:
+    """Cut a table to half of the terminal, so that the warnings and cancels above it stay in sight."""
+    most = max(3, shutil.get_terminal_size().lines // 2)
+    if len(table) <= most:
+        return table
+    shown = table[: most - 1]
+    return [*shown, ("faint", f"… and {len(table) - len(shown)} more, which are watched too")]
 
 
 def _as_text(lines: Iterable[Line]) -> "Text":

@@ -1,6 +1,7 @@
 """Cancels agents in several projects at once: all halts first, then the projects side by side."""
 
 import functools
+import os
 from collections.abc import Sequence
 
 from omx.apply.executor import Executor
@@ -36,6 +37,11 @@ def cancel_everywhere(
     runtime: Runtime, cwd: Directory, request: Request, options: Options | None, *, yes: bool
 ) -> Report:
     """Cancel each agent that is busy or has a loop, once the user has agreed to the list."""
+    try:
+        if cwd is None:
+            os.getcwd()
+    except FileNotFoundError:  # An agent may have deleted the folder that its user stands in.
+        cwd = runtime.home
     search = search_below(runtime, working_directory(cwd), runtime.settings.search_seconds)
     machine = observe_machine(runtime, search, Table())
     agents = [agent for agent in list_agents(machine) if _has_something_to_stop(agent)]

@@ -5,6 +5,7 @@ import pytest
 from support import teams
 from support.box import load, save, tree
 from support.fake_client import GOAL, FakeClient
+from support.stand_in import StandIn
 
 from omx import api
 from omx.clients.protocol import Halted
@@ -82,3 +83,13 @@ def test_the_teams_of_several_projects_stop(box, tmux):
 def test_it_resets_nothing_and_takes_no_scope(box, flags):
     with pytest.raises(api.UsageError, match="--everywhere"):
         box.cancel(everywhere=True, yes=True, **flags)
+
+
+def test_it_works_from_a_deleted_folder_and_so_does_its_undo(box):
+    client = StandIn(box, entrypoint="sdk-cli")
+    record = box.live("claude", "ralph", client.id)
+    from_nowhere = "mkdir gone && cd gone && rmdir ../gone && "
+    report = box.run("sh", "-c", from_nowhere + "omx cancel --everywhere --yes --json").json
+    assert (report["exit_code"], record.exists()) == (0, False)
+    assert box.run("sh", "-c", from_nowhere + report["undo_command"]).code == 0
+    assert record.exists()

@@ -239,3 +239,13 @@ def test_on_a_terminal_the_table_is_live(box, tmux):
     screen.press("C-c")
     wait_for(lambda: "has ended" in screen.screen())
     screen.assert_shell_is_usable()
+
+
+def test_a_long_table_leaves_the_events_in_sight(box, tmux):
+    for _ in range(12):
+        StandIn(box, entrypoint="sdk-cli")
+    pane = tmux.session("short")
+    tmux("resize-window", "-t", pane, "-x", "100", "-y", "12")
+    tmux.type(pane, "omx watch")
+    wait_for(lambda: "and 8 more" in tmux.screen(pane))
+    assert "Watching with no limit" in tmux.screen(pane)
