@@ -150,6 +150,8 @@ def test_a_headless_run_ends_with_its_tool(box, model, codex_client, options):
     assert not is_running("sleep", "602")
     model.assert_silent(1)
     if not options:
+        (usage,) = codex_client.driver.headless_usage(box.repo, 0, 0).values()
+        assert usage.calls in (2, 3)  # The last may have been cut short.
         model.play("Back again.")
         assert codex_client.run("exec", "resume", "--last", "go on").code == 0
         assert model.calls[-1].mentions("first task")
