@@ -167,3 +167,27 @@ def test_a_headless_run_ends_with_its_tool(box, model, opencode):
     assert not opencode.sessions()
     (usage,) = opencode.driver.headless_usage(box.repo, 0, 0).values()
     assert usage.calls in (1, 2)  # The second is finished only once its tool has returned.
+
+
+def test_the_session_of_a_killed_run_is_not_taken_for_the_run_beside_it(box, model, opencode):
+    def start(task, seconds):
+        model.script = lambda call: call.shell(f"sleep {seconds}")
+        run = opencode.spawn("run", task)
+        wait_for(lambda: is_running("sleep", seconds), 90)
+        return run, session_of(model.calls[-1])
+
+    def start_and_kill(task, seconds):
+        run, session = start(task, seconds)
+        run.kill()
+        run.wait()
+        return session
+
+    living, its_session = start("first task", "602")
+    start_and_kill("second task", "603")
+    assert [(session.id, session.process.pid) for session in opencode.sessions()] == [
+        (its_session, living.pid)
+    ]
+
+    with_same_prompt = start_and_kill("first task", "604")
+    result = box.omx("cancel", "--session", with_same_prompt, "--kill")
+    assert (result.code, alive(living.pid)) == (1, True)

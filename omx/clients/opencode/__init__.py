@@ -64,7 +64,7 @@ class OpenCode:
 
     def kill(self, session: Session) -> Halted:
         instances = details_of(session).instances
-        if len(instances) != 1:
+        if len(instances) != 1 or (instances[0].kind == "run" and session.process is None):
             raise RouteFailed("omx cannot tell which process runs this session")
         process, kind = instances[0]
         if others := self._others_in(process, session, busy=kind != "server"):

@@ -76,6 +76,7 @@ class Search:
         self.path = path
         self.instances = instances
         self.now = now
+        self._prompts: dict[Conversation, str] = {}  # of every busy session, wanted or not
 
     def sessions(self, wanted: Wanted) -> list[Session]:
         """List the wanted sessions, the busy ones first. Raises Unreadable."""
@@ -88,6 +89,9 @@ class Search:
         taken: set[Instance] = set()
         with database.opened(self.path) as data:
             trees = data.trees(min(starts), self.now)
+            for tree in filter(_is_busy, trees):
+                typed = data.last_typed(tree[0].id)
+                self._prompts[tree[0]] = typed[0] if typed else ""
             for tree in sorted(trees, key=lambda tree: not _is_busy(tree)):
                 if wanted(tree[0].id, tree[0].folder) and (session := self._session(data, tree, taken)):
                     sessions.append(session)
@@ -95,7 +99,7 @@ class Search:
 
     def _session(self, data: Database, tree: list[Conversation], taken: set[Instance]) -> Session | None:
         own = tree[0]
-        possible = [instance for instance in self.instances if instance.may_run(own)]
+        possible = self._possible(own)
         if not possible:
             if _is_busy(tree) and visibility.why_hidden_at([own.created_at]):
                 return self._describe(data, tree, [], "unknown")
@@ -113,17 +117,50 @@ class Search:
             taken.add(possible[0])
         return self._describe(data, tree, possible, state)
 
+    def _possible(self, session: Conversation) -> list[Instance]:
+        """Return the processes that may run this session."""
+        possible = []
+        for instance in self.instances:
+            prompted = self._prompted_by(instance)
+            if instance.may_run(session) and (session in prompted or not prompted):
+                possible.append(instance)
+        return possible
+
+    def _prompted_by(self, instance: Instance) -> list[Conversation]:
+        """Return the busy sessions whose prompt has the text that ends an `opencode run` command."""
+        *_, before, last = "", *instance.process.argv
+        if instance.kind != "run" or last == "run" or last.startswith("-") or before in _OPTIONS_WITH_A_VALUE:
+            return []
+        prompted = []
+        for session, prompt in self._prompts.items():
+            if last in prompt and instance.may_run(session):
+                prompted.append(session)
+        return prompted
+
     def _keeps_open(self, instance: Instance, idle: Conversation, taken: set[Instance]) -> bool:
         """Say whether this idle session is still the process's. Only a server has many."""
         if instance.kind == "server":
             return self.now - idle.written_at < _IDLE_IN_A_SERVER
         return instance not in taken
 
+    def _proven(self, own: Conversation, possible: Sequence[Instance]) -> Instance | None:
+        """Return the process that runs this session, if only one can.
+
+        `opencode run` has a single session. If it fits another too, either may be that of a killed run.
+        """
+        if len(possible) != 1:
+            return None
+        (instance,) = possible
+        for other in self._prompts:
+            if instance.kind == "run" and other.id != own.id and self._possible(other) == [instance]:
+                return None
+        return instance
+
     def _describe(
         self, data: Database, tree: list[Conversation], possible: Sequence[Instance], state: State
     ) -> Session:
         own = tree[0]
-        proven = possible[0] if len(possible) == 1 else None
+        proven = self._proven(own, possible)
         is_headless = proven is not None and proven.kind == "run"
         commands = []
         for member in tree:
