@@ -102,6 +102,17 @@ def cancel_candidates(
     for runner in snapshot.runners_here:
         if may_stop(snapshot, request, runner):
             add_runner(candidates, snapshot, runner)
+    if candidates or with_ownerless_loop:
+        return candidates
+    return _waiting_for_a_shell(snapshot, request)
+
+
+def _waiting_for_a_shell(snapshot: ProjectSnapshot, request: Request) -> list[Candidate]:
+    """List the idle sessions that a background shell can set to work again, as a polling agent's does."""
+    candidates = []
+    for session in snapshot.sessions_here:
+        if session.session.background_shells and may_halt(snapshot, request, session):
+            candidates.append(Candidate("session", session.id, [], session))
     return candidates
 
 

@@ -53,7 +53,9 @@ def halt_tasks(snapshot: ProjectSnapshot, request: Request, sessions: Iterable[C
         client, loops = session.client.name, session.session.loops
         if session.is_alive and (session.goes_on or session.session.background_shells):
             step = HaltSession(session, request.kill)
-            halts.append(Task((client, session.id, "the agent"), "in the scope", (step,), goes_first=True))
+            process = session.session.process  # a conversation can be open in two of them
+            key = client, session.id, f"the agent in process {process.pid}" if process else "the agent"
+            halts.append(Task(key, "in the scope", (step,), goes_first=True))
         for loop in loops:
             if loop.entry:
                 key = client, session.id, f"{loop.kind} {loop.entry.value} in {loop.entry.path}"

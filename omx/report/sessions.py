@@ -61,11 +61,12 @@ def sessions_going_on(
     for target in snapshot.sessions:
         if target.id in stopped:
             continue
+        command = hints.stop_session(snapshot, target)
         if halt := halt_of.get(target.id):
             target = _after(target, halt)
+            command = hints.stop_session(snapshot, target, "--kill")  # the plain one has just failed
         session = target.session
         elsewhere = None if snapshot.works_here(target) else str(session.folder)
-        command = hints.stop_session(snapshot, target)
         things = []
         if target.may_be_busy and not target.is_callers:
             verb = "is" if session.state == "busy" else "may be"

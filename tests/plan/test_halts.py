@@ -157,7 +157,7 @@ def test_undo_lifts_the_halt_and_prints_the_goal(box, client):
     notes = " ".join(box.undo(session=session[:8]).notes)
     assert client.lifted == [session]
     assert ": /goal make it green" in notes
-    assert "waits for your next prompt" in notes
+    assert "type a prompt" in notes
 
 
 def test_undo_is_not_offered_for_a_turn_alone(box, client):
@@ -202,3 +202,23 @@ def test_in_a_folder_with_nothing_the_agents_elsewhere_are_named_and_left(box, c
     assert not client.halted
     inside_a_session = box.cancel(cwd=box.home, env={"CLAUDE_CODE_SESSION_ID": str(uuid.uuid4())})
     assert not inside_a_session.still_active
+
+
+def test_an_idle_session_that_a_shell_can_wake_is_halted_if_nothing_else_is_meant(box, client):
+    waiting, busy = client.start("idle", background_shells=("sleep 60",)), client.start()
+    client.start("idle")
+
+    box.cancel()
+    assert client.halted == [busy]
+
+    box.cancel()
+    assert client.halted == [busy, waiting]
+
+
+def test_after_a_failed_halt_no_line_offers_the_same_command_again(box, client):
+    client.start()
+    client.on_halt = client.fail
+
+    (active,) = box.cancel().still_active
+
+    assert active.command.endswith("--kill")
