@@ -138,6 +138,15 @@ def test_a_transcript_that_cannot_be_read_costs_one_warning(box, client, fault):
     assert driver(box).usage(found.sessions[0]) is None
 
 
+def test_a_conversation_that_was_never_saved_has_no_resume_command(box, client):
+    (session,) = listing(box).sessions
+    assert driver(box).resume_command(session) == ["claude", "--resume", SESSION]
+
+    client.transcript.unlink()
+
+    assert driver(box).resume_command(session) == []
+
+
 def test_loops_end_as_the_transcript_says(box, client):
     def schedule(name, **more):
         client.calls(

@@ -99,9 +99,15 @@ class ClaudeCode:
         return choose_routes.manual_step(_details(session).run)
 
     def resume_command(self, session: Session) -> list[str]:
-        if job_id := _details(session).run.entry.job_id:
-            return ["claude", "attach", job_id]
-        return ["claude", "--resume", session.id]
+        run = _details(session).run
+        program = ["claude"]
+        if run.places.home != self.places.home:
+            program = ["env", f"{_HOME_VARIABLE}={run.places.home}", "claude"]
+        if run.entry.job_id:
+            return [*program, "attach", run.entry.job_id]
+        if run.transcript() is None:  # it was started with --no-session-persistence
+            return []
+        return [*program, "--resume", session.id]
 
     def lift(self, session_id: str) -> None:
         from omx.clients.claude_code.halt_files import HaltFiles
