@@ -7,7 +7,7 @@ from omx.observe.project_snapshot import ProjectSnapshot, hosts_with_state, obse
 from omx.observe.roots import find_project
 from omx.report import runners
 from omx.report.host_status import host_status
-from omx.report.sessions import client_session_status
+from omx.report.session_status import client_session_status
 from omx.report.status_results import HostStatus, Status
 from omx.report.still_active import active_elsewhere
 from omx.report.teams import unseen_processes

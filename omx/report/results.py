@@ -1,4 +1,4 @@
-"""Defines what `cancel`, `undo`, `log`, `resume` and `state` return.
+"""Defines what `cancel` returns.
 
 The other commands have a `*_results.py` each. `to_dict` gives the document that `--json` prints.
 """

@@ -11,7 +11,6 @@ from omx.observe.session_links import short_id
 from omx.observe.sessions import ClientSession
 from omx.report import hints
 from omx.report.results import Action, Active, HaltReport, LoopStatus, Report
-from omx.report.status_results import ClientSessionStatus
 from omx.text import shorten, some_of
 
 
@@ -86,23 +85,6 @@ def _after(target: ClientSession, halt: HaltReport) -> ClientSession:
         if LoopStatus(loop.kind, loop.name) not in halt.ended:
             loops.append(loop)
     return target._replace(session=target.session._replace(state=cast(State, halt.state), loops=tuple(loops)))
-
-
-def client_session_status(snapshot: ProjectSnapshot, target: ClientSession) -> ClientSessionStatus:
-    session = target.session
-    return ClientSessionStatus(
-        client=target.client.name,
-        title=target.client.title,
-        session=session.id,
-        name=session.name,
-        project=str(session.folder),
-        pid=session.process.pid if session.process else None,
-        state=session.state,
-        loops=loop_statuses(session.loops),
-        background_shells=list(session.background_shells),
-        task=shorten(session.task) if session.task else None,
-        command=hints.stop_session(snapshot, target),
-    )
 
 
 def loop_statuses(loops: Sequence[Loop]) -> list[LoopStatus]:
