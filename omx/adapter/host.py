@@ -61,6 +61,8 @@ class Release(Table):
 
 
 class Adapter(Table):
+    """Describes a host: a plugin that keeps a client looping, or a program that restarts one."""
+
     format: Literal[1]
     name: Name
     title: str

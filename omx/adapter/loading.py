@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pydantic import ValidationError
 
 Schema = TypeVar("Schema", bound=Table)
+Named = TypeVar("Named", Adapter, Client)
 _IN_TOML_TERMS = {
     "extra_forbidden": "unknown key",
     "tuple_type": "must be a list",
@@ -192,10 +193,7 @@ class Adapters:
     def _load_client(self, name: str) -> Client | None:
         for path in self._client_files.get(name, ()):
             try:
-                client = self._table(Client, path)
-                if client.name != name:
-                    raise OmxError(f"{path}: name: must be {name!r}, like the file")
-                return client
+                return self._named_table(Client, path, name)
             except OmxError as error:
                 self.errors[f"clients/{name}"] = str(error)
         return None
@@ -203,20 +201,20 @@ class Adapters:
     def _load(self, name: str) -> Adapter:
         path = self.files[name]
         try:
-            adapter = self._table(Adapter, path)
-            if adapter.name != name:
-                raise OmxError(f"{path}: name: must be {name!r}, like the file")
+            return self._named_table(Adapter, path, name)
         except OmxError as error:
             if self.bundled.get(name, path) == path:
                 raise
             self.errors[name] = f"{error} (the bundled adapter is used instead)"
             self.files[name] = self.bundled[name]
             return self._load(name)
-        return adapter
 
-    def _table(self, schema: type[Schema], path: Path) -> Schema:
+    def _named_table(self, schema: type[Named], path: Path, name: str) -> Named:
         cached = self._cached.get(path)
-        return cached if isinstance(cached, schema) else _read(schema, path)
+        table = cached if isinstance(cached, schema) else _read(schema, path)
+        if table.name != name:
+            raise OmxError(f"{path}: name: must be {name!r}, like the file")
+        return table
 
     @cached_property
     def _cached(self) -> dict[Path, Table]:

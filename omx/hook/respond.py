@@ -36,14 +36,14 @@ def respond(invocation: Invocation, payload: Payload) -> str | None:
     modes: set[str] = set()
     for host in adapters.hosts_of(invocation.client):
         modes.update(host.mode_named)
-    call = _Call(invocation, payload, adapters, hook)
+    responder = _Responder(invocation, payload, adapters, hook)
     trigger = hook.trigger_for(invocation.event)
     if trigger in hook.prompts:
-        return call.answer_prompt(trigger, modes)
-    return call.answer_takeover(trigger, modes)
+        return responder.answer_prompt(trigger, modes)
+    return responder.answer_takeover(trigger, modes)
 
 
-class _Call:
+class _Responder:
     def __init__(self, invocation: Invocation, payload: Payload, adapters: Adapters, hook: Hook) -> None:
         self.invocation, self.payload, self.adapters, self.hook = invocation, payload, adapters, hook
 
@@ -105,7 +105,7 @@ class _Call:
         return fields.first(self.payload, [name]) if name else None
 
     def _session(self) -> str | None:
-        """Return the session's id. A missing one must not count as no id, from which omx would infer one."""
+        """Return the session's id. A bad one raises OmxError, or omx would infer another session."""
         if self.hook.session is None:
             return None
         session = self._field(self.hook.session)

@@ -91,16 +91,15 @@ class PromptHook:
         if approval is None:
             return None
         try:
-            trusted = fields.first(
-                documents.read_toml(files.expand(approval.file, self.env)), [approval.table]
-            )
+            config = documents.read_toml(files.expand(approval.file, self.env))
         except OmxError:
             return approval.step
+        trusted = fields.first(config, [approval.table]) or ()
         with reading(self.settings.path) as text:
             hooks = json_groups.locate(text)
         for located in hooks:
             place = {"file": self.settings.path, "group": located.group, "handler": located.handler}
-            if self._is_own(located.entry.command) and fill(approval.key, place) in (trusted or ()):
+            if self._is_own(located.entry.command) and fill(approval.key, place) in trusted:
                 return None
         return approval.step
 

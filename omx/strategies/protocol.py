@@ -114,7 +114,7 @@ class StepResult(NamedTuple):
 
 @dataclass(frozen=True)
 class StrategyStep(ABC):
-    """Is the base of a step that a strategy defines and performs itself."""
+    """Describes a step that a strategy defines and performs itself."""
 
     root: Root
 
@@ -167,7 +167,6 @@ def host_strategies(adapter: Adapter) -> list[Strategy[Any]]:
 def _load(module: str, adapter: Adapter, config: object) -> Strategy[Any]:
     """Make the strategy of a module, whose class is named after it: `TaskQueue` in `task_queue`."""
     class_name = module.title().replace("_", "")
-    strategy_class: type[Strategy[Any]] = getattr(
-        importlib.import_module(f"omx.strategies.{module}"), class_name
-    )
+    imported = importlib.import_module(f"omx.strategies.{module}")
+    strategy_class: type[Strategy[Any]] = getattr(imported, class_name)
     return strategy_class(adapter, config)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.errors import OmxError, Unreadable
-from omx.system import documents, files, flock, ownership, processes, visibility
+from omx.system import documents, files, flock, ownership, start_marks, visibility
 from omx.system.clock import Clock
 from omx.text import fill, timestamp
 
@@ -136,10 +136,10 @@ def _try_link(lock: Lock, ready: Path) -> Holder | None:
 def _holder_of_link(lock: Lock) -> Holder | None:
     """Say who holds a linked lock. If its owner has exited, remove it."""
     record = documents.peek(lock.path)
-    pid = _field(record, lock.owner, "{pid}")
-    if not isinstance(pid, int):
+    pid, start_mark = _recorded_process(record, lock.owner)
+    if pid is None:
         return Holder() if os.path.lexists(lock.path) else None
-    if holder := _living_holder(lock, pid, _field(record, lock.owner, "{start}", "{tagged_start}")):
+    if holder := _living_holder(lock, pid, start_mark):
         return holder
     aside = files.temporary(lock.path.parent)
     with contextlib.suppress(FileNotFoundError, FileExistsError):
@@ -203,8 +203,8 @@ def _holder_of_folder(lock: Lock) -> Holder | None:
 
 def _folder_owner(path: Path, owner: Owner) -> int | None:
     if owner:
-        pid = _field(documents.peek(path / "owner.json"), owner, "{pid}")
-        return pid if isinstance(pid, int) else None
+        pid, _ = _recorded_process(documents.peek(path / "owner.json"), owner)
+        return pid
     for name in files.names(path):
         if name.startswith("owner-") and name.split("-")[1].isdecimal():
             return int(name.split("-")[1])
@@ -244,12 +244,20 @@ def _owner_record(owner: Owner, clock: Clock) -> bytes:
     texts = {"now": timestamp(now), "nonce": str(uuid.uuid4())}
     for name in ("start", "tagged_start"):
         if f"{{{name}}}" in owner.values():
-            texts[name] = processes.own_start_mark(os.getpid(), tagged=name == "tagged_start")
+            texts[name] = start_marks.own_start_mark(os.getpid(), tagged=name == "tagged_start")
     record = dict(owner)
     for key, value in record.items():
         if isinstance(value, str):
             record[key] = numbers.get(value) or fill(value, texts)
     return json.dumps(record).encode()
+
+
+def _recorded_process(record: documents.Data, owner: Owner) -> tuple[int | None, object]:
+    """Return the pid and the start mark in another owner's record."""
+    pid = _field(record, owner, "{pid}")
+    if not isinstance(pid, int):
+        return None, None
+    return pid, _field(record, owner, "{start}", "{tagged_start}")
 
 
 def _field(record: documents.Data, owner: Owner, *placeholders: str) -> object:
@@ -264,11 +272,10 @@ def has_dead_owner(protocol: str, path: Path, owner: Owner) -> bool:
     """Check, without changing anything, whether a lock names an owner that has certainly exited."""
     pid, start_mark = None, None
     if protocol == "hard-link":
-        record = documents.peek(path)
-        pid, start_mark = _field(record, owner, "{pid}"), _field(record, owner, "{start}", "{tagged_start}")
+        pid, start_mark = _recorded_process(documents.peek(path), owner)
     elif protocol == "directory":
         pid = _folder_owner(path, owner)
-    return isinstance(pid, int) and visibility.liveness(pid, start_mark, record=path) == "gone"
+    return pid is not None and visibility.liveness(pid, start_mark, record=path) == "gone"
 
 
 def kernel_lock(lock: Lock) -> contextlib.AbstractContextManager[None]:

@@ -17,6 +17,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from omx.system.start_marks import is_mark_of, start_mark
+
 if TYPE_CHECKING:
     import psutil
 
@@ -25,7 +27,6 @@ Marks = tuple[tuple[int, str], ...]  # processes, each as its pid and start mark
 
 SHELLS = frozenset({"ash", "bash", "csh", "dash", "fish", "ksh", "nu", "sh", "tcsh", "zsh"})
 _SETTLED_SECONDS = 5  # by then a process has become the program that it will stay, under its final title
-_WINDOWS_EPOCH = 62_135_596_800  # seconds from the year 1, where .NET counts from, to 1970
 
 
 @dataclass(frozen=True)
@@ -236,7 +237,7 @@ class Table:
     def find(self, pid: int, mark: object) -> Process | None:
         """Return the process with this pid, if it started at this mark."""
         process = self.by_pid.get(pid)
-        if process and started_at(process.started, mark):
+        if process and is_mark_of(process.started, mark):
             return process
         return None
 
@@ -362,37 +363,6 @@ def _describe(handle: psutil.Process) -> Process | None:
         return None
 
 
-@functools.cache
-def own_start_mark(pid: int, *, tagged: bool) -> str:
-    """Return the start mark of omx itself. It takes the pid as the cache's key, since a fork changes it."""
-    import psutil
-
-    return start_mark(psutil.Process(pid).create_time(), tagged=tagged)
-
-
-def start_mark(started: float, *, tagged: bool = False) -> str:
-    """Format a start time as hosts write it beside a pid, bare or with its platform."""
-    import psutil
-
-    if sys.platform == "win32":
-        return f"{'win32' if tagged else 'ticks'}:{round((started + _WINDOWS_EPOCH) * 1e7)}"
-    if sys.platform == "darwin":
-        return f"darwin:{int(started)}:{round(started % 1 * 1e6)}" if tagged else str(int(started) * 1000)
-    ticks = round((started - psutil.boot_time()) * os.sysconf("SC_CLK_TCK"))
-    return f"linux:{ticks}" if tagged else str(ticks)
-
-
-def started_at(started: float, mark: object) -> bool:
-    """True if a recorded start mark, in any of its forms, is this start time."""
-    parts = str(mark).split(":")
-    ours = start_mark(started).rpartition(":")[2]
-    if parts[0] == "darwin":
-        return parts[1:2] == [str(int(started))]
-    if sys.platform == "win32":  # psutil's float is coarser than the recorded 100 ns
-        return parts[-1][:-7] == ours[:-7]
-    return parts[-1] == ours
-
-
 def is_running(pid: int, mark: object = None) -> bool:
     """True if omx sees the pid alive, and still the process that started at `mark` if one is given."""
     import psutil
@@ -403,7 +373,7 @@ def is_running(pid: int, mark: object = None) -> bool:
         handle = psutil.Process(pid)
         if handle.status() == psutil.STATUS_ZOMBIE:
             return False
-        return mark is None or started_at(handle.create_time(), mark)
+        return mark is None or is_mark_of(handle.create_time(), mark)
     except psutil.AccessDenied:
         return True
     except (psutil.Error, ValueError, OverflowError):

@@ -45,7 +45,7 @@ class Pane(NamedTuple):
 
     @property
     def identity(self) -> PaneIdentity:
-        """Tells this pane from every other. Its id does not, since the next server reuses ids."""
+        """Return what tells this pane from every other. Its id does not, since the next server reuses ids."""
         return self.socket, self.server, self.id, self.pid
 
     def shares_session_with(self, other: "Pane") -> bool:

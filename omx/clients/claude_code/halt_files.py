@@ -6,6 +6,7 @@ plugin has ended, since its tool calls leave no trace in the transcript.
 """
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -113,4 +114,4 @@ class HaltFiles:
 
 
 def _as_json(text: str) -> bytes:
-    return documents.dump_json({"": text}, indent=None).removeprefix(b'{"":').removesuffix(b"}")
+    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from omx.clients import signals
 from omx.clients.claude_code import loops
 from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.run import Run
@@ -36,8 +37,6 @@ def end_teammates(run: Run) -> list[Teammate]:
 
 
 def _end_teammate(run: Run, member: Teammate) -> None:
-    from omx.clients import signals
-
     if member.process:
         with contextlib.suppress(RouteFailed):
             signals.kill(run.runtime, member.process)
@@ -60,7 +59,7 @@ def after_exit(run: Run, listed: Sequence[ListedLoop]) -> Halted:
     for _, loop in run.look_again():
         if loop.kind in _RESUMED_WITH_THE_CONVERSATION:
             suspended.append(loop)
-    return Halted("gone", _missing(listed, [*suspended, *running]), tuple(suspended), running)
+    return Halted("gone", _ended(listed, [*suspended, *running]), tuple(suspended), running)
 
 
 def while_idle(run: Run, listed: Sequence[ListedLoop]) -> Halted:
@@ -83,10 +82,10 @@ def while_idle(run: Run, listed: Sequence[ListedLoop]) -> Halted:
             running.append(loop)
         elif loop.kind != "shell":
             suspended.append(loop)
-    return Halted("idle", _missing(listed, [*suspended, *running]), tuple(suspended), tuple(running))
+    return Halted("idle", _ended(listed, [*suspended, *running]), tuple(suspended), tuple(running))
 
 
-def _missing(listed: Sequence[ListedLoop], left: Sequence[Loop]) -> tuple[Loop, ...]:
+def _ended(listed: Sequence[ListedLoop], left: Sequence[Loop]) -> tuple[Loop, ...]:
     ended = []
     for _, loop in listed:
         if loop not in left and loop.entry is None and loop.kind != "shell":

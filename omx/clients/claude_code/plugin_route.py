@@ -93,9 +93,11 @@ class _Halt:
         marker = self.run.files.marker
         halt_id = self.run.files.place(self.clock.now(), [self.endings[key].order for key in ids] + queries)
         self.ordered.update(ids)
-        self.clock.wait(
-            seconds, lambda: marker.answer(halt_id) or not marker.read() or self.run.is_gone(), 0.01
-        )
+
+        def is_settled() -> bool:
+            return marker.answer(halt_id) is not None or marker.read() is None or self.run.is_gone()
+
+        self.clock.wait(seconds, is_settled, every=0.01)
         answer = marker.answer(halt_id)
         if answer is None:
             return None
@@ -171,7 +173,8 @@ class _Halt:
             if loop in running:
                 continue
             if ending_id in self.ended:
-                ended += [loop] if loop else []
+                if loop:
+                    ended.append(loop)
             elif loop is None:
                 notes.append("The command that it was running goes on. To end it, stop it under /tasks.")
             elif loop.kind == "goal" and self.is_goal_queued:

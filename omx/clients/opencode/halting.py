@@ -97,8 +97,8 @@ class _Watch:
                     raise RouteFailed("OpenCode went on after it was interrupted")
             else:
                 last_idle = self.clock.elapsed()
-                is_hopeless = not reaches_agents and agent_loops(tree)
-                if is_hopeless or last_idle - last_busy >= self._patience(tree[0]):
+                has_unreachable_agents = not reaches_agents and agent_loops(tree)
+                if has_unreachable_agents or last_idle - last_busy >= self._patience(tree[0]):
                     return
             self.clock.sleep(_LOOK_EVERY)
         raise RouteFailed("a plugin keeps prompting the session")

@@ -58,7 +58,7 @@ class Team(NamedTuple):
 
     @property
     def run(self) -> str | None:
-        """Tells this team from a later one of the same name."""
+        """Return what tells this team from a later one of the same name."""
         run = fields.first(self.data, self.layout.fields.run)
         return None if run is None else shorten(run)
 
@@ -72,7 +72,7 @@ class Team(NamedTuple):
 
     @property
     def spared_panes(self) -> set[str | None]:
-        """The ids of the leader's pane, and of those that the host opened for the user."""
+        """Return the ids of the leader's pane, and of those that the host opened for the user."""
         others = {fields.first_text(self.data, [field]) for field in self.layout.fields.spared_panes}
         return {self.leader_pane, *others}
 

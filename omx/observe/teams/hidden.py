@@ -6,7 +6,8 @@ from omx.observe.teams.config import Team
 from omx.observe.teams.live import LiveView, on_server_of
 from omx.observe.teams.proof import team_in_start_command
 from omx.observe.teams.tmux_sessions import session_names
-from omx.system import files, processes, visibility
+from omx.system import files, visibility
+from omx.system.start_marks import is_mark_of
 from omx.system.tmux import Pane
 
 
@@ -30,9 +31,9 @@ def why_orphans_are_hidden(live: LiveView) -> str | None:
     places = [live.host_roots.project.top]
     for root in live.host_roots.roots:
         places += [root.state, root.state / live.layout.folder]
-    return visibility.why_hidden_since_last_change(places) or visibility.why_environments_are_hidden(
-        live.table
-    )
+    if reason := visibility.why_hidden_since_last_change(places):
+        return reason
+    return visibility.why_environments_are_hidden(live.table)
 
 
 def _why_a_running_worker_is_out_of_reach(live: LiveView, team: Team) -> str | None:
@@ -47,10 +48,9 @@ def _why_a_running_worker_is_out_of_reach(live: LiveView, team: Team) -> str | N
         launches += member.launches
     for process in live.table.of_other_users:
         label = live.label_of(process)
-        is_launched = any(
-            pid == process.pid and processes.started_at(process.started, mark) for pid, mark in launches
-        )
-        if is_launched or (label and label.names(team)):
+        marks = [mark for pid, mark in launches if pid == process.pid]
+        is_launched = any(is_mark_of(process.started, mark) for mark in marks)
+        if is_launched or (label and label.is_for(team)):
             return f"process {process.pid} belongs to another user (uid {process.user})"
     return None
 

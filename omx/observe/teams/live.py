@@ -24,12 +24,12 @@ class Label(NamedTuple):
     root: Root | None  # None if it works for another project
     is_argument: bool = False
 
-    def names(self, team: Team) -> bool:
+    def is_for(self, team: Team) -> bool:
         return (self.team, self.root) == (team.name, team.root)
 
 
 class LiveView:
-    """Looks once at this user's processes and panes, on behalf of one host.
+    """Reads this user's processes and panes once, and sorts them by one host's rules.
 
     `former_leaders` stay protected although their team's record may have gone since.
     """
@@ -111,7 +111,7 @@ class LiveView:
 
     def serves_another_team(self, pane: Pane, team: Team) -> bool:
         for process in self.inside(pane):
-            if process in self.labels and not self.labels[process].names(team):
+            if process in self.labels and not self.labels[process].is_for(team):
                 return True
         return False
 

@@ -71,7 +71,7 @@ def find_leftovers(live: LiveView, teams: Sequence[Team], taken: set[Process]) -
 def _has_record(live: LiveView, teams: Sequence[Team], label: Label) -> bool:
     if label.is_argument:  # An argument names neither the host nor the root.
         return any(team.name == label.team for team in (*teams, *live.other_hosts.teams))
-    return any(map(label.names, teams))
+    return any(map(label.is_for, teams))
 
 
 def _works_here(live: LiveView, process: Process, label: Label) -> bool:

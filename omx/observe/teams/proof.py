@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from omx.adapter.teams import TmuxTeams
 from omx.observe.roots import Root
 from omx.observe.teams.config import Member, Team
-from omx.observe.teams.live import LiveView
+from omx.observe.teams.live import Label, LiveView
 from omx.system.processes import Marks, Process
 from omx.system.tmux import Pane
 from omx.text import fill, shorten
@@ -23,13 +23,10 @@ def proven_processes(live: LiveView, team: Team) -> dict[str, list[Process]]:
             proven[member.name].append(process)
 
     name_of_pid = {member.pid: member.name for member in team.members}
-    # In a shared root, a team that has no record of its own may have a namesake in another project.
-    must_work_here = team.root.shared_with != "none" and not team.is_recorded
     for process, label in live.labels.items():
-        if not label.names(team) or (must_work_here and not live.host_roots.project.holds(process.cwd)):
-            continue
-        name = label.worker or name_of_pid.get(process.pid) or f"process {process.pid}"
-        proven[shorten(name, 64)].append(process)
+        if _label_proves(live, team, process, label):
+            name = label.worker or name_of_pid.get(process.pid) or f"process {process.pid}"
+            proven[shorten(name, 64)].append(process)
     return {name: found for name, found in proven.items() if found}
 
 
@@ -82,8 +79,17 @@ def team_in_start_command(layout: TmuxTeams, pane: Pane, root: Root) -> str | No
     return None
 
 
+def _label_proves(live: LiveView, team: Team, process: Process, label: Label) -> bool:
+    if not label.is_for(team):
+        return False
+    # In a shared root, a team that has no record of its own may have a namesake in another project.
+    if team.root.shared_with != "none" and not team.is_recorded:
+        return live.host_roots.project.holds(process.cwd)
+    return True
+
+
 def _tag_proves_pane(live: LiveView, team: Team, pane: Pane) -> bool:
-    """A tag names no root and can outlive its worker, so the pane must also have the recorded pid."""
+    """True if the pane has the team's tag and the recorded pid. A tag alone can outlive its worker."""
     member = team.member_in(pane.id)
     if not live.layout.pane_tag or member is None or member.pid != pane.pid:
         return False
@@ -95,7 +101,7 @@ def _tag_proves_pane(live: LiveView, team: Team, pane: Pane) -> bool:
 
 
 def _heartbeat_proves(live: LiveView, team: Team, member: Member, process: Process) -> bool:
-    """A heartbeat has no start time, so its pid must be older than it, work here and name the team."""
+    """True if a heartbeat's process is older than the heartbeat, works here and names the team."""
     if member.heartbeat is None or process.started > member.heartbeat + 1 or process.pid in live.protected:
         return False
     arguments = process.argv[1:]

@@ -43,7 +43,7 @@ class Workers(NamedTuple):
 
 
 def find_workers(live: LiveView, team: Team, proven_earlier: Marks = ()) -> Workers:
-    """Find a team's workers. Processes that an earlier look proved count even if their parent has gone."""
+    """Find a team's workers. Processes that an earlier snapshot proved count even without their parent."""
     proven = proof.proven_processes(live, team)
     session, unproven = own_session(live, team)
     panes = {pane.identity: pane for pane in on_server_of(team, live.panes)}

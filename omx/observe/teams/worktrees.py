@@ -51,10 +51,9 @@ def _with_hidden_files(path: Path, unsaved: list[str], instructions: str) -> Wor
         unsaved = [*unsaved, "files whose changes git is told to skip"]
     warning = None
     if instructions in skipped:
-        reveal = command_lines.join(
-            ["git", "-C", str(path), "update-index", "--no-skip-worktree", "--", instructions]
-        )
-        restore = command_lines.join(["git", "-C", str(path), "checkout", "--", instructions])
+        git_there = ["git", "-C", str(path)]
+        reveal = command_lines.join([*git_there, "update-index", "--no-skip-worktree", "--", instructions])
+        restore = command_lines.join([*git_there, "checkout", "--", instructions])
         warning = (
             f"{path / instructions} holds the worker's instructions, and skip-worktree hides that from git. "
             f"To get your own back: {reveal} && {restore}"
