@@ -11,6 +11,9 @@ State = Literal["busy", "idle", "held", "gone", "unknown"]
 LoopKind = Literal["goal", "schedule", "wakeup", "agent", "teammate", "todo", "shell"]
 Wanted = Callable[[str, Path], bool]  # picks sessions by their id and their folder
 
+# Where omx cannot see a session's process, it takes a turn for dead once it has written nothing this long.
+HIDDEN_IS_DEAD_AFTER = 15 * 60
+
 
 class StoredEntry(NamedTuple):
     """Locates an object in a JSON file: the one in the list `field` whose `key` has this `value`."""

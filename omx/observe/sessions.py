@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from omx.adapter.client import Client
-from omx.clients import own
+from omx.clients import homes
 from omx.clients.drivers import driver_of
 from omx.clients.protocol import Driver, Listing, Session, Wanted
 from omx.runtime import Runtime
@@ -63,7 +63,7 @@ def list_sessions(
     errors, fully_listed = [], []
     for client in runtime.adapters.clients:
         # A client may have been started with its folder moved, by a variable that the caller has not set.
-        if not (os.path.isdir(own.home_of(runtime, client)) or own.all_processes(runtime, client, table)):
+        if not (os.path.isdir(homes.home_of(runtime, client)) or homes.all_processes(runtime, client, table)):
             continue
         try:
             listing, found = _ask(runtime, client, wanted, table, {} if drivers is None else drivers)

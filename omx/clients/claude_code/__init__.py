@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from omx.adapter.client import Client
-from omx.clients import own
+from omx.clients import homes
 from omx.clients.claude_code import registry
 from omx.clients.claude_code.places import Places
 from omx.clients.protocol import (
@@ -50,7 +50,9 @@ class ClaudeCode:
         paths = []
         for runtime in self._runtime_for_each_home(table):
             try:
-                paths += [(runtime, path) for path in registry.entry_paths(own.home_of(runtime, self.client))]
+                paths += [
+                    (runtime, path) for path in registry.entry_paths(homes.home_of(runtime, self.client))
+                ]
             except OSError as error:
                 step = "Run omx as the user who owns that folder."
                 errors.append(f"{self.client.title}'s sessions cannot be listed ({explain(error)}). {step}")
@@ -137,8 +139,8 @@ class ClaudeCode:
         The client's own command and a suggested `omx setup` both have to be pointed at that folder.
         """
         runtimes = {self.places.home: self.runtime}
-        for process in own.all_processes(self.runtime, self.client, table):
-            home = own.home_used_by(process, self.client)
+        for process in homes.all_processes(self.runtime, self.client, table):
+            home = homes.home_used_by(process, self.client)
             program = f"{_HOME_VARIABLE}={shlex.quote(str(home))} {self.runtime.program}"
             env = {**self.runtime.env, _HOME_VARIABLE: str(home)}
             runtimes.setdefault(home, self.runtime._replace(env=env, program=program))

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter.client import Client
+from omx.clients.homes import home_used_by
 from omx.clients.marker import is_session_id
-from omx.clients.own import home_used_by
 from omx.errors import Unreadable
 from omx.system import documents, files, visibility
 from omx.system.clock import Clock

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from omx.adapter.client import Client
-from omx.clients import escape, own, signals
+from omx.clients import escape, homes, signals
 from omx.clients.codex import daemon, standalone
 from omx.clients.codex.connection import NoDaemon
 from omx.clients.codex.threads import by_session, details_of
@@ -29,7 +29,7 @@ class Codex:
         sessions: list[Session] = []
         warnings: list[str] = []
         errors: list[str] = []
-        for home, processes in own.by_home(self.runtime, self.client, self._processes(table)).items():
+        for home, processes in homes.by_home(self.runtime, self.client, self._processes(table)).items():
             server = next(filter(standalone.is_daemon, processes), None)
             try:
                 sessions += daemon.list_sessions(self.client.name, home, server, wanted)
@@ -109,14 +109,14 @@ class Codex:
         return self._counter.count(details.home, details.threads)
 
     def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
-        home = own.home_of(self.runtime, self.client)
+        home = homes.home_of(self.runtime, self.client)
         return self._counter.count_headless(home, folder, since, written_after)
 
     def route_setup(self) -> None:
         return None
 
     def _processes(self, table: Table) -> list[Process]:
-        return own.own_processes(self.runtime, self.client, table, self.client.programs)
+        return homes.own_processes(self.runtime, self.client, table, self.client.programs)
 
     def _terminate(self, session: Session, process: Process) -> Halted:
         signals.terminate(self.runtime, process, standalone.is_shared)
@@ -135,7 +135,7 @@ class Codex:
         """Return the interfaces in the session's folder that leave their turns to the daemon."""
         found = []
         for process in self._processes(Table()):
-            is_same_home = own.home_used_by(process, self.client) == details_of(session).home
+            is_same_home = homes.home_used_by(process, self.client) == details_of(session).home
             is_same_folder = standalone.working_folder(process) == session.folder
             if is_same_home and is_same_folder and standalone.is_daemons_terminal(process):
                 found.append(process)

@@ -12,8 +12,16 @@ from pathlib import Path
 from omx.clients import escape, marker, signals
 from omx.clients.codex import rollouts
 from omx.clients.codex.threads import Details, Thread, agent_loops, by_session, details_of, goal_loop
-from omx.clients.own import HIDDEN_IS_DEAD_AFTER
-from omx.clients.protocol import Halted, Listing, Loop, RouteFailed, Session, State, Wanted
+from omx.clients.protocol import (
+    HIDDEN_IS_DEAD_AFTER,
+    Halted,
+    Listing,
+    Loop,
+    RouteFailed,
+    Session,
+    State,
+    Wanted,
+)
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
 from omx.system import files, programs, visibility

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from omx.adapter.client import Client
-from omx.clients import escape, marker, own, signals
+from omx.clients import escape, homes, marker, signals
 from omx.clients.kimi_code.gate import Gate
 from omx.clients.kimi_code.halting import Halt, after_exit
 from omx.clients.kimi_code.sessions import Search, details_of, headless_sessions, is_starting
@@ -39,7 +39,7 @@ class KimiCode:
         self.wires = Wires()
 
     def list_sessions(self, wanted: Wanted, table: Table) -> Listing:
-        processes = own.own_processes(self.runtime, self.client, table, [_PROCESS_TITLE])
+        processes = homes.own_processes(self.runtime, self.client, table, [_PROCESS_TITLE])
         here = []
         for process in processes:
             is_waiting_for_omx = process.pid in table.own_line
@@ -108,7 +108,7 @@ class KimiCode:
 
     def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
         found = {}
-        for kept_in in headless_sessions(own.home_of(self.runtime, self.client), folder, written_after):
+        for kept_in in headless_sessions(homes.home_of(self.runtime, self.client), folder, written_after):
             found[kept_in.name] = self.wires.usage_since(kept_in, since)
         return found
 
@@ -117,7 +117,7 @@ class KimiCode:
 
     def _search(self, processes: list[Process], wanted: Wanted, table: Table) -> Listing:
         search = Search(self.client.name, self.gate, self.wires, table, wanted)
-        for home, its_processes in own.by_home(self.runtime, self.client, processes).items():
+        for home, its_processes in homes.by_home(self.runtime, self.client, processes).items():
             search.add_living(home, its_processes)
             search.add_hidden(home)
         return Listing(search.sessions, errors=search.errors)

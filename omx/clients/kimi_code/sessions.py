@@ -16,8 +16,7 @@ from omx.clients import marker, terminal
 from omx.clients.kimi_code import wire
 from omx.clients.kimi_code.gate import Gate, Note
 from omx.clients.kimi_code.wire import Activity, Wires
-from omx.clients.own import HIDDEN_IS_DEAD_AFTER
-from omx.clients.protocol import Session, State, Wanted
+from omx.clients.protocol import HIDDEN_IS_DEAD_AFTER, Session, State, Wanted
 from omx.errors import Unreadable, explain
 from omx.system import documents, files, visibility
 from omx.system.processes import Process, Table

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from omx.adapter.client import Client
-from omx.clients import escape, own, signals
+from omx.clients import escape, homes, signals
 from omx.clients.manual_steps import step_without_terminal
 from omx.clients.opencode import database, halting, server, sessions
 from omx.clients.opencode.sessions import Instance, details_of
@@ -26,10 +26,12 @@ class OpenCode:
         self.client = client
 
     def list_sessions(self, wanted: Wanted, table: Table) -> Listing:
-        by_database: dict[Path, list[Instance]] = {own.home_of(self.runtime, self.client) / database.FILE: []}
-        for process in own.own_processes(self.runtime, self.client, table, self.client.programs):
+        by_database: dict[Path, list[Instance]] = {
+            homes.home_of(self.runtime, self.client) / database.FILE: []
+        }
+        for process in homes.own_processes(self.runtime, self.client, table, self.client.programs):
             if instance := sessions.instance_of(process):
-                path = sessions.database_of(process, own.home_used_by(process, self.client))
+                path = sessions.database_of(process, homes.home_used_by(process, self.client))
                 by_database.setdefault(path, []).append(instance)
         found, errors = [], []
         for path, instances in by_database.items():
@@ -94,7 +96,7 @@ class OpenCode:
 
     def headless_usage(self, folder: Path, since: float, written_after: float) -> dict[str, Usage]:
         try:
-            with database.opened(own.home_of(self.runtime, self.client) / database.FILE) as data:
+            with database.opened(homes.home_of(self.runtime, self.client) / database.FILE) as data:
                 return data.headless_usage(folder, since, written_after)
         except Unreadable:
             return {}

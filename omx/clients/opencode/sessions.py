@@ -10,8 +10,7 @@ from typing import Literal, NamedTuple
 
 from omx.clients.opencode import database, plugin, server
 from omx.clients.opencode.database import Conversation, Database
-from omx.clients.own import HIDDEN_IS_DEAD_AFTER
-from omx.clients.protocol import Loop, RouteFailed, Session, State, Wanted
+from omx.clients.protocol import HIDDEN_IS_DEAD_AFTER, Loop, RouteFailed, Session, State, Wanted
 from omx.system import files, programs, visibility
 from omx.system.processes import Process
 

@@ -1,4 +1,4 @@
-"""Finds the processes of a client that are the caller's own."""
+"""Finds the folders in which a client keeps the caller's sessions, and the processes that use them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +8,6 @@ from omx.runtime import Runtime
 from omx.system import files
 from omx.system.processes import Process, Table
 from omx.system.programs import is_among
-
-# Where omx cannot see a session's process, it takes a turn for dead once it has written nothing this long.
-HIDDEN_IS_DEAD_AFTER = 15 * 60
 
 
 def home_of(runtime: Runtime, client: Client) -> Path:
