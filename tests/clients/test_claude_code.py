@@ -2,10 +2,11 @@
 
 import json
 import os
+import select
 import time
 
 import pytest
-from support.box import iso, load, save
+from support.box import iso, load, save, wait_for
 from support.runtime import runtime_of
 
 from omx.clients.claude_code import sessions as claude_sessions
@@ -19,9 +20,9 @@ SESSION = "11111111-2222-3333-4444-555555555555"
 class StandIn:
     """Plays a running client: a process, its entry in the list of sessions, and its transcript."""
 
-    def __init__(self, box, env=None):
+    def __init__(self, box, env=None, through=(), **options):
         self.box = box
-        self.child = box.spawn("sleep", "600", env=env)
+        self.child = box.spawn(*through, "sleep", "600", env=env, **options)
         self.path = box.home / f".claude/sessions/{self.child.pid}.json"
         self.transcript = save(box.home / f".claude/projects/elsewhere/{SESSION}.jsonl", "")
         self.entry = {
@@ -296,3 +297,18 @@ def test_a_broken_gate_locks_nobody_out(box, gate, fault):
 def test_the_gate_passes_shellcheck(box, gate):
     result = box.run("shellcheck", "--severity=warning", box.home / ".claude/omx-cli/gate.sh")
     assert result.code == 0, result.out
+
+
+@pytest.mark.parametrize(("entrypoint", "is_reset"), [("cli", True), ("sdk-cli", False)])
+def test_kill_resets_the_terminal_only_of_a_client_that_drew_on_it(box, entrypoint, is_reset):
+    screen, device = os.openpty()
+    client = StandIn(box, through=["setsid", "--ctty"], stdin=device, start_new_session=False)
+    client.says(entrypoint=entrypoint)
+    wait_for(Table().by_pid[client.child.pid].terminal)
+    (session,) = listing(box).sessions
+
+    assert driver(box).kill(session).state == "gone"
+
+    assert bool(select.select([screen], [], [], 0.2)[0]) == is_reset
+    os.close(screen)
+    os.close(device)

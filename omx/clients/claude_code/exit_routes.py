@@ -47,7 +47,7 @@ def end_headless(run: Run, process: Process, listed: Sequence[ListedLoop]) -> Ha
 
 
 def kill(run: Run, process: Process, listed: Sequence[ListedLoop]) -> Halted:
-    signals.kill(run.runtime, process, _is_daemon)
+    signals.kill(run.runtime, process, _is_daemon, is_headless=run.entry.is_headless)
     return outcome.after_exit(run, listed)
 
 
