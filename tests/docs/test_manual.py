@@ -45,11 +45,13 @@ def test_a_generated_page_is_current(name, request):
 def run_page(box, page):
     save(box.repo / "acme.toml", blocks("docs/adapters.md", "toml")[0])
     (box.home / ".claude").mkdir(exist_ok=True)  # so that `omx setup` finds a client
-    # Nothing is set up yet, so `omx doctor` is right to exit 1.
-    shell = [
-        re.sub(r"(?m)^omx doctor(?= *(#|$))", "omx doctor || [ $? = 1 ]", block) for block in runnable(page)
-    ]
-    scripts = [("sh", "-exc", block) for block in shell]
+    scripts = []
+    for block in runnable(page):
+        # Nothing is set up yet, so `omx doctor` is right to exit 1, and no terminal can answer a question.
+        block = re.sub(r"(?m)^omx doctor(?= *(#|$))", r"\g<0> || [ $? = 1 ]", block)
+        block = re.sub(r"(?m)^omx cancel --everywhere(?= *(#|$))", r"\g<0> --yes", block)
+        block = re.sub(r"(?m)^omx watch.*", r"timeout 3 \g<0> || [ $? = 124 ]", block)  # It never ends.
+        scripts.append(("sh", "-exc", block))
     for script in (*scripts, *((sys.executable, "-c", block) for block in blocks(page, "python"))):
         shutil.rmtree(box.journal, ignore_errors=True)  # each block starts from the same two live modes
         box.live("kimi", "autopilot")
