@@ -32,6 +32,7 @@ class Address(NamedTuple):
     session: str | None = None
     cwd: Directory = None
     every_host: bool = False
+    is_hook: bool = False
 
     def hosts(self, runtime: Runtime) -> list[Adapter]:
         hosts = choose_hosts(runtime, self.host, self.client, every_host=self.every_host)
@@ -53,7 +54,7 @@ def observe_address(
 
     def observe_at(place: Address) -> ProjectSnapshot:
         hosts = place.hosts(runtime)
-        caller = identify_caller(runtime, hosts, place.session, place.client)
+        caller = identify_caller(runtime, hosts, place.session, place.client)._replace(is_hook=place.is_hook)
         return take_snapshot(find_project(runtime, place.cwd, hosts), caller)
 
     value = address.session
@@ -95,7 +96,7 @@ def _sessions_called(snapshot: ProjectSnapshot, value: str) -> list[str]:
         for record in host.foreign:
             if record.owner:
                 ids.append(record.owner)
-    if value in ids or snapshot.caller.client:  # A client always gives its whole id.
+    if value in ids or snapshot.caller.is_hook:  # A client always gives its whole id.
         return [value]
     if named := [found.id for found in snapshot.listed.sessions if found.session.name == value]:
         return named

@@ -14,12 +14,13 @@ class Caller(NamedTuple):
     named_session: str | None  # from `--session`
     inherited: Mapping[str, list[str]]  # for each host, the sessions that the caller's variables name
     is_worker: bool
-    client: str | None  # the client that the caller says it runs in
+    client: str | None  # from `--client`
     all_clients: Callable[[], Sequence[Client]]
+    is_hook: bool = False  # a client runs omx for what its user typed
 
     def is_inside_a_client(self) -> bool:
         """Say whether an agent program started the caller, as opposed to the user's own terminal."""
-        if self.client or self.inherited:
+        if self.is_hook or self.inherited:
             return True
         clients = self.all_clients()
         for arguments in caller_ancestry().values():

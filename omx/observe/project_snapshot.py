@@ -162,7 +162,7 @@ def _has_own_state_folder(snapshot: HostSnapshot) -> bool:
 
 def _is_wanted(project: ProjectRoots, caller: Caller, session: str, folder: Path) -> bool:
     named = caller.named_session
-    may_be_a_name = named is not None and caller.client is None and not UUID.search(named)
+    may_be_a_name = named is not None and not caller.is_hook and not UUID.search(named)
     return may_be_a_name or _concerns(project, caller, session, folder)
 
 

@@ -72,7 +72,7 @@ def _resolve_known_session(host: HostSnapshot, living: Sequence[ClientSession], 
     name = caller.named_session
     if name is None or name in host.session_names:
         return
-    is_inside = caller.client is not None
+    is_inside = caller.is_hook or any(session.is_callers and session.id == name for session in living)
     if name in host.aliases:
         host.known_session = host.aliases[name]
     elif is_inside:

@@ -22,8 +22,10 @@ def add_listing_errors(report: Report, plan: Plan) -> None:
     for found in snapshot.sessions:
         if found.is_callers or found.id == report.session:
             has_its_session = True
-    is_inside = snapshot.caller.client is not None and not plan.request.from_user
-    may_have_meant_one = plan.request.halts and (plan.resets_project or not (has_its_session or is_inside))
+    if snapshot.listed.errors and snapshot.caller.client and not plan.request.from_user:
+        # The skill means the model's own session, which is not to be halted.
+        has_its_session = has_its_session or snapshot.caller.is_inside_a_client()
+    may_have_meant_one = plan.request.halts and (plan.resets_project or not has_its_session)
     for client, error in snapshot.listed.errors:
         if may_have_meant_one and snapshot.is_about(client):
             report.errors.append(error)

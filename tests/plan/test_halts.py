@@ -222,3 +222,10 @@ def test_after_a_failed_halt_no_line_offers_the_same_command_again(box, client):
     (active,) = box.cancel().still_active
 
     assert active.command.endswith("--kill")
+
+
+def test_a_client_named_in_a_terminal_is_not_taken_for_the_callers_own(box, client):
+    first, second = client.start(name="parser"), client.start(loops=(GOAL,))
+    assert box.cancel(client="claude-code").session == second
+    assert box.cancel(client="claude-code", session="parser").session == first
+    assert client.halted == [second, first]

@@ -19,6 +19,7 @@ print(json.dumps({"pid": os.getpid(), "prompt": "go"}), file=lock, flush=True)
 subprocess.Popen(["claude", "-p", "go"])
 while not os.path.exists(".ralph/stop-requested"):
     time.sleep(0.02)
+os._exit(0)  # while Python shuts down, SIGTERM would end it
 """
 
 
