@@ -75,7 +75,7 @@ class Results:
         self._judge(f"{name}: {_in_words(seconds)}", seconds, at_most, " s")
 
     def amount(self, name, value, unit, *, at_most=None):
-        self._judge(f"{name}: {value:.1f}{unit}", value, at_most, unit)
+        self._judge(f"{name}: {round(value, 1):g}{unit}", value, at_most, unit)
 
     def _judge(self, line, value, target, unit):
         if target is not None and value <= target:

@@ -71,14 +71,18 @@ def own_cancel(host):
     )
 
 
-def state_tools(claude):
+def cancel_with_state_tools(claude, session_id):
     """Start oh-my-claudecode's MCP server and make the four calls of its cancel skill, with no model."""
-    session = {"session_id": "A"}
+    session = {"session_id": session_id}
     calls = [("state_list_active", session), ("state_get_status", session)]
     calls += [("state_clear", session | {"mode": mode}) for mode in ("ralph", "skill-active")]
+    return claude.tools(*calls)
+
+
+def state_tools(claude):
     return Contender(
         lambda: claude.box.live("claude", "ralph"),
-        lambda: claude.tools(*calls),
+        lambda: cancel_with_state_tools(claude, "A"),
         lambda _: has_ended(claude.box.path("claude", "ralph")),
     )
 

@@ -11,10 +11,11 @@ import psutil
 from support.claude_code import ClaudeCode
 from support.model import Model
 
-from benchmarks.frame import OMX, sandbox
+from benchmarks.frame import OMX, Contender, nothing, sandbox
 
 IDLE_SECONDS = 20
 TOOL_CALLS = 60
+PS, AGENTS = "omx ps --json", "claude agents --json"
 
 
 @contextlib.contextmanager
@@ -59,6 +60,18 @@ def measure_silence(results, name, session):
     results.seconds(f"the end of the command, {name}", statistics.median(done))
 
 
+def measure_listing(results, session):
+    """Time omx's list of sessions beside the client's own."""
+    client = session.client
+
+    def names_the_session(result):
+        return result.code == 0 and session.id in result.out
+
+    ours = Contender(nothing, lambda: client.box.run(OMX, "ps", "--json"), names_the_session)
+    theirs = Contender(nothing, lambda: client.run("agents", "--json"), names_the_session)
+    results.ratio(results.in_turns({PS: ours, AGENTS: theirs}), PS, AGENTS)
+
+
 def seconds_per_tool_call(client):
     """Return the first decile of the rounds, since other work on the machine outweighs a few milliseconds."""
     model = client.model
@@ -81,6 +94,7 @@ def measure(results):
     with real_client(is_set_up=True) as client:
         session = client.tui()
         measure_silence(results, "by the plugin", session)
+        measure_listing(results, session)
         lengthen(session.transcript, 500)
         measure_silence(results, "with an unseen transcript of 500 MB", session)
     with real_client(is_set_up=False) as client:
