@@ -7,7 +7,7 @@ from pathlib import Path
 from omx.adapter.records import WriteBack
 from omx.observe.roots import HostRoots
 from omx.runtime import Runtime
-from omx.system import files, processes, visibility
+from omx.system import files, process_table, visibility
 from omx.system.processes import Process
 from omx.text import fill
 
@@ -46,7 +46,7 @@ def _running_hooks(runtime: Runtime, host_roots: HostRoots, rule: WriteBack) -> 
     if not rule.scripts:
         return []
     hooks = []
-    for process in processes.running_scripts(rule.scripts):
+    for process in process_table.running_scripts(rule.scripts):
         is_young = runtime.clock.now() - process.started < rule.timeout
         if is_young and (process.cwd is None or host_roots.contains(process.cwd)):
             hooks.append(process)

@@ -15,7 +15,8 @@ from omx.observe.runners.runner import Runner
 from omx.plan.steps import StopRunner
 from omx.runtime import Runtime
 from omx.system import jobs
-from omx.system.processes import SHELLS, Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import SHELLS, Process
 
 EXIT_WAIT = 2  # seconds for a runner to exit by itself, and for SIGKILL to take effect
 RESTART_WAIT = 2  # seconds in which a parent that starts another agent is noticed

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from omx.observe.teams.workers import Worker
 from omx.plan.steps import StopWorkers
 from omx.runtime import Runtime
-from omx.system import processes, tmux
+from omx.system import process_table, processes, tmux
 from omx.system.processes import Process
 from omx.system.tmux import Pane, PaneIdentity
 
@@ -40,7 +40,7 @@ class _Tracked:
     def living(self) -> list[Process]:
         return [process for process in self.processes if process.alive()]
 
-    def follow(self, table: processes.Table) -> None:
+    def follow(self, table: process_table.Table) -> None:
         """Note the children born since the last poll, before their parents exit and the trail is lost."""
         known = [process for process in self.processes if table.by_pid.get(process.pid) == process]
         for process in known:
@@ -50,7 +50,7 @@ class _Tracked:
             if process.pid not in table.own_line:
                 self.processes.add(process)
 
-    def _check_pane(self, table: processes.Table, first: Process, known: Sequence[Process]) -> None:
+    def _check_pane(self, table: process_table.Table, first: Process, known: Sequence[Process]) -> None:
         """Notice that only a shell is left in the pane, and give the pane up if somebody uses that shell."""
         tree = table.with_descendants([table.by_pid[first.pid]])
         if processes.is_at_prompt(tree):
@@ -147,7 +147,7 @@ class _Shutdown:
 
     def _follow(self) -> None:
         self.polled_at = self.clock.elapsed()
-        table = processes.Table()
+        table = process_table.Table()
         for worker in self.workers:
             worker.follow(table)
 

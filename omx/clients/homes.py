@@ -6,7 +6,8 @@ from pathlib import Path
 from omx.adapter.client import Client
 from omx.runtime import Runtime
 from omx.system import files
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 from omx.system.programs import is_among
 
 

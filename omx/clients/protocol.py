@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from omx.errors import OmxError
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 State = Literal["busy", "idle", "held", "gone", "unknown"]
 LoopKind = Literal["goal", "schedule", "wakeup", "agent", "teammate", "todo", "shell"]

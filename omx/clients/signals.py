@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from omx.clients import terminal
 from omx.clients.protocol import Halted, RouteFailed
 from omx.runtime import Runtime
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _KILL_WAIT = 2
 _LOOK_EVERY = 0.05

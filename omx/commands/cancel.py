@@ -23,7 +23,7 @@ from omx.plan.targets import select
 from omx.report.cancel_report import choice_report
 from omx.report.results import Report
 from omx.runtime import Directory, Runtime
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 NOT_FOR_WORKERS = "A team's worker does not {}. Its leader can, and so can any other terminal."
 

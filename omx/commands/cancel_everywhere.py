@@ -27,7 +27,7 @@ from omx.report.everywhere import merged_report, unconfirmed_report
 from omx.report.results import Report
 from omx.runtime import Directory, Runtime, working_directory
 from omx.system import crash_log, hangup
-from omx.system.processes import Table
+from omx.system.process_table import Table
 from omx.system.shared_clock import SharedClock
 
 _SPARE_SECONDS = 10  # of the deadline, for SIGKILL and for a host's hook that is in mid-write

@@ -16,7 +16,7 @@ from omx.report.machine_results import AgentStatus, MachineStatus
 from omx.report.results import LoopStatus
 from omx.report.sessions import loop_statuses
 from omx.runtime import Directory, Runtime, working_directory
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 # The clients say where their sessions are, so the search only adds modes that nothing is running.
 _SHARE_OF_SEARCH_TIME = 0.25

@@ -11,7 +11,8 @@ from omx.observe.usage import Members, Tally, Work
 from omx.plan.agents import Agent
 from omx.runtime import Runtime
 from omx.system import crash_log
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 
 class Reading(NamedTuple):

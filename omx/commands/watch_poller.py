@@ -17,7 +17,7 @@ from omx.observe.search import Search
 from omx.observe.sessions import ClientSession, SessionListing, list_sessions
 from omx.plan.agents import Agent, list_agents
 from omx.runtime import Runtime
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 # The seconds between two polls of each depth.
 _SESSIONS_SECONDS = (0.5, 1)  # the least and the most, which leaves a cancel time to act within two

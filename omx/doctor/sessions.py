@@ -8,7 +8,7 @@ from omx.observe.project_snapshot import ProjectSnapshot
 from omx.observe.session_links import short_id
 from omx.observe.sessions import list_sessions
 from omx.runtime import Runtime
-from omx.system.processes import Table
+from omx.system.process_table import Table
 from omx.text import some_of
 
 

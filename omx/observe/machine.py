@@ -19,7 +19,7 @@ from omx.observe.sessions import Drivers, SessionListing, list_sessions
 from omx.observe.shared_roots import project_of
 from omx.runtime import Runtime
 from omx.system import crash_log
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 
 class MachineSnapshot(NamedTuple):

@@ -20,7 +20,8 @@ from omx.observe.teams.orphans import Leftovers
 from omx.observe.teams.survey import TeamRun
 from omx.observe.unread_hosts import UnreadHost, unread_hosts
 from omx.runtime import Runtime
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 
 class ProjectSnapshot(NamedTuple):

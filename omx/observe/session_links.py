@@ -8,7 +8,7 @@ from omx.observe.host_snapshot import HostSnapshot
 from omx.observe.owners import Owner
 from omx.observe.sessions import ClientSession, SessionListing
 from omx.runtime import Runtime
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 

@@ -10,7 +10,7 @@ from omx.clients.drivers import driver_of
 from omx.clients.protocol import Driver, Listing, Session, Wanted
 from omx.runtime import Runtime
 from omx.system import crash_log
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 Drivers = dict[str, Driver]  # by client; one that is kept need not read a transcript twice
 

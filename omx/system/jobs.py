@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 from omx.system import programs
-from omx.system.processes import SHELLS, Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import SHELLS, Process
 
 _LEAVE_THEIR_GROUP = ("timeout", "gtimeout")
 

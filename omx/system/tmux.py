@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from omx import command_lines
 from omx.system import files
-from omx.system.processes import SHELLS, Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import SHELLS, Process
 
 _FIELDS = (
     "pid",

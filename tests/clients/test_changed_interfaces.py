@@ -14,7 +14,7 @@ from support.runtime import runtime_of
 from omx.clients.codex import connection, daemon
 from omx.clients.drivers import driver_of
 from omx.clients.protocol import RouteFailed
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 THREAD = {"id": "t1", "cwd": "/work", "status": {"type": "active"}}
 

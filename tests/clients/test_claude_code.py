@@ -12,7 +12,7 @@ from support.runtime import runtime_of
 from omx.clients.claude_code import sessions as claude_sessions
 from omx.clients.claude_code.halt_files import HaltFiles
 from omx.clients.drivers import driver_of
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 SESSION = "11111111-2222-3333-4444-555555555555"
 

@@ -8,7 +8,7 @@ import pytest
 from support.box import save, wait_for
 
 from omx.clients.kimi_code.gate import Gate
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 
 @pytest.fixture

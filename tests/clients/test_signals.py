@@ -10,7 +10,7 @@ from support.tui import Tui
 
 from omx.clients.protocol import RouteFailed
 from omx.clients.signals import kill, terminate
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 # A full-screen client that cleans up nothing. Its argument says what it does on SIGTERM.
 FULL_SCREEN = """

@@ -6,7 +6,7 @@ from support.runners import LOOP, Stub
 from support.stand_in import StandIn
 
 from omx.commands.demo_processes import SESSION
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 # The default host has a test of its own, and those that have no modes all get the same demo.
 HOSTS = [host.name for host in ADAPTERS.all if host.modes and host.name != "claude"] + ["ralph-tui"]

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from omx.clients.drivers import driver_of
-from omx.system.processes import Table
+from omx.system.process_table import Table
 from support.box import save
 from support.model import KEY
 from support.real import HOSTS

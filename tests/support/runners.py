@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from omx.system.processes import Table
+from omx.system.process_table import Table
 from support.box import alive, save, wait_for
 
 STUB = """\

@@ -3,7 +3,7 @@
 from omx.runtime import Runtime, no_progress
 from omx.settings import Settings
 from omx.system.clock import Clock
-from omx.system.processes import Table
+from omx.system.process_table import Table
 from support.box import ADAPTERS, wait_for
 
 

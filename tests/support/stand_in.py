@@ -6,7 +6,7 @@ import re
 import time
 import uuid
 
-from omx.system.processes import Table
+from omx.system.process_table import Table
 from omx.text import timestamp
 from support.box import save
 

@@ -26,7 +26,7 @@ from omx.clients.protocol import (
 )
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 if TYPE_CHECKING:
     from omx.clients.claude_code.sessions import Describer, Details

@@ -11,7 +11,8 @@ from omx.errors import Unreadable
 from omx.system import documents, files, visibility
 from omx.system.clock import Clock
 from omx.system.documents import Data
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _REWRITE_SECONDS = 0.03  # the client rewrites an entry in place
 

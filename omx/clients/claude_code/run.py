@@ -16,7 +16,8 @@ from omx.clients.protocol import RouteFailed
 from omx.clients.transcripts import Row, Summaries, Summary, time_of
 from omx.errors import Unreadable
 from omx.runtime import Runtime
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _HOOK_START_SECONDS = 5
 _LAST_ROWS = 1024 * 1024

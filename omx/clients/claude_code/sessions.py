@@ -12,7 +12,7 @@ from omx.clients.transcripts import Summaries, Summary
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
 from omx.system import files
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 # A halt must not wait for hundreds of megabytes to be read. Each route reads the rest once it is silent.
 _MOST_BYTES_WHILE_BUSY = 8 * 1024 * 1024

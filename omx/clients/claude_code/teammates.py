@@ -11,7 +11,8 @@ from omx.clients.claude_code.registry import Entry
 from omx.errors import Unreadable
 from omx.system import documents, files
 from omx.system.documents import Data
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 from omx.system.programs import option_value
 
 _LAST_ROWS = 1024 * 1024

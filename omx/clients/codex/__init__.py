@@ -12,7 +12,8 @@ from omx.clients.codex.usage import UsageCounter
 from omx.clients.manual_steps import step_without_terminal
 from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, Session, Usage, Wanted
 from omx.runtime import Runtime
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 
 def driver(runtime: Runtime, client: Client) -> Driver:

@@ -25,7 +25,8 @@ from omx.clients.protocol import (
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
 from omx.system import files, programs, visibility
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 BY_HAND = "If one is at work, press Esc in it."
 

@@ -22,7 +22,8 @@ from omx.clients.protocol import (
     Wanted,
 )
 from omx.runtime import Runtime
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _PROCESS_TITLE = "kimi-code"
 

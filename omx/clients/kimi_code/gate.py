@@ -10,7 +10,8 @@ from omx.clients import marker
 from omx.clients.protocol import HookEntry, RouteSetup
 from omx.errors import Unreadable
 from omx.system import files
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _SHORT, _LONGEST = 5, 600  # the seconds that Kimi Code gives a hook
 

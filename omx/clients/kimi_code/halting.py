@@ -8,7 +8,8 @@ from omx.clients.kimi_code.wire import Activity, Step, Wires
 from omx.clients.protocol import Halted, Loop, RouteFailed, Session
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _ESCAPE_WAIT = 2
 _QUIET = 0.4

@@ -19,7 +19,8 @@ from omx.clients.kimi_code.wire import Activity, Wires
 from omx.clients.protocol import HIDDEN_IS_DEAD_AFTER, Session, State, Wanted
 from omx.errors import Unreadable, explain
 from omx.system import documents, files, visibility
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _START_UP = 30  # a headless run has taken its prompt by then
 _LONGEST_START = 8  # but omx waits no longer than this for that

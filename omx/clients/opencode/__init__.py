@@ -11,7 +11,8 @@ from omx.clients.opencode.sessions import Instance, details_of
 from omx.clients.protocol import Driver, Halted, Listing, Route, RouteFailed, Session, Usage, Wanted
 from omx.errors import Unreadable
 from omx.runtime import Runtime
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _BY_HAND = "If one is busy, press Esc twice in it."
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from omx.observe.runners.find import as_runner
 from omx.observe.runners.runner import RunnerListing
 from omx.runtime import Runtime
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 
 def note_of(runtime: Runtime, parent: Process) -> Path:

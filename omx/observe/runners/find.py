@@ -11,7 +11,8 @@ from omx.observe.runners.pauses import pausing_shells
 from omx.observe.runners.runner import Runner, RunnerListing
 from omx.runtime import Runtime
 from omx.system import git, jobs, programs
-from omx.system.processes import SHELLS, Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import SHELLS, Process
 
 IsHere = Callable[[Path], bool]
 

@@ -11,7 +11,8 @@ from omx.observe import fields
 from omx.observe.runners.runner import HiddenRunner, Runner
 from omx.runtime import Runtime
 from omx.system import documents, files, programs, visibility
-from omx.system.processes import Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import Process
 
 _CLOCK_SLACK = 2  # seconds; psutil's start times rest on a boot time in whole seconds
 

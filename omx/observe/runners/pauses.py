@@ -12,7 +12,8 @@ from omx.observe.runners import scripts
 from omx.observe.runners.agents import Agents, is_callers_own
 from omx.runtime import Runtime
 from omx.system import jobs
-from omx.system.processes import SHELLS, Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import SHELLS, Process
 
 _SHORT_PAUSE = 3  # seconds that are worth waiting out
 _START_WAIT = 0.5  # for the agent to appear afterwards

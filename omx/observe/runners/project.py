@@ -11,8 +11,9 @@ from omx.observe.runners.pauses import look_after_pause
 from omx.observe.runners.runner import RunnerListing
 from omx.observe.sessions import ClientSession
 from omx.runtime import Runtime
-from omx.system import processes, programs, visibility
-from omx.system.processes import SHELLS, Process, Table
+from omx.system import process_table, programs, visibility
+from omx.system.process_table import Table
+from omx.system.processes import SHELLS, Process
 
 
 def runners_of_project(
@@ -55,7 +56,7 @@ def headless_processes(sessions: Sequence[ClientSession]) -> set[Process]:
 
 def _may_have_any(runtime: Runtime, concerns: Callable[[Path], bool], bases: Sequence[Path]) -> bool:
     """Glance at the processes that work here. A runner has an agent, a script or a sleep among them."""
-    here = processes.working_in(concerns)
+    here = process_table.working_in(concerns)
     agents = Agents(runtime)
     for process in here:
         is_script = process.program in SHELLS and programs.shell_source(process) != programs.ShellSource()

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from omx.errors import Unreadable
 from omx.observe.runners.agents import WRAPPERS, Agents
 from omx.system import files, jobs, programs
-from omx.system.processes import SHELLS, Process, Table
+from omx.system.process_table import Table
+from omx.system.processes import SHELLS, Process
 from omx.system.shell_scripts import Command, Script, parse, waits_for_input
 
 _CHANGES_FOLDER = ("cd", "pushd")

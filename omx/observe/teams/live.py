@@ -11,7 +11,7 @@ from omx.observe.roots import HostRoots, Root
 from omx.observe.teams.config import Team
 from omx.observe.teams.other_hosts import OtherHosts
 from omx.runtime import Runtime
-from omx.system import files, processes, programs, tmux
+from omx.system import files, process_table, processes, programs, tmux
 from omx.system.processes import Marks, Process
 from omx.system.tmux import Pane, PaneIdentity
 
@@ -39,7 +39,7 @@ class LiveView:
         runtime: Runtime,
         host_roots: HostRoots,
         layout: TmuxTeams,
-        table: processes.Table,
+        table: process_table.Table,
         teams: Sequence[Team],
         former_leaders: Marks,
     ) -> None:

@@ -13,7 +13,7 @@ from omx.observe.teams.orphans import Leftovers, find_leftovers
 from omx.observe.teams.overlay import OverlaidFile, read_overlay
 from omx.observe.teams.workers import Workers, find_workers
 from omx.runtime import Runtime
-from omx.system import files, processes
+from omx.system import files, process_table, processes
 from omx.system.processes import Marks, Process
 
 
@@ -56,7 +56,7 @@ def survey_teams(
     runtime: Runtime,
     host_roots: HostRoots,
     layout: TmuxTeams,
-    table: processes.Table,
+    table: process_table.Table,
     teams: Sequence[Team],
     foreign_teams: Sequence[Team],
     earlier: Sequence[TeamRun],

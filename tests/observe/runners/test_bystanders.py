@@ -7,7 +7,7 @@ from support.box import alive, save, wait_for
 from support.runners import LOOP, Stub, is_sleeping, script
 from support.teams import cancel
 
-from omx.system.processes import Table
+from omx.system.process_table import Table
 
 
 def child_called(pid, name):
