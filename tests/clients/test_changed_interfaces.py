@@ -8,6 +8,7 @@ import sqlite3
 import threading
 
 import pytest
+from support import isolation
 from support.box import SkippingClock, save, wait_for
 from support.runtime import runtime_of
 
@@ -144,3 +145,14 @@ def test_an_opencode_database_in_another_form_is_an_error(box, content):
 
     (error,) = listing_of(box, "opencode").errors
     assert "press Esc twice" in error
+
+
+def test_an_opencode_database_that_a_sandbox_cannot_read_is_no_all_clear_while_it_is_in_use(box):
+    path = save(box.home / ".local/share/opencode/opencode.db", "not a database" * 100)
+
+    result = box.omx("cancel", through=isolation.unshare())
+    assert result.code == 1
+    assert "press Esc twice" in result.out + result.err
+
+    os.utime(path, (0, 0))
+    assert box.omx("cancel", through=isolation.unshare()).code == 0

@@ -40,7 +40,7 @@ class OpenCode:
             try:
                 found += search.sessions(wanted)
             except Unreadable as error:
-                if instances:
+                if instances or search.may_be_used_out_of_sight():
                     errors.append(f"OpenCode's sessions cannot be listed: {error}. {_BY_HAND}")
         return Listing(found, errors=errors)
 

@@ -96,6 +96,13 @@ class Search:
                     sessions.append(session)
         return sessions
 
+    def may_be_used_out_of_sight(self) -> bool:
+        """Say whether the database was written lately, and is older than the sandbox that omx runs in."""
+        paths = [self.path, self.path.with_name(f"{self.path.name}-wal")]
+        if max(map(files.modified, paths)) < self.now - HIDDEN_IS_DEAD_AFTER:
+            return False
+        return visibility.why_hidden_at(visibility.change_times([self.path.parent])) is not None
+
     def _session(self, data: Database, tree: list[Conversation], taken: set[Instance]) -> Session | None:
         own = tree[0]
         possible = self._possible(own)
