@@ -156,7 +156,7 @@ def test_bridge_workers(box):
     report = cancel(box, host="claude", settings=PATIENT)
     assert report.teams[0].graceful_exits == ["w1"]
     assert reused.untouched
-    assert f"Process {reused.pid}" in report.manual_steps[0]
+    assert f"gives pid {reused.pid} to w2" in report.manual_steps[0]
     assert (request.exists(), (state / "team-bridge/fix").exists()) == (False, False)
 
 
