@@ -1,6 +1,7 @@
 """Finds the folders in which a client keeps the caller's sessions, and the processes that use them."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from omx.adapter.client import Client
@@ -24,13 +25,19 @@ def home_used_by(process: Process, client: Client) -> Path:
 def own_processes(runtime: Runtime, client: Client, table: Table, programs: Sequence[str]) -> list[Process]:
     """Return the processes of these programs that have the caller's HOME or client folder, oldest first."""
     found = []
-    for process in table.running(lambda program: is_among(program, programs)):
+    for process in table.running(_test_for(tuple(programs))):
         if not process.env:
             continue
         has_own_home = files.real(files.expand("~", process.env)) == runtime.home
         if has_own_home or home_used_by(process, client) == home_of(runtime, client):
             found.append(process)
     return sorted(found, key=lambda process: process.started)
+
+
+@functools.cache
+def _test_for(programs: tuple[str, ...]) -> Callable[[str], bool]:
+    """Return a test of argv[0] that remembers its answers, since a watch asks about every process often."""
+    return functools.lru_cache(maxsize=4096)(functools.partial(is_among, programs=programs))
 
 
 def all_processes(runtime: Runtime, client: Client, table: Table) -> list[Process]:

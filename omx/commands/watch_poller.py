@@ -20,7 +20,7 @@ from omx.runtime import Runtime
 from omx.system.process_table import Table
 
 # The seconds between two polls of each depth.
-_SESSIONS_SECONDS = (0.5, 1)  # the least and the most, which leaves a cancel time to act within two
+_SESSIONS_SECONDS = (0.5, 1.25)  # the least and the most, which leaves a cancel time to act within two
 _PROJECTS_SECONDS, _SEARCH_SECONDS = 2, 10  # at least
 # The share of one core that each depth may take.
 _SESSIONS_SHARE, _PROJECTS_SHARE, _SEARCH_SHARE = 0.008, 0.003, 0.002

@@ -42,6 +42,8 @@ class Project(NamedTuple):
 
     def holds(self, path: Path | None) -> bool:
         """Say whether a path is this project's. A submodule's is, and any other checkout's is not."""
+        if path == self.top:
+            return True
         if path is None or not path.is_relative_to(self.top):
             return False
         if path in self.ancestry:
