@@ -107,7 +107,10 @@ class Watch:
         self._poller.update(in_a_hurry=self._backstop.is_limit_near)
 
     def _act(self) -> Iterator[WatchEvent]:
-        yield from map(self._outcome, self._backstop.finished_cancels())
+        finished = list(self._backstop.finished_cancels())
+        yield from map(self._outcome, finished)
+        if finished:
+            self._poller.poll_projects()  # or the modes that have just ended would still be shown
         if not any(self._limits):
             return
         for reading, reached, _ in self._backstop.start_cancels():

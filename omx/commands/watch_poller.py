@@ -77,11 +77,14 @@ class Poller:
                 self._search = quick_search(self.runtime, self.folder)
                 self._read_projects(Table(), self._search)
         elif self._are_projects_due():
-            with self._projects_poll.timed():
-                self._read_projects(self._table.updated(), self._search)
+            self.poll_projects()
         else:
             with self._sessions_poll.timed():
                 self._read_sessions(self._table.updated())
+
+    def poll_projects(self) -> None:
+        with self._projects_poll.timed():
+            self._read_projects(self._table.updated(), self._search)
 
     def observe_afresh(self) -> None:
         """Take a snapshot from a new list of processes, as a cancel needs it.

@@ -249,3 +249,16 @@ def test_a_long_table_leaves_the_events_in_sight(box, tmux):
     tmux.type(pane, "omx watch")
     wait_for(lambda: "and 8 more" in tmux.screen(pane))
     assert "Watching with no limit" in tmux.screen(pane)
+
+
+def test_a_mode_that_the_watch_has_ended_is_not_shown_afterwards(box, client, monkeypatch):
+    monkeypatch.setattr(watch_poller, "_PROJECTS_SECONDS", 1000 * HOUR)
+    monkeypatch.setattr(watch_poller, "_SEARCH_SECONDS", 1000 * HOUR)
+    night = Night(box, max_calls=20)
+    runaway = client.start()
+    box.live("claude", "ralph", runaway)
+    uses(client, runaway, night, calls=20)
+
+    night.play(night.has("stopped"))
+
+    assert [(agent.state, agent.loops) for agent in night.table.sessions] == [("idle", [])]
