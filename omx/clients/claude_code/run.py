@@ -42,7 +42,6 @@ class Run:
         self.process: Process | None = registry.find_process(entry, table)
         self.files = HaltFiles(self.places.markers(), entry.session_id)
         self.entry = entry
-        self._transcript: Path | None = None
         self.teammates = self._find_teammates(table)
         self.is_inside = self.process is not None and entry.pid in table.own_line
         self._is_stop_word = runtime.hook_session == entry.session_id
@@ -81,9 +80,7 @@ class Run:
         return self.entry.is_idle
 
     def transcript(self) -> Path | None:
-        if self._transcript is None:
-            self._transcript = self.places.transcript(self.entry.session_id, self.entry.folder)
-        return self._transcript
+        return self.places.transcript(self.entry.session_id, self.entry.folder)
 
     def history(self, limit: int | None = None) -> Summary:
         """Summarize the transcript. Raises OSError or Unreadable."""
