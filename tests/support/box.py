@@ -136,11 +136,8 @@ class Box:
     def __exit__(self, *exception):
         """End what was started here, all of which has the SANDBOX variable or descends from what has."""
         self.tmux.close()
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.pid != os.getpid() and process.environ().get("SANDBOX") == str(self.folder):
-                    for each in (*process.children(recursive=True), process):
-                        each.kill()
+        while self._kill_own_processes():  # a loop may have started another child in the meantime
+            pass
         for child in self._children:
             child.kill()
             with child:  # closes its pipes, and reaps it
@@ -148,6 +145,18 @@ class Box:
         subprocess.run(["chmod", "-R", "u+rwx", self.folder], capture_output=True)
         for folder in (self.folder, *self.outside):
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _kill_own_processes(self):
+        """Kill what has this sandbox's variable, parents first. Returns whether there was any."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.pid != os.getpid() and process.environ().get("SANDBOX") == str(self.folder):
+                    found += [process, *process.children(recursive=True)]
+        for process in found:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        return bool(found)
 
     def run(self, *command, cwd=None, env=None, stdin=""):
         done = subprocess.run(
