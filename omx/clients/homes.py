@@ -19,7 +19,8 @@ def home_of(runtime: Runtime, client: Client) -> Path:
 
 def home_used_by(process: Process, client: Client) -> Path:
     """Return the folder in which this process of the client keeps its sessions."""
-    return files.real((process.cwd or Path()) / files.expand(client.home, process.env))
+    env = {**process.env, "HOME": process.home}
+    return files.real((process.cwd or Path()) / files.expand(client.home, env))
 
 
 def own_processes(runtime: Runtime, client: Client, table: Table, programs: Sequence[str]) -> list[Process]:
@@ -28,7 +29,7 @@ def own_processes(runtime: Runtime, client: Client, table: Table, programs: Sequ
     for process in table.running(_test_for(tuple(programs))):
         if not process.env:
             continue
-        has_own_home = files.real(files.expand("~", process.env)) == runtime.home
+        has_own_home = files.real(process.home) == runtime.home
         if has_own_home or home_used_by(process, client) == home_of(runtime, client):
             found.append(process)
     return sorted(found, key=lambda process: process.started)

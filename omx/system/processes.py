@@ -73,6 +73,11 @@ class Process:
         return self._environment or {}
 
     @property
+    def home(self) -> str:
+        """Return the home folder that it uses. Without a variable that is the account's, not omx's."""
+        return self.env.get("HOME") or self.env.get("USERPROFILE") or _home_of_account()
+
+    @property
     def is_opaque(self) -> bool:
         """True if the system refuses to show its environment."""
         return bool(self.argv) and self._environment is None
@@ -161,6 +166,17 @@ def marks_of(found: Iterable[Process]) -> Marks:
 def is_at_prompt(tree: Sequence[Process]) -> bool:
     """True if a terminal's processes, parents first, are only shells that end in one at its prompt."""
     return bool(tree) and tree[-1].is_prompt and all(process.program in SHELLS for process in tree)
+
+
+def _home_of_account() -> str:
+    if sys.platform == "win32":
+        return os.path.expanduser("~")
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_dir
+    except KeyError:
+        return os.sep
 
 
 def user_ids(handle: psutil.Process) -> tuple[int | str, ...]:

@@ -156,3 +156,9 @@ def test_a_loop_at_a_prompt_counts_from_its_command_line(box, tmux, monkeypatch)
     assert [agent.calls for agent in ps(box).sessions] == [None]  # That round may have been typed by itself.
     monkeypatch.setattr(usage, "_TYPING_BLUR", 0)
     assert [agent.calls for agent in ps(box).sessions] == [3]
+
+
+def test_a_loop_without_home_belongs_to_the_accounts_home_and_not_to_any_callers(box):
+    Stub(box).start("env", "-u", "HOME", "sh", "-c", LOOP)
+
+    assert box.omx("ps", "--json").json["sessions"] == []

@@ -68,8 +68,7 @@ def is_callers_own(runtime: Runtime, process: Process) -> bool:
     """Whether a process has the caller's home folder, and is no team's worker, which ends with its team."""
     if process.is_opaque or process.cwd is None:
         return False
-    home = process.env.get("HOME") or process.env.get("USERPROFILE") or files.expand("~", {})
-    if files.real(home) != runtime.home:
+    if files.real(process.home) != runtime.home:
         return False
     as_process = runtime._replace(env=process.env)
     return not any(map(as_process.worker_of, runtime.adapters.all))
