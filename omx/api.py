@@ -6,19 +6,22 @@ Each name is imported on first use, so that a command loads only its own code.
 import importlib
 from typing import TYPE_CHECKING
 
+_VERBS = (
+    "cancel",
+    "doctor",
+    "limits",
+    "orphans",
+    "ps",
+    "report",
+    "resume",
+    "setup",
+    "status",
+    "undo",
+    "watch",
+)
 _NAMES_BY_MODULE = {
-    "omx.commands.cancel": ["cancel"],
-    "omx.commands.doctor": ["doctor"],
-    "omx.commands.limits": ["limits"],
+    **{f"omx.commands.{verb}": [verb] for verb in _VERBS},
     "omx.commands.log": ["log", "purge_log"],
-    "omx.commands.orphans": ["orphans"],
-    "omx.commands.ps": ["ps"],
-    "omx.commands.report": ["report"],
-    "omx.commands.resume": ["resume"],
-    "omx.commands.setup": ["setup"],
-    "omx.commands.status": ["status"],
-    "omx.commands.undo": ["undo"],
-    "omx.commands.watch": ["watch"],
     "omx.errors": ["OmxError", "UsageError"],
     "omx.options": ["Options"],
     "omx.results.cancel": ["Choice", "Report"],

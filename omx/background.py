@@ -52,10 +52,7 @@ def start(runtime: Runtime, *, wait: bool = True, variables: Mapping[str, str] |
         return
     if reason := why_blind(runtime.home):
         raise OmxError(reason)
-    env, nowhere = (
-        kept_variables(runtime, runtime.env if variables is None else variables),
-        subprocess.DEVNULL,
-    )
+    env, nowhere = kept_variables(runtime, variables or runtime.env), subprocess.DEVNULL
     command = [sys.executable, "-P", "-m", MODULE]
     platform.detach(command, cwd=runtime.home.anchor, env=env, stdin=nowhere, stdout=nowhere, stderr=nowhere)
     if wait and not Clock().wait(_START_SECONDS, lambda: running_watch(runtime)):
@@ -87,8 +84,5 @@ def kept_variables(runtime: Runtime, variables: Mapping[str, str]) -> dict[str, 
     adapters = runtime.adapters
     of_folders = {name for client in adapters.clients for name in re.findall(r"\$\{(\w+)", client.home)}
     of_folders.update(getattr(rule, "variable", "") for host in adapters.all for rule in host.roots.also)
-    return {
-        name: value
-        for name, value in variables.items()
-        if name in of_folders or fits(name, (*_KEPT, *platform.needed_variables))
-    }
+    patterns = (*of_folders, *_KEPT, *platform.needed_variables)
+    return {name: value for name, value in variables.items() if fits(name, patterns)}

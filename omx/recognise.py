@@ -98,9 +98,8 @@ def client_processes(runtime: Runtime, table: ProcessTable) -> dict[str, list[Pr
     if "clients" not in table.findings:
         own: dict[str, list[Process]] = {}
         for process in sorted(table.running(lambda each: recognise(runtime, each)), key=age_order):
-            if (recognised := recognise(runtime, process)) and _is_callers(
-                runtime, process, recognised.client
-            ):
+            recognised = recognise(runtime, process)
+            if recognised and _is_callers(runtime, process, recognised.client):
                 own.setdefault(recognised.client.name, []).append(process)
         table.findings["clients"] = own
     return cast(dict[str, list[Process]], table.findings["clients"])

@@ -99,23 +99,15 @@ def settings_file() -> Path:
 def load_settings() -> Settings:
     """Read the user's settings. A bad one is left out and named in `warnings`, so this never fails."""
     file = settings_file()
-    has_file = _may_exist(file)
+    try:
+        has_file = bool(os.lstat(file))
+    except OSError as error:  # If its folder cannot be read, it may be there.
+        has_file = not isinstance(error, FileNotFoundError | NotADirectoryError)
     # Importing pydantic-settings takes longer than a whole cancel, so only who has settings pays for it.
     if not has_file and not any(name.upper().startswith(PREFIX) for name in os.environ):
         return Settings()
     from omx.settings_sources import read_values
 
-    values, warnings = read_values(
-        list(Settings.__annotations__), _checked, PREFIX, file if has_file else None
-    )
+    names = list(Settings.__annotations__)
+    values, warnings = read_values(names, _checked, PREFIX, file if has_file else None)
     return Settings(**values).replace(_warnings=warnings)
-
-
-def _may_exist(file: Path) -> bool:
-    try:
-        os.lstat(file)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError:  # Its folder cannot be read.
-        pass
-    return True

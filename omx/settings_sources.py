@@ -14,7 +14,7 @@ from pydantic_settings import (
     TomlConfigSettingsSource,
 )
 
-from omx.errors import UsageError
+from omx.errors import OmxError
 from omx.schema import Invalid
 from omx.system.documents import read_toml
 from omx.text import shorten
@@ -49,7 +49,7 @@ def read_values(
             """Read as omx reads any TOML file: with a BOM or without, and naming what is wrong."""
             try:
                 values = read_toml(file) if file else {}
-            except UsageError as error:
+            except OmxError as error:
                 warnings.append(f"The settings file was ignored: {error}.")
                 return {}
             for name, value in list(values.items()):

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
+T = TypeVar("T")
 PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
 _NUMBER = r"\d{1,15}(?:\.\d+)?"
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
@@ -138,3 +140,8 @@ def short_ids(sessions: Iterable[str]) -> dict[str, str]:
 def fits(name: str, patterns: Iterable[str]) -> bool:
     """Say whether a name fits one of these globs."""
     return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def unique(values: Iterable[T]) -> list[T]:
+    """Keep the first of each value, in their order."""
+    return list(dict.fromkeys(values))

@@ -69,20 +69,16 @@ def tables(value: object) -> list[dict[str, Any]]:
 
 def objects(value: object) -> list[dict[str, Any]]:
     """Return a list of named things, in which a bare name stands for `{"name": name}`."""
-    return (
-        tables([{"name": item} if isinstance(item, str) else item for item in value])
-        if isinstance(value, list)
-        else []
-    )
+    items = value if isinstance(value, list) else []
+    return tables([{"name": item} if isinstance(item, str) else item for item in items])
 
 
 def matches(data: Data, conditions: Mapping[str, object], nested: str | None = None) -> bool:
     """Say whether every field has the value that is wanted for it, or one of those in a list."""
-    for name, wanted in conditions.items():
-        value = first(data, [name], nested)
-        if not any(_is_like(value, alternative) for alternative in alternatives(wanted)):
-            return False
-    return True
+    return all(
+        any(_is_like(first(data, [name], nested), each) for each in alternatives(wanted))
+        for name, wanted in conditions.items()
+    )
 
 
 def _is_like(value: object, wanted: object) -> bool:
@@ -98,9 +94,7 @@ def moment(value: object) -> float | None:
     with contextlib.suppress(ValueError, OverflowError):
         if isinstance(value, str):
             parsed = datetime.fromisoformat(value.strip())
-            if parsed.tzinfo is None:
-                parsed = parsed.replace(tzinfo=UTC)
-            return parsed.timestamp()
+            return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
         if isinstance(value, int | float) and 1e8 < value < 1e14:
             return value / 1000 if value > 1e11 else float(value)
     return None

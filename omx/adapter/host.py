@@ -12,8 +12,9 @@ from omx.adapter.base import Fields, Inside, Name, Table, matching, placeholders
 from omx.adapter.client import Client, Grant
 from omx.adapter.modes import Link, Mode, RecordFormat
 from omx.adapter.records import Lock, Records, Roots, Sessions
-from omx.text import fill
+from omx.text import fill, unique
 
+_REQUEST = {"requestId": "shutdown-{now}", "reason": "cancelled", "timestamp": "{now}"}
 SessionPrefix = Annotated[str, Meta(min_length=4)]  # a shorter one would fit the user's own sessions
 # The hook looks for a word in the raw payload, so JSON must have no reason to escape it.
 Word = Annotated[str, matching(r"^[a-z0-9][a-z0-9:_-]*$")]
@@ -25,13 +26,7 @@ class Bridge(Table):
     folder: Inside
     suffix: str
     request: str
-    content: dict[str, str] = field(
-        default_factory=lambda: {
-            "requestId": "shutdown-{now}",
-            "reason": "cancelled",
-            "timestamp": "{now}",
-        }
-    )
+    content: dict[str, str] = field(default_factory=lambda: dict(_REQUEST))
     time: Fields = ("lastPollAt",)
 
 
@@ -257,7 +252,7 @@ class Adapter(Table, kw_only=True, dict=True):
     def client_names(self) -> list[str]:
         """List the clients that the adapter names, and then those that it describes in place."""
         described = [client.name for client in self.skill.clients] if self.skill else []
-        return list(dict.fromkeys([*self.clients, *described]))
+        return unique([*self.clients, *described])
 
     def shares_client_with(self, other: "Adapter") -> bool:
         if set(self.client_names) & set(other.client_names):
@@ -276,9 +271,7 @@ class Adapter(Table, kw_only=True, dict=True):
     def file_of(self, name: str) -> str:
         """Return the name of a mode's record, or the first pattern for it if the mode has a `file`."""
         mode = self.mode_named.get(name)
-        if mode and mode.file:
-            return mode.file[0]
-        return self.records.file.replace("{mode}", name)
+        return mode.file[0] if mode and mode.file else self.records.file.replace("{mode}", name)
 
     def path_of(self, mode: Mode, root: Path, state: Path, session: str | None) -> Path | None:
         """Return where a new record belongs, or None if that depends on a session and there is none."""
@@ -299,25 +292,23 @@ class Adapter(Table, kw_only=True, dict=True):
                 raise ValueError(f"runners.{index}: pid needs a record, the file that holds it")
             if not (runner.programs or runner.pid):
                 raise ValueError(f"runners.{index}: needs programs, or a record and its pid")
-        taken: set[str] = set()
         for index, mode in enumerate(self.modes):
-            try:
-                self._check_mode(mode, taken)
-            except ValueError as error:
-                raise ValueError(f"modes.{index}.{error}") from None
-            taken.update((mode.name, *mode.aliases))
+            if fault := self._fault_of(mode, self.modes[:index]):
+                raise ValueError(f"modes.{index}.{fault}")
         self._check_mode_names()
-        self._check_locks()
+        for index, lock in enumerate(self.locks):
+            if lock.protocol == "hard-link" and not {"{pid}", "{nonce}"} <= set(lock.owner.values()):
+                raise ValueError(f"locks.{index}.owner: needs a '{{pid}}' and a '{{nonce}}' value")
         self._check_needed_tables()
 
-    def _check_mode(self, mode: Mode, taken_names: set[str]) -> None:
-        if not taken_names.isdisjoint([mode.name, *mode.aliases]):
-            raise ValueError("name: is used twice")
+    def _fault_of(self, mode: Mode, earlier: Iterable[Mode]) -> str | None:
+        if any({mode.name, *mode.aliases} & {other.name, *other.aliases} for other in earlier):
+            return "name: is used twice"
         if mode.team and not getattr(self.teams, mode.team):
-            raise ValueError(f"team: needs a [teams.{mode.team}] table")
+            return f"team: needs a [teams.{mode.team}] table"
         if mode.treatment != "remove" and (self.format_of(mode) != "json" or self.goes_by_existence(mode)):
-            raise ValueError("treatment: must be 'remove' unless records are JSON with an active field")
-        mode.check()
+            return "treatment: must be 'remove' unless records are JSON with an active field"
+        return mode.contradiction()
 
     def _check_mode_names(self) -> None:
         """Check that every mode which another table names exists."""
@@ -336,11 +327,6 @@ class Adapter(Table, kw_only=True, dict=True):
         for place, name in mentions:
             if name is not None and name not in names:
                 raise ValueError(f"{place}: there is no mode {name!r}")
-
-    def _check_locks(self) -> None:
-        for index, lock in enumerate(self.locks):
-            if lock.protocol == "hard-link" and not {"{pid}", "{nonce}"} <= set(lock.owner.values()):
-                raise ValueError(f"locks.{index}.owner: needs a '{{pid}}' and a '{{nonce}}' value")
 
     def _check_needed_tables(self) -> None:
         if not (self.modes or self.runners):

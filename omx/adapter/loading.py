@@ -54,22 +54,10 @@ class Outline(NamedTuple):
 
 def load_any(path: Path) -> Adapter | Client:
     """Read the adapter of a host or of a client, going by the keys that only one of the two has."""
-    keys = _parsed(path)
+    keys = read_toml(path)
     clients_own = (keys.keys() - Adapter.__struct_fields__) & set(Client.__struct_fields__)
     hosts_own = (keys.keys() - Client.__struct_fields__) & set(Adapter.__struct_fields__)
     return _typed(Client, path, keys) if len(clients_own) > len(hosts_own) else _typed(Adapter, path, keys)
-
-
-def load_adapter(path: Path) -> Adapter:
-    """Read a host's adapter. Raises OmxError naming the file and the wrong field."""
-    return _typed(Adapter, path, _parsed(path))
-
-
-def _parsed(path: Path) -> dict[str, Any]:
-    try:
-        return read_toml(path)
-    except UsageError as error:
-        raise OmxError(str(error)) from None
 
 
 def _typed(kind: type[Named], path: Path, data: dict[str, Any]) -> Named:
@@ -104,7 +92,7 @@ class Adapters:
         self.files = self.bundled | self._files_in(user_folder)
         if str(user_folder) in self.errors:
             self.unloaded[str(user_folder)] = UnloadedHost(user_folder, None)
-        self._keys_of = cache(_parsed)
+        self._keys_of = cache(read_toml)
         self._loaded: dict[str, Adapter] = {}
         self._client_folders = (user_folder / "clients", bundled("adapters") / "clients")
         self._loaded_clients: dict[str, Client | None] = {}
@@ -112,8 +100,15 @@ class Adapters:
     def get(self, name: str) -> Adapter:
         if name not in self.files:
             raise UsageError(f"There is no host {name!r}. The hosts are: {', '.join(self.files)}.")
-        if name not in self._loaded:
-            self._loaded[name] = self._load(name)
+        while name not in self._loaded:
+            path = self.files[name]
+            try:
+                self._loaded[name] = self._named_table(Adapter, path, name)
+            except OmxError as error:
+                if self.bundled.get(name, path) == path:
+                    raise
+                self.errors[name] = f"{error} (the bundled adapter is used instead)"
+                self.files[name] = self.bundled[name]
         return self._loaded[name]
 
     def find(self, name: str) -> Adapter | None:
@@ -182,7 +177,7 @@ class Adapters:
         if not adapter.client_names:
             variables = set(adapter.sessions.variables)
             clients = [
-                self.client(name) for name, its in self.outlines.items() if variables & set(its.variables)
+                self.client(name) for name, its in self.outlines.items() if variables & {*its.variables}
             ]
             return [client for client in clients if variables & set(client.session_variables)]
         clients = []
@@ -237,60 +232,36 @@ class Adapters:
                 keys = _with_drivers_keys(keys, self._keys_of(paths[-1]))
             elif not described:
                 return client
-            return schema.check(Client, _laid_over(keys, described, "hook"))
+            hook = keys.get("hook", {}) | described.get("hook", {})
+            return schema.check(Client, keys | described | ({"hook": hook} if hook else {}))
         return schema.check(Client, described) if described else None
-
-    def _load(self, name: str) -> Adapter:
-        path = self.files[name]
-        try:
-            return self._named_table(Adapter, path, name)
-        except OmxError as error:
-            if self.bundled.get(name, path) == path:
-                raise
-            self.errors[name] = f"{error} (the bundled adapter is used instead)"
-            self.files[name] = self.bundled[name]
-            return self._load(name)
 
     def _named_table(self, kind: type[Named], path: Path, name: str) -> Named:
         keys = self._keys_of(path)
         # The full check takes longer than all the rest of loading. A test gives it to the bundled files.
-        table = (
-            schema.load(kind, keys) if path.is_relative_to(bundled("adapters")) else _typed(kind, path, keys)
-        )
+        is_bundled = path.is_relative_to(bundled("adapters"))
+        table = schema.load(kind, keys) if is_bundled else _typed(kind, path, keys)
         if table.name != name:
             raise OmxError(f"{path}: name: must be {name!r}, like the file")
         return table
 
     def _files_in(self, folder: Path) -> dict[str, Path]:
+        paths = []
         try:
-            names = sorted(os.listdir(folder))
+            paths = [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
         except (FileNotFoundError, NotADirectoryError):
-            return {}
+            pass
         except OSError as error:
             self.errors[str(folder)] = explain(error)
-            return {}
-        return {
-            name.removesuffix(".toml"): folder / name
-            for name in names
-            if name.endswith(".toml") and not name.startswith(".")
-        }
+        return {path.stem: path for path in paths if path.suffix == ".toml"}
 
 
 def _with_drivers_keys(users: dict[str, Any], bundled: dict[str, Any]) -> dict[str, Any]:
     if users["driver"] != bundled.get("driver"):
         return users
     needed = {key: bundled[key] for key in _DRIVERS_KEYS if key in bundled}
-    needed["headless"] = {
-        key: value for key, value in bundled["headless"].items() if key in _DRIVERS_HEADLESS_KEYS
-    }
-    return _laid_over(needed, users, "headless")
-
-
-def _laid_over(below: dict[str, Any], above: dict[str, Any], merged_table: str) -> dict[str, Any]:
-    keys = below | above
-    if merged_table in below and merged_table in above:
-        keys[merged_table] = below[merged_table] | above[merged_table]
-    return keys
+    headless = {key: value for key, value in bundled["headless"].items() if key in _DRIVERS_HEADLESS_KEYS}
+    return needed | users | {"headless": headless | users.get("headless", {})}
 
 
 def _salvage_root_folder(path: Path) -> str | None:

@@ -152,39 +152,28 @@ class Mode(Table, kw_only=True):
         """Tell whether an active record may still be active once these values are written into it."""
         if not self.has_conditions:
             return values.get("active") is not False
-        if any(
-            name in values and values[name] not in alternatives(each)
-            for name, each in self.active_when.items()
-        ):
+        needed = self.active_when.items()
+        if any(name in values and values[name] not in alternatives(each) for name, each in needed):
             return False
         has_ended = [values.get(name) in alternatives(each) for name, each in self.inactive_when.items()]
         return not (has_ended and all(has_ended))
 
-    def check(self) -> None:
-        """Raise ValueError, with the key at fault first, if the mode's keys contradict each other."""
+    def contradiction(self) -> str | None:
+        """Say how the mode's keys contradict each other, with the key at fault first."""
         if self.treatment == "remove":
-            self._check_removal()
-        else:
-            self._check_edit()
+            if self.audit:
+                return "treatment: cannot be 'remove' for audit"
+            if self.works:
+                return "treatment: cannot be 'remove' for works, whose file other sessions share"
+        elif self.even_inactive or self.entries:
+            return f"treatment: must be 'remove' for {'even_inactive' if self.even_inactive else 'entries'}"
+        elif self.is_active_after(self.values_to_end):
+            if self.has_conditions:
+                return "set: must hold the values that make the record inactive"
+            return "set: must hold active = false, as 'mark' changes nothing else"
         if self.resume is not None and self.treatment != "pause":
-            raise ValueError("treatment: must be 'pause' for resume")
-
-    def _check_removal(self) -> None:
-        if self.audit:
-            raise ValueError("treatment: cannot be 'remove' for audit")
-        if self.works:
-            raise ValueError("treatment: cannot be 'remove' for works, whose file other sessions share")
-
-    def _check_edit(self) -> None:
-        if self.even_inactive:
-            raise ValueError("treatment: must be 'remove' for even_inactive")
-        if self.entries:
-            raise ValueError("treatment: must be 'remove' for entries")
-        if not self.is_active_after(self.values_to_end):
-            return
-        if self.has_conditions:
-            raise ValueError("set: must hold the values that make the record inactive")
-        raise ValueError("set: must hold active = false, as 'mark' changes nothing else")
+            return "treatment: must be 'pause' for resume"
+        return None
 
 
 class Link(Table):

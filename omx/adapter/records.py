@@ -105,9 +105,7 @@ class Sessions(Table):
 
     def folder_of(self, state: Path, session: str | None) -> Path:
         """Return where a session's files are. Without a session, or such folders, it is the state folder."""
-        if self.folder and session:
-            return state / self.folder / session
-        return state
+        return state / self.folder / session if self.folder and session else state
 
     def is_valid(self, name: object) -> bool:
         return is_plain_name(name) and re.fullmatch(self.pattern, str(name)) is not None

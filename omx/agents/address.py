@@ -9,7 +9,7 @@ from omx.agents.agent import Agent, active_candidates
 from omx.agents.choose import ask_user
 from omx.agents.observe import observe
 from omx.errors import UsageError
-from omx.options import Chooser
+from omx.options import Chooser, Options, chooser_of, make_runtime
 from omx.project.caller import Caller, bad_session, check_session_variables, choose_hosts, identify_caller
 from omx.project.roots import ProjectRoots, find_project
 from omx.project.snapshot import ProjectSnapshot
@@ -97,12 +97,8 @@ def _sessions_called(snapshot: ProjectSnapshot, value: str) -> list[str]:
 
 
 def _candidate(snapshot: ProjectSnapshot, name: str) -> Agent:
-    loops = [
-        loop
-        for each in active_candidates(snapshot, snapshot.hosts)
-        if each.name == name
-        for loop in each.loops
-    ]
+    active = active_candidates(snapshot, snapshot.hosts)
+    loops = [loop for agent in active if agent.name == name for loop in agent.loops]
     return Agent(snapshot, "session", name, loops, snapshot.listed.with_id(name))
 
 
@@ -120,10 +116,9 @@ def _address_of(snapshot: ProjectSnapshot, address: Address, session: str) -> Ad
     return address
 
 
-def observe_for_session(
-    runtime: Runtime, address: Address, words: Sequence[str], ask: Chooser | None
-) -> ProjectSnapshot:
+def observe_for_session(address: Address, words: Sequence[str], options: Options | None) -> ProjectSnapshot:
     """Take a snapshot for a command that only reads the project before it acts on one session."""
+    runtime, ask = make_runtime(options), chooser_of(options)
     snapshot = observe_address(runtime, address, functools.partial(observe, runtime), words, ask)
     check_session_variables(runtime, snapshot.project.adapters, snapshot.caller)
     return snapshot

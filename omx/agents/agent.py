@@ -211,19 +211,6 @@ def active_candidates(
     return group_by_session(snapshot, loops)
 
 
-def ended_candidates(
-    snapshot: ProjectSnapshot, hosts: Sequence[HostSnapshot], modes: Sequence[str]
-) -> list[Agent]:
-    """List the sessions that have any record of these modes or, if none is named, a paused one."""
-    loops = [
-        HostLoop(host, record)
-        for host in hosts
-        for record in host.records
-        if (record.mode in host.adapter.modes_called(modes) if modes else record.paused)
-    ]
-    return group_by_session(snapshot, loops)
-
-
 def group_by_session(snapshot: ProjectSnapshot, loops: Iterable[HostLoop]) -> list[Agent]:
     """Group the loops of all hosts by their session. A loop that binds every session is left out."""
     agents: dict[tuple[Kind, str], Agent] = {}

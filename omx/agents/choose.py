@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from omx.agents.agent import Agent, active_candidates, cancel_candidates, ended_candidates, likeliest
+from omx.agents.agent import (
+    Agent,
+    HostLoop,
+    active_candidates,
+    cancel_candidates,
+    group_by_session,
+    likeliest,
+)
 from omx.errors import OmxError, UsageError
 from omx.options import Chooser
 from omx.project import hints
@@ -13,18 +20,13 @@ from omx.project.snapshot import HostSnapshot, ProjectSnapshot
 from omx.results.cancel import Choice
 from omx.sessions.text import describe_loop
 from omx.system import processes, visibility
-from omx.text import shorten
+from omx.text import shorten, unique
 
 Picked = tuple[Scope, Agent | None]
 
 
 class ChoiceNeeded(Exception):
-    def __init__(
-        self,
-        snapshot: ProjectSnapshot,
-        choices: list[Choice],
-        reason: str = "Several sessions are active, and none was named.",
-    ) -> None:
+    def __init__(self, snapshot: ProjectSnapshot, choices: list[Choice], reason: str) -> None:
         self.snapshot, self.choices, self.reason = snapshot, choices, reason
 
 
@@ -56,10 +58,14 @@ def choose_for_state(
     """Return a scope for each host. Where nothing is active, `omx state` has a use for ended records too."""
     stated = stated_scopes(snapshot, request)
     unsettled = _hosts_without_scope(snapshot, stated)
-    candidates = [
-        agent for agent in active_candidates(snapshot, unsettled, request.modes) if agent.kind == "session"
+    active = active_candidates(snapshot, unsettled, request.modes)
+    ended = [
+        HostLoop(host, record)
+        for host in unsettled
+        for record in host.records
+        if (record.mode in host.adapter.modes_called(request.modes) if request.modes else record.paused)
     ]
-    candidates = candidates or ended_candidates(snapshot, unsettled, request.modes)
+    candidates = [agent for agent in active if agent.kind == "session"] or group_by_session(snapshot, ended)
     picked, _ = pick(snapshot, candidates, ["state", verb, *request.modes], ask)
     return [scope or picked for scope in stated]
 
@@ -85,15 +91,19 @@ def pick(
 
 
 def ask_user(
-    snapshot: ProjectSnapshot, candidates: Sequence[Agent], words: Sequence[str], ask: Chooser | None
+    snapshot: ProjectSnapshot,
+    agents: Sequence[Agent],
+    words: Sequence[str],
+    ask: Chooser | None,
+    why: str = "",
 ) -> Agent:
-    """Return the candidate that the user picks. Raises ChoiceNeeded if there is no answer."""
-    choices = [as_choice(candidate, words) for candidate in candidates]
+    """Return the agent that the user picks. Raises ChoiceNeeded if there is no answer."""
+    choices = [as_choice(agent, words) for agent in agents]
     newest_first = sorted(choices, key=lambda choice: choice.age_seconds)
     answer = ask(newest_first) if ask else None
     if answer not in choices:
-        raise ChoiceNeeded(snapshot, newest_first)
-    return candidates[choices.index(answer)]
+        raise ChoiceNeeded(snapshot, newest_first, why or "Several sessions are active, and none was named.")
+    return agents[choices.index(answer)]
 
 
 def _choose_by_pid(snapshot: ProjectSnapshot, request: Request, pid: int) -> tuple[list[Scope], Scope | None]:
@@ -114,7 +124,7 @@ def _choose_by_pid(snapshot: ProjectSnapshot, request: Request, pid: int) -> tup
             f"Process {pid} is no runner or working agent of yours in this project, so omx leaves it."
             f" `{snapshot.commands.program} ps` lists them all, each with its command."
         )
-    if reason := visibility.why_hidden_at(visibility.change_times([snapshot.project.folder])):
+    if reason := visibility.why_writer_is_hidden(snapshot.project.folder):
         raise OmxError(f"Process {pid} may be running: {reason}. Run this command in a terminal.")
     return [Scope("nothing") for _ in snapshot.hosts], Scope("runner", str(pid))
 
@@ -127,11 +137,8 @@ def _scope_on_host(
     host: HostSnapshot, picked: Scope, candidate: Agent | None, candidates: Sequence[Agent]
 ) -> Scope:
     """Return the scope that the picked candidate has on one host."""
-    scope, runner = picked, None
-    if candidate:
-        scope = candidate.scope_on(host, picked)
-        if candidate.kind == "runner":
-            runner = candidate.runner
+    scope = candidate.scope_on(host, picked) if candidate else picked
+    runner = candidate.runner if candidate and candidate.kind == "runner" else None
     is_hosts_agent = scope.session or (runner and runner.client in host.clients)
     if is_hosts_agent and not any(other.loops for other in candidates):
         return Scope("ownerless", how="default")  # no host has a session, so any mode is ownerless
@@ -145,8 +152,8 @@ def as_choice(agent: Agent, words: Sequence[str]) -> Choice:
     choice = Choice(
         session=agent.name if agent.kind == "session" else None,
         team=agent.name if agent.kind == "team" else None,
-        hosts=list(dict.fromkeys(host.adapter.name for host, _ in agent.loops)),
-        modes=list(dict.fromkeys(modes)),
+        hosts=unique(host.adapter.name for host, _ in agent.loops),
+        modes=unique(modes),
         age_seconds=_age_of(snapshot, agent),
         stale=agent.is_stale and bool(agent.loops),
         task=next(filter(None, (host.task_of(item) for host, item in agent.loops)), None),
@@ -157,7 +164,7 @@ def as_choice(agent: Agent, words: Sequence[str]) -> Choice:
         choice.client, choice.name, choice.state = session.client.name, session.name, session.state
         choice.loops = list(map(describe_loop, session.loops))
         choice.task = choice.task or shorten(session.task or "") or None
-        commands = snapshot.commands_for(session)
+        commands = snapshot.commands_in(session.folder)
     elif len(choice.hosts) == 1:
         words = [*words, "--host", *choice.hosts]
     if agent.is_gone and agent.loops:

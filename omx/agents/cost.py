@@ -88,9 +88,8 @@ def past_runs(
 def spent_today(runtime: Runtime, drivers: Drivers, notes: list[str]) -> spending.Spent:
     """Add up the calls of all agents since local midnight, ended ones too."""
     midnight = datetime.fromtimestamp(runtime.clock.now()).replace(hour=0, minute=0, second=0, microsecond=0)
-    return spending.added(
-        run.usage.spent for _, run in past_runs(runtime, drivers, midnight.timestamp(), notes)
-    )
+    runs = past_runs(runtime, drivers, midnight.timestamp(), notes)
+    return spending.added(run.usage.spent for _, run in runs)
 
 
 def unpriced_note(prices: Prices, spent: spending.Spent) -> list[str]:

@@ -10,7 +10,7 @@ from omx.agents.observe import observe
 from omx.clients.driver import Listing
 from omx.errors import Problem, sentences
 from omx.project.caller import identify_caller
-from omx.project.roots import project_with_bases
+from omx.project.roots import find_project
 from omx.project.runners import RunnerListing
 from omx.project.search import Project, Search
 from omx.project.snapshot import ProjectSnapshot, project_of
@@ -37,11 +37,6 @@ class MachineSnapshot(NamedTuple):
         return [*self.runtime.warnings, *sentences(self.problems, "skipped", "search")]
 
 
-def search_below(runtime: Runtime, folder: Path, share_of_time: float = 1) -> Search:
-    start = Project.around(runtime, folder).search_start
-    return Search(runtime, start).run(runtime.adapters.all, share_of_time)
-
-
 def observe_machine(
     runtime: Runtime, search: Search, table: ProcessTable, drivers: Drivers | None = None
 ) -> MachineSnapshot:
@@ -58,23 +53,26 @@ def observe_machine(
     places = [session.folder for session in listed.sessions]
     places += [runner.folder for runner in runners.runners]
     for place in places:
-        project = Project.around(runtime, place)
-        bases_by_top.setdefault(project.top, []).extend(project.ancestry)
+        around = Project.around(runtime, place)
+        bases_by_top.setdefault(around.top, []).extend(around.ancestry)
 
     projects: list[ProjectSnapshot] = []
     tops = list(bases_by_top)
     for top in tops:
         with _as_one_problem(runtime, problems, f"the project {top}"):
-            projects.append(_observe_project(runtime, top, bases_by_top.get(top, []), listed, runners, table))
+            project = find_project(runtime, top, bases=bases_by_top.get(top, []))
+            caller = identify_caller(runtime, project.adapters)._replace(inherited={})
+            own = runners._replace(runners=[each for each in runners.runners if project.holds(each.folder)])
+            known = with_closed_sessions(runtime, listed, project.state_bases)
+            projects.append(observe(runtime, project, caller, listed=known, runners=own, table=table))
             if top == search.start:
                 tops += _projects_in_shared_roots(projects[-1]) - bases_by_top.keys()
 
     problems += [problem for snapshot in projects for problem in snapshot.problems]
     for place in places:
         if not os.path.isdir(place):
-            problems.append(
-                Problem("skipped", str(place), f"An agent works in {place}, which has been deleted.")
-            )
+            cause = f"An agent works in {place}, which has been deleted."
+            problems.append(Problem("skipped", str(place), cause))
     if search.warning:
         problems.append(Problem("search", str(search.start), search.warning))
     return MachineSnapshot(projects, listed, problems, runtime)
@@ -91,27 +89,8 @@ def _as_one_problem(runtime: Runtime, problems: list[Problem], subject: str) -> 
         problems.append(Problem("project", subject, crash_log.with_pointer(message, log)))
 
 
-def _observe_project(
-    runtime: Runtime,
-    top: Path,
-    bases: list[Path],
-    listed: Listing,
-    runners: RunnerListing,
-    table: ProcessTable,
-) -> ProjectSnapshot:
-    project = project_with_bases(runtime, top, bases)
-    caller = identify_caller(runtime, project.adapters)._replace(inherited={})
-    own = runners._replace(runners=[runner for runner in runners.runners if project.holds(runner.folder)])
-    listed = with_closed_sessions(runtime, listed, project.state_bases)
-    return observe(runtime, project, caller, listed=listed, runners=own, table=table)
-
-
 def _projects_in_shared_roots(snapshot: ProjectSnapshot) -> set[Path]:
     """List the folders below this one that have an active record in a shared root."""
-    folders = set()
-    for host in snapshot.hosts:
-        for record in host.foreign:
-            folder = project_of(host.host_roots, record) if record.active else None
-            if folder and folder.is_relative_to(snapshot.project.folder) and os.path.isdir(folder):
-                folders.add(folder)
-    return folders
+    active = [(host, record) for host in snapshot.hosts for record in host.foreign if record.active]
+    folders = filter(None, (project_of(host.host_roots, record) for host, record in active))
+    return {each for each in folders if each.is_relative_to(snapshot.project.folder) and os.path.isdir(each)}

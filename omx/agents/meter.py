@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.agents.agent import Agent
+from omx.agents.agent import Agent, list_agents
 from omx.agents.choose import as_choice
 from omx.agents.cost import Prices
-from omx.agents.machine import MachineSnapshot, search_below
+from omx.agents.machine import MachineSnapshot, observe_machine
 from omx.agents.usage import Members, Tally, Timeline, Work
 from omx.clients.driver import Listing, Session
 from omx.clients.protocol import Usage
@@ -24,9 +24,10 @@ from omx.sessions.text import loop_statuses
 from omx.system import crash_log
 from omx.system.command_lines import Commands
 from omx.system.processes import Process, ProcessTable
+from omx.text import unique
 
 # The clients say where their sessions are, so the search only adds modes that nothing is running.
-_SHARE_OF_SEARCH_TIME = 0.25
+SHARE_OF_SEARCH_TIME = 0.25
 
 
 class Reading(NamedTuple):
@@ -62,16 +63,22 @@ class Meter:
             agent = _as_listed(earlier, listed, table)
             if agent is None or agent.key in readings:
                 continue
-            key = agent.key
-            if key not in self._tallies:
-                self._tallies[key] = Tally(list(self.drivers.values()), self.usage_of, self.timeline)
+            if agent.key not in self._tallies:
+                self._tallies[agent.key] = self.new_tally()
             members = _members(agent, agents, listed, table)
-            readings[agent.key] = Reading(agent, members, self._tallies[key].count(members))
+            readings[agent.key] = Reading(agent, members, self._tallies[agent.key].count(members))
         for key in self._tallies.keys() - readings.keys():
             # A runner may be out of sight between two rounds.
             if not (isinstance(key, Process) and table.has(key)):
                 del self._tallies[key]
         return list(readings.values())
+
+    def new_tally(self) -> Tally:
+        return Tally(list(self.drivers.values()), self.usage_of, self.timeline)
+
+    def read_machine(self, search: Search, table: ProcessTable) -> tuple[MachineSnapshot, list[Reading]]:
+        machine = observe_machine(self.runtime, search, table, self.drivers)
+        return machine, self.read(list_agents(machine), machine.listed, table)
 
     def usage_of(self, session: Session) -> Usage | None:
         """Return None for a session whose driver fails, so that it costs no other session's figures."""
@@ -109,9 +116,8 @@ def _members(agent: Agent, agents: Sequence[Agent], listed: Listing, table: Proc
     round_ids = {session.id for session in rounds}
     if own and own.id in round_ids:
         own = None
-    runners_in_folder = {
-        other.key for other in agents if other.looping_runner and other.looping_runner.folder == runner.folder
-    }
+    runners = filter(None, (other.looping_runner for other in agents))
+    runners_in_folder = {other.process for other in runners if other.folder == runner.folder}
     return Members(
         own=own,
         runner=runner,
@@ -131,14 +137,8 @@ def _workers(agent: Agent, agents: Sequence[Agent], listed: Listing) -> list[Ses
     """List the sessions of the agent's workers, except those that are listed as agents themselves."""
     teams = [host.survey.workers[item.key] for host, item in agent.loops if isinstance(item, Team)]
     processes = {process for workers in teams for process in workers.processes}
-    if not processes:
-        return []
-    listed_as_agents = {other.session.id for other in agents if other.session}
-    return [
-        session
-        for session in listed.sessions
-        if session.process in processes and session.id not in listed_as_agents
-    ]
+    listed_as_agents = {other.session.id for other in agents if other.session} if processes else set()
+    return [each for each in listed.sessions if each.process in processes and each.id not in listed_as_agents]
 
 
 def starting_folder(runtime: Runtime, cwd: Directory) -> Path:
@@ -147,10 +147,6 @@ def starting_folder(runtime: Runtime, cwd: Directory) -> Path:
         return working_directory(os.getcwd() if cwd is None else cwd)
     except FileNotFoundError:
         return runtime.home
-
-
-def quick_search(runtime: Runtime, folder: Path) -> Search:
-    return search_below(runtime, folder, _SHARE_OF_SEARCH_TIME)
 
 
 def machine_status(machine: MachineSnapshot, agents: Sequence[AgentStatus]) -> MachineStatus:
@@ -215,9 +211,7 @@ def _state(reading: Reading) -> str:
 
 
 def _loops(agent: Agent) -> list[LoopStatus]:
-    named = dict.fromkeys(
-        ("mode" if isinstance(item, Record) else "team", item.name) for _, item in agent.loops
-    )
+    named = unique(("mode" if isinstance(item, Record) else "team", item.name) for _, item in agent.loops)
     loops = [LoopStatus(*each) for each in named]
     if agent.looping_runner:
         loops.append(LoopStatus("runner", agent.looping_runner.title))

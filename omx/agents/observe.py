@@ -1,8 +1,9 @@
 """Takes the snapshot of a project, by asking each subject in turn."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from omx.clients.driver import Listing, Session
 from omx.errors import Problem
@@ -14,7 +15,7 @@ from omx.project.roots import HostRoots, ProjectRoots
 from omx.project.runners import RunnerListing
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot, SharedRoot
 from omx.project.teams import read_teams
-from omx.project.workers import Leftovers, TeamRun
+from omx.project.workers import Leftovers, TeamRun, processes_of
 from omx.runners.observe import runners_of_project, with_chosen_pid
 from omx.runtime import Runtime
 from omx.sessions.observe import link_sessions, list_sessions, read_owners, with_closed_sessions
@@ -47,19 +48,20 @@ def observe(
         listed = with_closed_sessions(runtime, listed, project.state_bases)
     hosts = []
     for host in project.hosts:
-        teams = (known_teams or {}).get(host.adapter.name, ())
-        observe_as = functools.partial(
-            observe_host, runtime, host, with_orphans=with_orphans, known_teams=teams, table=table
-        )
-        hosts.append(_observe_for_caller(observe_as, host.adapter.name, caller))
+        name, teams = host.adapter.name, (known_teams or {}).get(host.adapter.name, ())
+        observe_as = functools.partial(_observe_host, runtime, host, table, with_orphans, teams)
+        snapshot = observe_as(caller.first_session_for(name))
+        if caller.named_session is None and snapshot.known_session in snapshot.leader_sessions:
+            # A worker inherits its leader's variables, so its own session is the first that is another.
+            names = caller.sessions_for(name)
+            own = [each for each in names if snapshot.name_of(each) not in snapshot.leader_sessions]
+            snapshot = observe_as(next(iter(own), None))
+        hosts.append(snapshot)
     share_out_leftovers(hosts)
 
-    other_hosts = []
-    for host in project.other_hosts:
-        if host.roots:
-            snapshot = observe_host(runtime, host, None, table=table)
-            snapshot.leftovers = Leftovers()  # the same processes may fit the command's own hosts
-            other_hosts.append(snapshot)
+    other_hosts = [_observe_host(runtime, host, table) for host in project.other_hosts if host.roots]
+    for snapshot in other_hosts:
+        snapshot.leftovers = Leftovers()  # the same processes may fit the command's own hosts
 
     sessions = _sessions_of_project(project, caller, listed, [*hosts, *other_hosts])
     for snapshot in (*hosts, *other_hosts):
@@ -71,18 +73,9 @@ def observe(
         )
     if pid is not None:
         runners = with_chosen_pid(runtime, table, runners, pid)
+    problems, now = [*_problems(runtime, project), *listed.problems, *runners.hidden], runtime.clock.now()
     return ProjectSnapshot(
-        project=project,
-        caller=caller,
-        hosts=hosts,
-        other_hosts=other_hosts,
-        listed=listed,
-        sessions=sessions,
-        runners=runners,
-        problems=[*_problems(runtime, project), *listed.problems, *runners.hidden],
-        runtime=runtime,
-        table=table,
-        now=runtime.clock.now(),
+        project, caller, hosts, other_hosts, listed, sessions, runners, problems, now, runtime, table
     )
 
 
@@ -93,9 +86,7 @@ def _is_wanted(project: ProjectRoots, caller: Caller, session: str, folder: Path
 
 
 def _concerns(project: ProjectRoots, caller: Caller, session: str, folder: Path) -> bool:
-    if session == caller.named_session:
-        return True
-    return project.holds(folder) or project.has_below(folder)
+    return session == caller.named_session or project.holds(folder) or project.has_below(folder)
 
 
 def _sessions_of_project(
@@ -103,29 +94,17 @@ def _sessions_of_project(
 ) -> list[Session]:
     """Pick the sessions that concern the project. A team's workers are left to the team's own steps."""
     workers = {each for host in hosts for team in host.survey.workers.values() for each in team.processes}
-    orphans = {
-        each for host in hosts for orphan in host.leftovers.orphans for each in orphan.worker.processes
-    }
-    workers.update(orphans & {session.process for session in listed.sessions if session.is_unexplained})
+    leftovers = [orphan.worker for host in hosts for orphan in host.leftovers.orphans]
+    workers.update(
+        set(processes_of(leftovers))
+        & {session.process for session in listed.sessions if session.is_unexplained}
+    )
     sessions = [each for each in listed.sessions if _concerns(project, caller, each.id, each.folder)]
     return [each for each in sessions if each.process not in workers or each.id == caller.named_session]
 
 
 def _has_a_loop(host: HostSnapshot) -> bool:
     return bool(host.teams) or any(record.active for record in host.records)
-
-
-def _observe_for_caller(
-    observe_as: Callable[[str | None], HostSnapshot], host: str, caller: Caller
-) -> HostSnapshot:
-    snapshot = observe_as(caller.first_session_for(host))
-    if caller.named_session is not None or snapshot.known_session not in snapshot.leader_sessions:
-        return snapshot
-    # A worker inherits its leader's variables, so its own session is the first that is not the leader's.
-    own = (
-        name for name in caller.sessions_for(host) if snapshot.name_of(name) not in snapshot.leader_sessions
-    )
-    return observe_as(next(own, None))
 
 
 def _problems(runtime: Runtime, project: ProjectRoots) -> Iterator[Problem]:
@@ -138,14 +117,13 @@ def _problems(runtime: Runtime, project: ProjectRoots) -> Iterator[Problem]:
     yield from unread_hosts(runtime, project)
 
 
-def observe_host(
+def _observe_host(
     runtime: Runtime,
     host_roots: HostRoots,
-    known: str | None,
-    *,
+    table: ProcessTable,
     with_orphans: bool = False,
     known_teams: Sequence[TeamRun] = (),
-    table: ProcessTable | None = None,
+    known: str | None = None,
 ) -> HostSnapshot:
     """Read a host's state. Processes and panes are read only if there is a team, or for `with_orphans`.
 
@@ -167,15 +145,7 @@ def observe_host(
     snapshot.notices = find_notices(runtime, host_roots)
     has_team_mode = any(record.live and record.team_kind == "tmux" for record in snapshot.records)
     if layout and (with_orphans or known_teams or snapshot.teams or has_team_mode):
-        snapshot.survey, snapshot.leftovers = survey_teams(
-            runtime,
-            host_roots,
-            layout,
-            table or ProcessTable(),
-            snapshot.teams,
-            snapshot.foreign_teams,
-            known_teams,
-        )
+        survey_teams(runtime, snapshot, table, known_teams)
     return snapshot
 
 
@@ -184,9 +154,7 @@ def _read_root(runtime: Runtime, snapshot: HostSnapshot, root: Root) -> None:
     adapter = snapshot.adapter
     reader = RecordReader(runtime, adapter, root, snapshot.aliases)
     records = reader.read()
-    teams = []
-    if layout := adapter.teams.tmux:
-        teams = list(read_teams(runtime, adapter, layout, root, records, snapshot.aliases))
+    teams = list(read_teams(reader, records))
     snapshot.listing[root] = reader.listing
 
     shared_root = SharedRoot(snapshot.host_roots, root, [*records, *teams], snapshot.known_session)
@@ -198,3 +166,9 @@ def _read_root(runtime: Runtime, snapshot: HostSnapshot, root: Root) -> None:
             snapshot.leader_sessions.update(team.owners)
             if reader.current:
                 snapshot.leader_sessions.add(reader.current)
+
+
+def observe_again(runtime: Runtime, earlier: ProjectSnapshot, **options: Any) -> ProjectSnapshot:
+    """Read the hosts' state anew, and keep the sessions and the runners as they were listed."""
+    project, caller = earlier.project, earlier.caller
+    return observe(runtime, project, caller, listed=earlier.listed, runners=earlier.runners, **options)

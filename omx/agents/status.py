@@ -13,7 +13,7 @@ from omx.project.records import Record
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
 from omx.project.teams import Team
 from omx.results.cancel import RunnerStatus
-from omx.results.lines import LONGEST_LIST, Line, capped, count_rest
+from omx.results.lines import LONGEST_LIST, Line, capped, count_rest, each_capped
 from omx.results.status import (
     ClientSessionStatus,
     HostStatus,
@@ -34,19 +34,15 @@ def host_status(commands: Commands, snapshot: HostSnapshot) -> HostStatus:
     active_or_paused = [record for record in snapshot.records if record.active or record.paused]
     for record in without_side_files(active_or_paused):
         by_session[record.owner].append(record)
-    sessions = [
-        SessionStatus(owner, _modes(commands, snapshot, records)) for owner, records in by_session.items()
-    ]
-    orphans = [
-        WorkerStatus(each.team, each.worker.name, each.pid, None) for each in snapshot.leftovers.orphans
-    ]
+    sessions = [SessionStatus(owner, _modes(commands, snapshot, its)) for owner, its in by_session.items()]
+    orphans = snapshot.leftovers.orphans
     return HostStatus(
         host=snapshot.adapter.name,
         title=snapshot.adapter.title,
         roots=snapshot.host_roots.own_paths,
         sessions=sessions,
         teams=[_team(commands, snapshot, team) for team in snapshot.teams],
-        orphans=orphans,
+        orphans=[WorkerStatus(each.team, each.worker.name, each.pid, None) for each in orphans],
         orphans_command=hints.end_orphans(commands, snapshot),
         unreadable=_unreadable(commands, snapshot),
     )
@@ -64,9 +60,8 @@ def _modes(commands: Commands, snapshot: HostSnapshot, records: list[Record]) ->
         linked[link.child].append(link.parent)
     places = {mode.name: index for index, mode in enumerate(adapter.modes)}
 
-    modes = []
-    for record in sorted(records, key=lambda record: places.get(record.name, len(places))):
-        mode = ModeStatus(
+    return [
+        ModeStatus(
             mode=record.name,
             state="active" if record.active else "paused",
             phase=record.phase,
@@ -80,8 +75,8 @@ def _modes(commands: Commands, snapshot: HostSnapshot, records: list[Record]) ->
             command=hints.end_record(commands, snapshot, record),
             details=record_details(adapter, record),
         )
-        modes.append(mode)
-    return modes
+        for record in sorted(records, key=lambda record: places.get(record.name, len(places)))
+    ]
 
 
 def _warning(record: Record) -> str | None:
@@ -123,27 +118,16 @@ def _unreadable(commands: Commands, snapshot: HostSnapshot) -> list[UnreadableFi
 
 
 def status_lines(status: Status) -> Iterator[Line]:
-    for runner in status.runners[:LONGEST_LIST]:
-        yield from _runner_lines(runner)
-    yield from count_rest(len(status.runners))
-    for agent in status.agents[:LONGEST_LIST]:
-        yield from _agent_lines(agent)
-    yield from count_rest(len(status.agents))
+    yield from each_capped(status.runners, _runner_lines)
+    yield from each_capped(status.agents, _agent_lines)
     for host in status.hosts:
         yield from _host_lines(host)
     yield from active_lines(status.elsewhere, "Active")
-    if not _has_anything_active(status):
-        if status.complete:
-            yield "plain", "Nothing is active here."
-        else:
-            yield "plain", "omx found nothing active, but could not look everywhere."
+    has_loops = status.elsewhere or status.runners or not all(host.is_idle for host in status.hosts)
+    if not (has_loops or any(agent.goes_on for agent in status.agents)):
+        doubt = "omx found nothing active, but could not look everywhere."
+        yield "plain", "Nothing is active here." if status.complete else doubt
     yield from capped("faint", "· ", status.notes)
-
-
-def _has_anything_active(status: Status) -> bool:
-    if status.elsewhere or status.runners:
-        return True
-    return any(agent.goes_on for agent in status.agents) or not all(host.is_idle for host in status.hosts)
 
 
 def _runner_lines(runner: RunnerStatus) -> Iterator[Line]:
@@ -175,9 +159,7 @@ def _host_lines(host: HostStatus) -> Iterator[Line]:
             yield from _mode_lines(mode)
     yield from count_rest(len(host.sessions))
 
-    for team in host.teams[:LONGEST_LIST]:
-        yield from _team_lines(host.title, team)
-    yield from count_rest(len(host.teams))
+    yield from each_capped(host.teams, lambda team: _team_lines(host.title, team))
 
     if host.orphans:
         yield "heading", f"{host.title}, orphaned workers"
@@ -220,10 +202,8 @@ def _mode_lines(mode: ModeStatus) -> Iterator[Line]:
     if mode.links:
         facts.append(f"linked to {' and '.join(mode.links)}")
 
-    if mode.state == "active":
-        yield "good", f"  ● {mode.mode}: {', '.join(facts)}"
-    else:
-        yield "plain", f"  ○ {mode.mode}: {', '.join(facts)}"
+    is_active = mode.state == "active"
+    yield "good" if is_active else "plain", f"  {'●' if is_active else '○'} {mode.mode}: {', '.join(facts)}"
     if mode.warning:
         yield "warning", f"    ! {mode.warning}"
     if mode.task:

@@ -57,11 +57,8 @@ class Approvals:
         self._before: Usage | None = None  # what the session had used by then
 
     def apply_to(self, session: Session, usage: Usage, now: float) -> Usage:
-        if (
-            self._waiting_for == "permission"
-            and session.waiting_for != "permission"
-            and session.state == "busy"
-        ):
+        was_asking = self._waiting_for == "permission"
+        if was_asking and session.waiting_for != "permission" and session.state == "busy":
             self._answered_at, self._before = now, usage
         self._waiting_for = session.waiting_for
         before = self._before
@@ -74,9 +71,8 @@ class Approvals:
 def usage_after(before: Usage, usage: Usage) -> Usage:
     """Return what has been added to an earlier usage."""
     calls = None if usage.calls is None else usage.calls - (before.calls or 0)
-    return Usage(
-        usage.since, calls, usage.tokens - before.tokens, spending.added([usage.spent], before.spent)
-    )
+    spent = spending.added([usage.spent], before.spent)
+    return Usage(usage.since, calls, usage.tokens - before.tokens, spent)
 
 
 class Work(NamedTuple):
@@ -155,9 +151,8 @@ class Tally:
     def _count_ended_runs(self, members: Members) -> int:
         """Count the agents that were seen and have ended. Each has made a call, recorded or not."""
         processes = [session.process for session in members.rounds if session.process]
-        running = {
-            each.pid for each in living(processes or (members.runner.agents if members.runner else ()))
-        }
+        agents = members.runner.agents if members.runner else ()
+        running = {process.pid for process in living(processes or agents)}
         self._ended_runs += sum(not is_running(pid) for pid in self._running - running)
         self._running = running
         return self._ended_runs
@@ -174,9 +169,8 @@ class Tally:
         rounds = Rounds(runner.folder, min(now, self._disk_read_at or since) - _CLOCK_BLUR)
         for driver in self._drivers:
             with contextlib.suppress(Exception):  # The rounds that were seen alive still count.
-                self._on_disk |= {
-                    run.session: run.usage for run in driver.past_runs(Span(since, now), rounds)
-                }
+                runs = driver.past_runs(Span(since, now), rounds)
+                self._on_disk |= {run.session: run.usage for run in runs}
         self._disk_read_at = now
 
     def _total(self) -> tuple[int | None, int | None, spending.Spent]:
@@ -214,11 +208,8 @@ class Tally:
     def _note_first_agent(self, runner: Runner, rounds: Sequence[Session]) -> None:
         processes = [*runner.agents, *filter(None, (session.process for session in rounds))]
         moments = [self._start_of(process) for process in processes]
-        moments += [
-            usage.since
-            for name, usage in self._on_disk.items()
-            if usage.since and name not in self._strangers
-        ]
+        own = [usage for name, usage in self._on_disk.items() if name not in self._strangers]
+        moments += [usage.since for usage in own if usage.since]
         known = [] if self._first_agent is None else [self._first_agent]
         self._first_agent = min([*known, *map(self._place, moments)], default=None)
 
@@ -259,10 +250,7 @@ class Tally:
             if own.id in typed_at:
                 moments.append(typed_at[own.id])
         if runner := members.runner:
-            is_typed = runner.kind == "prompt"
-            moments.append(
-                self._typed_at(runner, members.rounds) if is_typed else self._start_of(runner.process)
-            )
+            moments.append(self._typed_at(runner, members.rounds))
         for member in members.rounds:
             process, moment = member.process, typed_at.get(member.id)
             if process and moment and self._place(moment) > self._place(self._start_of(process)) + _START_UP:
@@ -272,7 +260,9 @@ class Tally:
         return min(typed_at.values(), key=self._place, default=None)
 
     def _typed_at(self, runner: Runner, rounds: Sequence[Session]) -> float:
-        """Return when a loop at a prompt began, which is when its shell last read from the terminal."""
+        """Return when a runner began. For a loop at a prompt, that is when its shell last read a line."""
+        if runner.kind != "prompt":
+            return self._start_of(runner.process)
         processes = [*(runner.agents[:1] or [runner.process]), *(session.process for session in rounds)]
         present_round = max(map(self._start_of, filter(None, processes)), key=self._place)
         read_at = terminal.last_input(runner.process.terminal())

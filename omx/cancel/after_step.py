@@ -10,7 +10,6 @@ from omx.errors import OmxError
 from omx.project.runners import Runner
 from omx.runners.steps import StopRunner
 from omx.runtime import Runtime
-from omx.sessions.steps import StopSession
 from omx.sessions.text import describe_session
 
 LONGEST_STEP = 60  # seconds
@@ -63,9 +62,7 @@ def _runners(plan: Plan) -> list[Runner]:
 
 def _busy_agents(plan: Plan) -> Iterator[tuple[str, Session | None]]:
     """Yield a name for each, with its session if omx knows one that it can wait for."""
-    for task in plan.halts:
-        if isinstance(step := task.first_step, StopSession) and step.session.may_be_busy:
-            yield describe_session(step.session), step.session
+    yield from ((describe_session(session), session) for session in plan.sessions if session.may_be_busy)
     for runner in _runners(plan):
         sessions = plan.snapshot.sessions_run_by(runner)
         if len(sessions) < len(runner.agents) or runner.kind == "program":

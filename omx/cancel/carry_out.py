@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.agents.observe import observe
+from omx.agents.observe import observe_again
 from omx.cancel.hold import Holding, add_holds, foreseen_holds, place_hold
 from omx.cancel.plan import Plan, foresee, plan_after_halts, plan_again
 from omx.cancel.report import add_jobs_left, cancel_report
@@ -18,7 +18,7 @@ from omx.journal.folder import Journal
 from omx.journal.formats import INTENT_FILE
 from omx.journal.history import DamagedEvents
 from omx.journal.operation import Operation
-from omx.journal.recording import RootLock, clear_dead_locks, open_journal, recording
+from omx.journal.recording import RootLock, clear_dead_locks, recording
 from omx.journal.store import Store
 from omx.journal.undo import note_spared_runs
 from omx.modes.write_backs import await_write_backs
@@ -26,7 +26,6 @@ from omx.project.caller import identify_caller
 from omx.project.roots import ProjectRoots, find_project
 from omx.project.snapshot import ProjectSnapshot
 from omx.results.cancel import Report
-from omx.runners.steps import StopRunner
 from omx.runtime import Runtime
 from omx.sessions.steps import read_halts, save_halts
 from omx.system import crash_log
@@ -34,7 +33,7 @@ from omx.system.clock import SharedClock
 from omx.system.platforms import platform
 from omx.system.processes import ProcessTable
 from omx.tasks.task import ROUNDS, Executor, Walk
-from omx.text import some_of
+from omx.text import some_of, unique
 
 _SPARE_SECONDS = 10  # of the shared deadline, for SIGKILL and for a host's hook that is in mid-write
 
@@ -70,12 +69,12 @@ def carry_out(
         add_holds(report, commands, foreseen_holds(holding), None)
         return report
 
-    journal, halts = open_journal(runtime, filing.project), [task for plan in plans for task in plan.halts]
+    journal, halts = Journal(runtime, filing.project), [task for plan in plans for task in plan.halts]
     with platform.hangup_deferred():
         if filing.continued:
             clear_dead_locks(runtime, journal)
         operation = _open_operation(runtime, journal, plans, filing) if plans[0].request.undoable else None
-        with recording(runtime, journal, operation) as store:
+        with recording(journal, operation) as store:
             executor = Executor(store)
             # A program starts its next agent at once, so its hold cannot wait for the halts.
             with wait:
@@ -119,7 +118,7 @@ def _open_operation(runtime: Runtime, journal: Journal, plans: Sequence[Plan], f
         for plan in plans:
             _save_targets(operation, plan)
         callers = identify_caller(runtime, []).inherited_sessions  # so that their next undo takes this one
-        header.sessions = list(dict.fromkeys([*header.sessions, *callers]))
+        header.sessions = unique([*header.sessions, *callers])
         if halts:  # Saving many files takes time, in which the agent must already be silent.
             save_halts(operation, halts)
         else:
@@ -141,10 +140,8 @@ def _save_targets(operation: Operation, plan: Plan) -> None:
     for context in plan.contexts:
         sessions += [*(target.owner for target in context.selection.targets), context.snapshot.known_session]
     sessions += [task.session for task in plan.halts]
-    for step in (task.first_step for task in plan.halts):
-        if isinstance(step, StopRunner):
-            sessions += [session.id for session in plan.snapshot.sessions_run_by(step.runner)]
-    header.sessions = list(dict.fromkeys(filter(None, sessions)))
+    sessions += [session.id for runner in plan.runners for session in plan.snapshot.sessions_run_by(runner)]
+    header.sessions = unique(filter(None, sessions))
     if header.request:  # Only a command that can be recognised again is ever continued.
         operation.attach(INTENT_FILE, plan.selections)
 
@@ -152,7 +149,7 @@ def _save_targets(operation: Operation, plan: Plan) -> None:
 def _save_files(runtime: Runtime, operation: Operation, plan: Plan) -> None:
     """Save all that the tasks will change, so that a journal which cannot hold it stops them all."""
     header = operation.header
-    header.hosts = list(dict.fromkeys([*header.hosts, *(task.host for task in plan.tasks)]))
+    header.hosts = unique([*header.hosts, *(task.host for task in plan.tasks)])
     for index, task in enumerate(plan.tasks, 1):
         if index % 100 == 0:
             runtime.progress(f"Saving to the journal: {index} of {len(plan.tasks)}")
@@ -226,15 +223,8 @@ def _apply_until_done(executor: Executor, plan: Plan, first_look: ProcessTable) 
 def _observe_again(runtime: Runtime, plan: Plan) -> ProjectSnapshot:
     """Read the hosts' state anew. Sessions and runners are not listed again, as a stop verifies itself."""
     earlier = plan.snapshot
-    snapshot = observe(
-        runtime,
-        earlier.project,
-        earlier.caller,
-        with_orphans=plan.resets_project,
-        known_teams={selection.host: selection.teams for selection in plan.selections},
-        listed=earlier.listed,
-        runners=earlier.runners,
-    )
+    teams = {selection.host: selection.teams for selection in plan.selections}
+    snapshot = observe_again(runtime, earlier, with_orphans=plan.resets_project, known_teams=teams)
     return snapshot._replace(sessions=earlier.sessions, problems=earlier.problems, runtime=earlier.runtime)
 
 

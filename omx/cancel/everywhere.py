@@ -5,20 +5,21 @@ from collections.abc import Collection, Sequence
 
 from omx.agents.agent import Agent, list_agents
 from omx.agents.choose import as_choice
-from omx.agents.machine import MachineSnapshot, observe_machine, search_below
-from omx.agents.observe import observe
+from omx.agents.machine import MachineSnapshot, observe_machine
+from omx.agents.observe import observe_again
 from omx.cancel.carry_out import Filing, carry_out
 from omx.cancel.hold import Holding
 from omx.cancel.plan import Plan, make_plan
 from omx.options import Options
-from omx.project.roots import ProjectRoots, project_with_bases
+from omx.project.roots import find_project
 from omx.project.scope import Request, Scope
+from omx.project.search import search_around
 from omx.project.targets import select
 from omx.results.cancel import Active, Choice, Report
 from omx.runners.observe import find_suspects
 from omx.runtime import Directory, Runtime, working_directory
 from omx.system.processes import ProcessTable
-from omx.text import count
+from omx.text import count, unique
 
 
 def cancel_everywhere(
@@ -30,14 +31,16 @@ def cancel_everywhere(
             os.getcwd()
     except FileNotFoundError:  # An agent may have deleted the folder that its user stands in.
         cwd = runtime.home
-    search = search_below(runtime._replace(halts_first=True), working_directory(cwd))
+    search = search_around(runtime._replace(halts_first=True), working_directory(cwd))
     table = ProcessTable()
     machine = observe_machine(runtime, search, table)
     agents = [agent for agent in list_agents(machine) if _has_something_to_stop(agent)]
     if agents and not (yes or request.dry_run):
         choices = [as_choice(agent, ["cancel"]) for agent in agents]
         if not (options and options.confirm and options.confirm(choices)):
-            command = _project_at(runtime, cwd).commands.line(*request.words, "--everywhere", "--yes")
+            command = find_project(runtime, cwd, bases=[]).commands.line(
+                *request.words, "--everywhere", "--yes"
+            )
             return unconfirmed_report(choices, command, [*machine.errors, *machine.notes])
     suspects = find_suspects(runtime, table, lambda folder: True)
     ending = {
@@ -61,17 +64,13 @@ def cancel_agents(
     plans = [_plan(runtime, agent, request) for agent in agents]
     if not plans and holding and holding.suspects and machine and machine.projects:
         plans = [_plan(runtime, Agent(machine.projects[0], "runner", "", []), request)]  # it reaches nothing
-    filing = Filing(_project_at(runtime, cwd), [agent.folder for agent in agents], why=why)
+    filing = Filing(find_project(runtime, cwd, bases=[]), [agent.folder for agent in agents], why=why)
 
     def sum_up(parts: list[Report]) -> Report:
         errors, notes = (machine.errors, machine.notes) if machine else ([], [])
         return merged_report(parts[: len(agents)], errors, notes, dry_run=request.dry_run)
 
     return carry_out(runtime, plans, filing, sum_up, holding)
-
-
-def _project_at(runtime: Runtime, cwd: Directory) -> ProjectRoots:
-    return project_with_bases(runtime, working_directory(cwd), [], is_named=cwd is not None)
 
 
 def _has_something_to_stop(agent: Agent) -> bool:
@@ -89,14 +88,7 @@ def _plan(runtime: Runtime, agent: Agent, request: Request) -> Plan:
     if agent.session:
         # A session's records count in a shared root only if the session is known.
         caller = snapshot.caller._replace(named_session=agent.name)
-        snapshot = observe(
-            runtime,
-            snapshot.project,
-            caller,
-            listed=snapshot.listed,
-            runners=snapshot.runners,
-            table=snapshot.table,
-        )
+        snapshot = observe_again(runtime, snapshot._replace(caller=caller), table=snapshot.table)
     scopes = [agent.scope_on(host, picked) for host in snapshot.hosts]
     return make_plan(snapshot, request, select(snapshot, scopes, request), picked)
 
@@ -120,7 +112,7 @@ def merged_report(
         scope="everywhere", dry_run=dry_run, errors=list(errors), notes=list(notes), parts=list(parts)
     )
     report.runners = [runner for part in parts for runner in part.runners]
-    report.cancelled = list(dict.fromkeys(mode for part in parts for mode in part.cancelled))
+    report.cancelled = unique(mode for part in parts for mode in part.cancelled)
     report.jobs = list({job.pid: job for part in parts for job in part.jobs}.values())
     ended = {runner.pid for runner in report.runners}
     for part in parts:

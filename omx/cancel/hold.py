@@ -16,9 +16,7 @@ from omx.results.cancel import Report
 from omx.runners import holds
 from omx.runners.holds import Hold, Suspect
 from omx.runners.observe import find_suspects
-from omx.runners.steps import StopRunner
 from omx.runtime import Runtime
-from omx.sessions.steps import StopSession
 from omx.system import files
 from omx.system.clock import Clock
 from omx.system.command_lines import Commands
@@ -40,7 +38,7 @@ class Holding(NamedTuple):
 def holding_of(plan: Plan) -> Holding:
     """Hold the project's suspects if no agent was met, and else those that are left of a runner."""
     snapshot, request = plan.snapshot, plan.request
-    ending = [step.runner for task in plan.halts if isinstance(step := task.first_step, StopRunner)]
+    ending = plan.runners
     takes_all = plan.resets_project or not (ending or _has_its_agent(plan))
     if not request.halts or request.clear or snapshot.caller.is_worker or not (takes_all or ending):
         return Holding()
@@ -58,10 +56,9 @@ def holding_of(plan: Plan) -> Holding:
 
 def _has_its_agent(plan: Plan) -> bool:
     """Say whether the cancel has met a live agent, or is about one that was named."""
-    caller, steps = plan.snapshot.caller, [task.first_step for task in plan.halts]
-    if any(isinstance(step, StopSession) and step.session.is_alive for step in steps):
-        return True
-    return plan.request.pid is not None or caller.named_session is not None or caller.is_inside_a_client()
+    caller = plan.snapshot.caller
+    is_named = plan.request.pid is not None or caller.named_session is not None
+    return is_named or any(session.is_alive for session in plan.sessions) or caller.is_inside_a_client()
 
 
 def _around(runners: Sequence[Runner], table: ProcessTable) -> list[Process]:
@@ -89,9 +86,8 @@ def place_hold(store: Store, holding: Holding) -> tuple[list[Hold], str | None]:
     if wanted:
         name = operation.header.id if operation else f"unjournalled-{os.getpid()}"
         folder = str(operation.folder) if operation else None
-        placed.append(
-            Hold(name, project, tuple(wanted.values()), until, folder, holding.reason, holding.clients)
-        )
+        suspects_left = tuple(wanted.values())
+        placed.append(Hold(name, project, suspects_left, until, folder, holding.reason, holding.clients))
     try:
         _hand_over(runtime, placed)
     except (OmxError, OSError) as error:

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from omx.clients.driver import Session
 from omx.jobs.steps import EndJobs
 from omx.modes.plan import mode_task
-from omx.modes.reset import reset_tasks
-from omx.modes.strategy import host_strategies
+from omx.modes.reset import reset_tasks, signal_tasks
+from omx.project.runners import Runner
 from omx.project.scope import Request, Scope
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
 from omx.project.targets import Context, Selection, select
 from omx.runners.plan import with_runners
+from omx.runners.steps import StopRunner
 from omx.sessions.plan import halt_tasks, sessions_in
+from omx.sessions.steps import StopSession
 from omx.tasks.task import Task, would_have_effect
 from omx.teams.plan import TeamPlanner
 from omx.teams.steps import StopWorkers
@@ -34,6 +37,16 @@ class Plan(NamedTuple):
     @property
     def resets_project(self) -> bool:
         return any(context.resets_project for context in self.contexts)
+
+    @property
+    def runners(self) -> list[Runner]:
+        """List those that the halts end, or only watch after their agent's halt."""
+        return [step.runner for task in self.halts if isinstance(step := task.first_step, StopRunner)]
+
+    @property
+    def sessions(self) -> list[Session]:
+        """List those that the halts stop."""
+        return [step.session for task in self.halts if isinstance(step := task.first_step, StopSession)]
 
 
 def make_plan(
@@ -98,9 +111,7 @@ def host_tasks(context: Context) -> list[Task]:
         if task := mode_task(context, target, clean_ups):
             tasks.append(task)
     tasks += stops
-    if context.snapshot.listing:
-        for strategy in host_strategies(context.adapter):
-            tasks += strategy.plan_tasks(context)
+    tasks += signal_tasks(context)
     if context.request.resets and context.is_first_round:  # a running host keeps writing its own files
         tasks += reset_tasks(context, tasks)
     return tasks

@@ -1,6 +1,6 @@
 """Builds a cancel's report from its outcomes and its snapshots. It gives an all-clear only where true."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from omx.cancel.plan import Plan
 from omx.errors import Problem
@@ -25,7 +25,7 @@ from omx.sessions.text import sessions_going_on
 from omx.tasks.task import Outcome, Walk
 from omx.teams.steps import WorkersStopped
 from omx.teams.text import add_teams
-from omx.text import count, some_of
+from omx.text import count, some_of, unique
 
 _HOW_IT_WAS_INFERRED = {
     "inferred": " (inferred: the only one active)",
@@ -49,7 +49,7 @@ def cancel_report(first: Plan, last: Plan, walk: Walk) -> Report:
     _list_modes(report, first, shown, outcomes)
     for context in last.contexts:
         report.errors += unreadable_errors(context)
-    report.still_active = still_active(last.snapshot, scope.session)
+    report.still_active = list(still_active(last.snapshot, scope.session))
     report.still_active += sessions_going_on(first.snapshot, _stopped_sessions(first, walk), report.halts)
     add_problems(report, first)
     _add_other_runners(report, first, walk)
@@ -113,14 +113,11 @@ def _add_other_runners(report: Report, plan: Plan, walk: Walk) -> None:
 
 def add_jobs_left(report: Report, plans: Sequence[Plan]) -> None:
     """Name the jobs that `--jobs` would have ended. The plans share one look at the machine."""
-    plans = [
-        each
-        for each in plans
-        if each.request.halts and not (each.request.jobs or each.snapshot.caller.is_worker)
-    ]
+    halting = [plan for plan in plans if plan.request.halts and not plan.request.jobs]
+    plans = [plan for plan in halting if not plan.snapshot.caller.is_worker]
     if not plans:
         return
-    table, found = plans[0].snapshot.table, {}
+    table, jobs = plans[0].snapshot.table, {}
     sessions = [
         sessions_in(plan.snapshot, [each.scope for each in plan.selections], plan.picked) for plan in plans
     ]
@@ -131,8 +128,8 @@ def add_jobs_left(report: Report, plans: Sequence[Plan]) -> None:
     for plan, own in zip(plans, sessions, strict=True):
         for job in jobs_of(plan.snapshot, table):
             if job.goes_with([session.id for session in own]):
-                found[job.process] = job_status(job, plan.snapshot.commands, plan.snapshot.now)
-    report.jobs += found.values()
+                jobs[job.process] = job_status(job, plan.snapshot.commands, plan.snapshot.now)
+    report.jobs += jobs.values()
 
 
 def _hosts_to_show(snapshot: ProjectSnapshot, outcomes: Sequence[Outcome]) -> list[HostSnapshot]:
@@ -210,13 +207,13 @@ def _list_modes(
     cancelled = [each.task.mode for each in outcomes if each.task.mode and each.status == "done"]
     skipped = []
     for host in shown or plan.snapshot.hosts:
-        asked = host.adapter.modes_called(plan.request.modes) if plan.request.modes else host.adapter.modes
+        asked = host.adapter.modes_called(plan.request.modes or host.adapter.mode_named)
         skipped += [mode.name for mode in asked if mode.name not in handled]
-    report.cancelled, report.skipped = _unique(cancelled), _unique(skipped)
+    report.cancelled, report.skipped = unique(cancelled), unique(skipped)
 
 
 def _sum_up(report: Report) -> Report:
-    report.errors, report.manual_steps = _unique(report.errors), _unique(report.manual_steps)
+    report.errors, report.manual_steps = unique(report.errors), unique(report.manual_steps)
     report.manual_steps_required = bool(report.manual_steps or report.errors)
     report.exit_code = 1 if report.errors else 0
 
@@ -232,10 +229,6 @@ def _sum_up(report: Report) -> Report:
         parts.append(f"Still active: {len(report.still_active)}.")
     report.summary = " ".join(parts) or "Left-over files were removed."
     return report
-
-
-def _unique(values: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(values))
 
 
 def closing_lines(report: Report, plan: Plan, scope: Scope, shown: Sequence[HostSnapshot]) -> list[str]:

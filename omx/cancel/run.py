@@ -1,6 +1,5 @@
 """Runs a cancel in one project: check the request, observe, choose the agent, plan, and carry it out."""
 
-import functools
 import glob
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from omx.adapter.host import Adapter
 from omx.agents.address import SHORTEST_PREFIX, Address, begins_with, observe_address
 from omx.agents.agent import Agent, list_agents
-from omx.agents.choose import ChoiceNeeded, as_choice, choose_for_cancel, choose_for_state
+from omx.agents.choose import ChoiceNeeded, ask_user, choose_for_cancel, choose_for_state
 from omx.agents.machine import observe_machine
 from omx.agents.observe import observe
 from omx.cancel.carry_out import Filing, carry_out, foresee_report
@@ -18,9 +17,9 @@ from omx.cancel.report import add_jobs_left, choice_report
 from omx.cancel.retry import Unfinished, find_unfinished, identity_of
 from omx.clients.conversations import paths_of
 from omx.errors import OmxError, UsageError
-from omx.journal.recording import open_journal
+from omx.journal.folder import Journal
 from omx.options import Chooser, Options, chooser_of
-from omx.project.caller import NOT_FOR_WORKERS, Caller, check_session_variables, identify_caller
+from omx.project.caller import Caller, check_session_variables, identify_caller, refuse_worker
 from omx.project.roots import ProjectRoots
 from omx.project.scope import Request, Scope
 from omx.project.search import QUICK, Search
@@ -90,20 +89,16 @@ class _Cancel:
 
     def _look(self, address: Address) -> ProjectSnapshot:
         """Observe before the settings are read. With no agent here, keep to a shorter `search_seconds`."""
-        look = functools.partial(
-            observe_address,
-            address=address,
-            take_snapshot=self._observe,
-            words=self.request.words,
-            ask=self.ask,
-        )
+
+        def look(runtime: Runtime) -> ProjectSnapshot:
+            return observe_address(runtime, address, self._observe, self.request.words, self.ask)
+
         snapshot = look(self.runtime._replace(halts_first=True))
-        if snapshot.sessions or snapshot.runners.runners or self.runtime.settings.search_seconds >= QUICK:
-            return snapshot
-        return look(self.runtime)
+        has_agents = snapshot.sessions or snapshot.runners.runners
+        return snapshot if has_agents or self.runtime.settings.search_seconds >= QUICK else look(self.runtime)
 
     def _observe(self, project: ProjectRoots, caller: Caller) -> ProjectSnapshot:
-        journal = open_journal(self.runtime, project)
+        journal = Journal(self.runtime, project)
         identity = identity_of(project, caller, self.request)
         self.earlier = find_unfinished(self.runtime, journal, identity)
         knows_session = any(caller.sessions_for(adapter.name) for adapter in project.adapters)
@@ -145,10 +140,10 @@ def check_request(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller, re
     check_modes(hosts, request.modes)
     _check_options_go_together(caller, request)
     _check_pid(caller, request)
-    if caller.is_worker and request.all:
-        raise OmxError(NOT_FOR_WORKERS.format("reset the project"))
-    if caller.is_worker and request.team is not None:
-        raise OmxError(NOT_FOR_WORKERS.format("stop a team"))
+    deeds = {"reset the project": request.all, "stop a team": request.team, "end jobs": request.jobs}
+    for deed, is_asked in (deeds | {"stop a runner": request.pid}).items():
+        if is_asked:
+            refuse_worker(runtime, deed, hosts)
 
 
 def _check_options_go_together(caller: Caller, request: Request) -> None:
@@ -165,8 +160,6 @@ def _check_options_go_together(caller: Caller, request: Request) -> None:
     for what, is_asked in halting.items():
         if is_asked and not request.halts:
             raise UsageError(f"{what}, so it does not go with a mode, --team, --ownerless or --modes-only.")
-    if request.jobs and caller.is_worker:
-        raise OmxError(NOT_FOR_WORKERS.format("end jobs"))
 
 
 def _check_pid(caller: Caller, request: Request) -> None:
@@ -179,8 +172,6 @@ def _check_pid(caller: Caller, request: Request) -> None:
             "--pid selects one runner, so it does not go with a mode, --session, --team, --ownerless,"
             " --modes-only, --force or --all."
         )
-    if caller.is_worker:
-        raise OmxError(NOT_FOR_WORKERS.format("stop a runner"))
 
 
 def offer_another_agent(
@@ -206,11 +197,7 @@ def offer_another_agent(
     agents = [agent for agent in list_agents(machine) if _is_at_work(snapshot, agent)]
     if not agents:
         return None
-    choices = [as_choice(agent, request.words) for agent in agents]
-    answer = ask(choices) if ask else None
-    if answer not in choices:
-        raise ChoiceNeeded(snapshot, choices, f"{reason}, but these agents are at work.")
-    return agents[choices.index(answer)]
+    return ask_user(snapshot, agents, request.words, ask, f"{reason}, but these agents are at work.")
 
 
 def _is_a_project(runtime: Runtime, snapshot: ProjectSnapshot) -> bool:
@@ -228,7 +215,7 @@ def _has_ever_been(runtime: Runtime, snapshot: ProjectSnapshot, name: str) -> bo
         known.update(host.session_names, host.aliases, (record.owner or "" for record in host.foreign))
     if name in known:
         return True
-    for operation in open_journal(runtime, snapshot.project).operations():
+    for operation in Journal(runtime, snapshot.project).operations():
         if any(name == session or begins_with(session, name) for session in operation.header.sessions):
             return True
     pattern = glob.escape(name) + ("*" if len(name) >= SHORTEST_PREFIX else "")

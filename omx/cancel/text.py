@@ -7,7 +7,7 @@ from dataclasses import replace
 from omx.jobs.text import job_lines
 from omx.modes.text import active_lines
 from omx.results.cancel import Action, Active, Choice, Report, TeamReport
-from omx.results.lines import LONGEST_LIST, Line, capped, count_rest, tidy
+from omx.results.lines import LONGEST_LIST, Line, capped, count_rest, each_capped, tidy
 from omx.text import count, duration, some_of
 
 
@@ -60,11 +60,8 @@ def _verdict(report: Report) -> Line:
 
 def _not_in_errors(report: Report) -> list[Active]:
     """List what is still active, except where an error has just given its command."""
-    return [
-        each
-        for each in report.still_active
-        if not any(error.endswith(each.command) for error in report.errors)
-    ]
+    errors = report.errors
+    return [each for each in report.still_active if not any(error.endswith(each.command) for error in errors)]
 
 
 def _part_lines(report: Report) -> Iterator[Line]:
@@ -123,9 +120,8 @@ def _action_lines(report: Report) -> Iterator[Line]:
     if done.total() > LONGEST_LIST:
         yield from capped("good", f"  {mark} ", [f"{text} ({times} times)" for text, times in done.items()])
         worded = [action for action in worded if action.status != "done"]
-    for action in worded[:LONGEST_LIST]:
-        yield from _action(action, mark, shows_session=report.scope == "workspace")
-    yield from count_rest(len(worded), "  ")
+    shows_session = report.scope == "workspace"
+    yield from each_capped(worded, lambda action: _action(action, mark, shows_session=shows_session), "  ")
 
     tidied = [path for action in report.actions if not action.message for path in action.paths]
     if tidied and report.legacy_cleanup_run:
@@ -161,10 +157,9 @@ def _team_lines(team: TeamReport, *, is_foreseen: bool) -> Iterator[Line]:
 
 def _native_team_facts(team: TeamReport) -> Iterator[str]:
     yield f"Graceful pass: {len(team.responded)}/{len(team.members)} members responded"
-    if team.unresponsive:
-        yield f"Members signaled: {len(team.signaled)}. Unresponsive: {some_of(team.unresponsive)}"
-    elif team.signaled:
-        yield f"Members signaled: {len(team.signaled)}"
+    if team.signaled:
+        unresponsive = f". Unresponsive: {some_of(team.unresponsive)}" if team.unresponsive else ""
+        yield f"Members signaled: {len(team.signaled)}{unresponsive}"
     cleared = "yes" if team.state_cleared else "no"
     yield f"State cleared: {cleared}. Manual cleanup needed: {'yes' if team.manual_cleanup else 'no'}"
 

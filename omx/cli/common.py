@@ -1,11 +1,11 @@
-"""Defines the options that commands share, and the questions that they ask on a terminal."""
+"""Defines the options that commands share."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +13,7 @@ import typer
 from omx.system.command_lines import program_name
 
 if TYPE_CHECKING:
-    from omx.api import Choice, Options
+    from omx.api import Options
 
 
 def new_app(help: str | None = None) -> typer.Typer:
@@ -79,68 +79,9 @@ def api_options(*, as_json: bool) -> Iterator[Options]:
     from omx.cli.output import ProgressLine
 
     with contextlib.closing(ProgressLine()) as progress:
-
-        def choose(choices: Sequence[Choice]) -> Choice | None:
-            progress.close()
-            return _ask(choices)
-
-        def confirm(choices: Sequence[Choice]) -> bool:
-            progress.close()
-            return _confirm(choices)
-
-        def ask(question: str) -> bool:
-            progress.close()
-            return _is_agreed(question)
-
-        def offer_setup(client: str, title: str) -> bool:
-            return ask(f"omx is not set up to halt {title}. Set it up now?") and _set_up(client)
-
         options = Options(progress=progress.show, program=program())
-        if not as_json and _is_on_a_terminal():
-            options = options._replace(choose=choose, confirm=confirm, ask=ask, offer_setup=offer_setup)
+        if not as_json and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+            from omx.cli.questions import with_questions
+
+            options = with_questions(options, progress)
         yield options
-
-
-def _set_up(client: str) -> bool:
-    from omx import api
-    from omx.cli.output import show
-    from omx.install.text import install_lines
-
-    result = api.setup(client, options=api.Options(program=program()))
-    show(install_lines(result), err=True)
-    return not result.errors
-
-
-def _is_on_a_terminal() -> bool:
-    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
-
-
-def _confirm(choices: Sequence[Choice]) -> bool:
-    from omx.cancel.text import describe_choice
-    from omx.cli.output import show
-
-    show([("plain", f"  {describe_choice(choice)}") for choice in choices], err=True)
-    return _is_agreed("Stop all of these?")
-
-
-def _is_agreed(question: str) -> bool:
-    typer.echo(f"{question} [y/N] ", nl=False, err=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def _ask(choices: Sequence[Choice]) -> Choice | None:
-    from omx.cancel.text import describe_choice
-    from omx.cli.output import show
-    from omx.results.lines import LONGEST_LIST
-
-    numbered = {}
-    for number, choice in enumerate(choices[:LONGEST_LIST], 1):
-        numbered[str(number)] = choice
-        show([("plain", f"{number}. {describe_choice(choice)}")], err=True)
-    if older := len(choices) - len(numbered):
-        show([("plain", f"… and {older} older ones, which --session reaches.")], err=True)
-    while True:
-        typer.echo(f"Which one? [1-{len(numbered)}, or Enter for none] ", nl=False, err=True)
-        answer = sys.stdin.readline().strip()
-        if not answer or answer in numbered:
-            return numbered.get(answer)

@@ -104,11 +104,9 @@ def check(
     """Exit 1 if the skill is missing, edited or out of date."""
     runtime = make_runtime(None)
     request = SkillRequest(host, client, name, language, _project(runtime, scope, directory))
-    if out is None:
-        conclude(skill.check_skill(runtime, request))
-    if request.project:
+    if out is not None and request.project:
         raise UsageError("--out names the skill's folder, so it does not go with --scope project.")
-    conclude(skill.check_exported_skill(runtime, request, out))
+    conclude(skill.check_skill(runtime, request, out))
 
 
 @app.command(epilog=examples("omx skill uninstall --host claude"))

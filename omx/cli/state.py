@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from omx.agents.address import Address
 from omx.agents.choose import ChoiceNeeded
 from omx.agents.status import status_lines
 from omx.api import Options, Report
@@ -38,7 +39,7 @@ def list_active(
 ) -> None:
     """List the active modes of one session, or of all."""
     with _choosing(as_json=as_json) as options:
-        status = state.list_active(host=host, session=session, cwd=directory, options=options)
+        status = state.list_active(Address(host, None, session, directory), options)
     finish(status, status_lines(status), as_json=as_json)
 
 
@@ -48,7 +49,7 @@ def get_status(
 ) -> None:
     """Show one session's active and paused modes."""
     with _choosing(as_json=as_json) as options:
-        status = state.get_status(host=host, session=session, cwd=directory, options=options)
+        status = state.get_status(Address(host, None, session, directory), options)
     finish(status, status_lines(status), as_json=as_json)
 
 
@@ -58,7 +59,7 @@ def read(
 ) -> None:
     """Print the state of MODE, with its run id and SHA-256."""
     with _choosing(as_json=as_json) as options:
-        mode_state = state.read(mode, host=host, session=session, cwd=directory, options=options)
+        mode_state = state.read(mode, Address(host, None, session, directory), options)
     finish(mode_state, _lines(mode_state), as_json=as_json)
 
 
@@ -94,16 +95,8 @@ def write(
         raise UsageError(f"--data: {cause}") from None
     values |= dict(map(_assignment, assignments or ()))
     with _choosing(as_json=as_json) as options:
-        mode_state = state.write(
-            mode,
-            values,
-            run_id=run_id,
-            sha256=sha256,
-            host=host,
-            session=session,
-            cwd=directory,
-            options=options,
-        )
+        address = Address(host, None, session, directory)
+        mode_state = state.write(mode, values, address, options, run_id=run_id, sha256=sha256)
     finish(mode_state, _lines(mode_state), as_json=as_json)
 
 
@@ -113,7 +106,7 @@ def clear(
 ) -> None:
     """Remove the files of MODE alone, in one session."""
     with _choosing(as_json=as_json) as options:
-        report = state.clear(mode, host=host, session=session, cwd=directory, options=options)
+        report = state.clear(mode, Address(host, None, session, directory), options)
     finish_report(report, as_json=as_json)
 
 
@@ -131,12 +124,7 @@ def _lines(mode_state: ModeState) -> Iterator[Line]:
     if mode_state.state is None:
         yield "plain", f"There is no {mode_state.mode} state here."
         return
-    for name, value in (
-        ("file", mode_state.file),
-        ("run id", mode_state.run_id),
-        ("sha256", mode_state.sha256),
-    ):
-        if value:
-            yield "faint", f"{name}: {value}"
+    facts = {"file": mode_state.file, "run id": mode_state.run_id, "sha256": mode_state.sha256}
+    yield from (("faint", f"{name}: {value}") for name, value in facts.items() if value)
     for line in dump_json(mode_state.state).decode().split("\n"):
         yield "verbatim", line

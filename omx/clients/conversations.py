@@ -22,7 +22,7 @@ from omx.clients.transcripts import Reader, Row, Span, Summaries, Summary, usage
 from omx.errors import Unreadable
 from omx.system import documents, files
 from omx.system.processes import Process
-from omx.text import fill
+from omx.text import fill, unique
 
 _PROMPT_LENGTH = 500
 _START_UP = 120  # a headless run has taken its prompt by then
@@ -75,27 +75,20 @@ class Conversations:
         """Return each agent's conversation. One that two of them could own is neither's."""
         owned = [self._by_pid_file(home, owner) for owner in owners]
         taken = {conversation.path for conversation in owned if conversation}
-        possible = [
-            []
-            if conversation
-            else list(filter(owner.could_own, self.written_in(home, owner.folder, owner.family[0].started)))
-            for owner, conversation in zip(owners, owned, strict=True)
-        ]
-        claims = [conversation.path for its in possible for conversation in its]
-        for index, its in enumerate(possible):
-            newest = max(
-                (each for each in its if each.path not in taken),
-                key=lambda each: each.written_at,
-                default=None,
-            )
+        possible: dict[int, list[Conversation]] = {}
+        for index, owner in enumerate(owners):
+            if owned[index] is None:
+                written = self.written_in(home, owner.folder, owner.family[0].started)
+                possible[index] = [
+                    each for each in written if owner.could_own(each) and each.path not in taken
+                ]
+        claims = [conversation.path for its in possible.values() for conversation in its]
+        for index, its in possible.items():
+            newest = max(its, key=lambda each: each.written_at, default=None)
             # A newer one that is at rest may be that of a run which has exited.
-            is_in_doubt = (
-                newest
-                and not newest.is_in_turn
-                and any(each.is_in_turn for each in its if each.path not in taken)
-            )
-            if newest and claims.count(newest.path) == 1 and not is_in_doubt:
-                owned[index] = newest
+            if newest and claims.count(newest.path) == 1:
+                is_in_doubt = not newest.is_in_turn and any(each.is_in_turn for each in its)
+                owned[index] = None if is_in_doubt else newest
         return owned
 
     def written_in(self, home: Path, folder: Path | None, since: float) -> list[Conversation]:
@@ -232,4 +225,4 @@ def _needles(kinds: Sequence[Mapping[str, object]]) -> list[bytes]:
         choices = map(alternatives, conditions.values())
         plain = (each for each in choices if all(isinstance(text, str) and text.isascii() for text in each))
         needles += [json.dumps(text).encode() for text in next(plain, ())] or [b"{"]
-    return list(dict.fromkeys(needles))
+    return unique(needles)

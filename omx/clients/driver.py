@@ -106,6 +106,7 @@ class Driver:
     def __init__(self, runtime: Runtime, client: Client) -> None:
         self.runtime, self.client, self.clock = runtime, client, runtime.clock
         self.home = home_of(runtime, client)
+        self.markers = marker.markers_folder(runtime.state_folder, client.name)
 
     # Seeing. None of this changes anything.
 
@@ -127,7 +128,8 @@ class Driver:
         """Return the client's processes that are the caller's, without the launchers of any of them."""
         own = processes_of(self.runtime, self.client, table)
         parents = {process.parent for process in own}
-        return [process for process in own if not (process.pid in parents and self._is_script(process))]
+        scripts = {each for each in own if (seen := recognise(self.runtime, each)) and seen.is_script}
+        return [process for process in own if not (process.pid in parents and process in scripts)]
 
     def add_sessions(
         self, listing: Listing, home: Path, processes: Sequence[Process], wanted: Wanted, table: ProcessTable
@@ -263,9 +265,7 @@ class Driver:
     def lift(self, session_id: str) -> None:
         """Take a halt back, so that automatic prompts reach the session again."""
         if marker.is_session_id(session_id):
-            marker.Marker(
-                marker.markers_folder(self.runtime.state_folder, self.client.name), session_id
-            ).lift()
+            marker.Marker(self.markers, session_id).lift()
 
     def route_setup(self) -> RouteSetup | None:
         """Return what the routes need installed, or None if they need nothing."""
@@ -301,22 +301,15 @@ class Driver:
 
     def _agents(self, table: ProcessTable) -> list[Owner]:
         """List the client's agents by their processes alone. What runs below one is a part of it."""
-        own, owners = processes_of(self.runtime, self.client, table), []
-        # A driver accounts for what its servers run.
-        above = {
-            each
-            for each in own
-            if self.client.driver or role_of(self.runtime, each) not in ("server", "helper")
-        }
-        for process in own:
-            role = role_of(self.runtime, process)
-            if (
-                process.cwd
-                and role not in ("server", "helper")
-                and above.isdisjoint(table.ancestors_of(process))
-            ):
-                owners.append(Owner(family_of(self.runtime, process, table), process.cwd, role == "headless"))
-        return owners
+        own = processes_of(self.runtime, self.client, table)
+        roles = {process: role_of(self.runtime, process) for process in own}
+        agents = [process for process in own if roles[process] not in ("server", "helper")]
+        above = set(own if self.client.driver else agents)  # A driver accounts for what its servers run.
+        return [
+            Owner(family_of(self.runtime, process, table), process.cwd, roles[process] == "headless")
+            for process in agents
+            if process.cwd and above.isdisjoint(table.ancestors_of(process))
+        ]
 
     def _unexplained(self, explained: set[Process], wanted: Wanted, table: ProcessTable) -> list[Session]:
         """List the agents that no record explains. The headless ones among them are found as runners."""
@@ -352,36 +345,28 @@ class Driver:
             return conversation.is_in_turn if conversation else None
 
         step_began, tools = self.step_began(session), self.running_commands(session, process)
-        awaited = [
-            tool for tool in tools if step_began and tool.started >= step_began and session.state == "busy"
-        ]
-        with_children = process.look_below().with_descendants(awaited)
+        awaited = [tool for tool in tools if step_began and tool.started >= step_began]
+        with_children = process.look_below().with_descendants(awaited if session.state == "busy" else ())
         keys.Interruption(self.clock, rule, process, is_in_turn).run()
         signals.end_tools(self.runtime, living(with_children))
         if session.is_unexplained and self.client.driver:  # such a client has loops that outlive a turn
             doubt = "no turn runs now, but without a record omx cannot see a subagent, a goal or a schedule"
             return signals.with_ended(Halted("unknown", failures=(doubt,)), tools)
-        if session.is_unexplained:
-            return signals.with_ended(Halted("idle"), tools)
-        with contextlib.suppress(RouteFailed):  # Without the note, the session only counts as unknown.
-            note_file = self._stop_note(session.id)
-            note_file.place(self.clock.now())
-            marker.prune(note_file.path.parent, self.clock.now(), set())
+        if not session.is_unexplained:
+            with contextlib.suppress(RouteFailed):  # Without the note, the session only counts as unknown.
+                note_file = self._stop_note(session.id)
+                note_file.place(self.clock.now())
+                files.prune(note_file.path.parent, self.clock.now() - marker.KEPT_SECONDS)
         return signals.with_ended(Halted("idle"), tools)
 
     def _stop_note(self, session_id: str) -> marker.Marker:
         """Return the file that says when omx saw the turn end, since not every client writes a row."""
-        folder = marker.markers_folder(self.runtime.state_folder, self.client.name)
-        return marker.Marker(folder / "interrupted", session_id)
+        return marker.Marker(self.markers / "interrupted", session_id)
 
     def _close(self, session: Session, process: Process, end: Callable[[Runtime, Process], None]) -> Halted:
         running = self.running_commands(session, process)
         end(self.runtime, process)
         return signals.with_ended(self.after_exit(session), running)
-
-    def _is_script(self, process: Process) -> bool:
-        recognised = recognise(self.runtime, process)
-        return recognised is not None and recognised.is_script
 
 
 def driver_of(runtime: Runtime, client: Client) -> Driver:

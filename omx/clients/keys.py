@@ -27,7 +27,8 @@ def find_pane(process: Process) -> Pane | None:
     Its TMUX variable only says which server to ask, since variables are inherited. The proof is that the
     pane's first process leads the process's session, which gives both the same terminal.
     """
-    leader = _session_leader(process)
+    can_read = process.alive() and not process.is_suspended()
+    leader = platform.terminal_session_of(process.pid) if can_read else None
     for socket in _sockets_around(process) if leader else ():
         for pane in tmux.panes(socket):
             if pane.pid == leader and not pane.dead and not pane.synchronized and _reads(process, pane):
@@ -107,14 +108,6 @@ def _sockets_around(process: Process) -> Iterator[Path]:
     for ancestor in () if process.env else process.table.ancestors_of(process):
         if ancestor.is_tmux:
             yield from ancestor.socket_paths()
-
-
-def _session_leader(process: Process) -> int | None:
-    """Return the first process of its terminal, unless it has exited or is suspended."""
-    leader = platform.terminal_session_of(process.pid)
-    if process.is_suspended() or not process.alive():
-        return None
-    return leader
 
 
 def _reads(process: Process, pane: Pane) -> bool:

@@ -13,11 +13,11 @@ from typing import Any
 
 from omx.clients.protocol import RouteFailed
 from omx.errors import explain
-from omx.system import documents, files, ownership
+from omx.system import documents, files
 
 FORMAT = 1
+KEPT_SECONDS = 30 * 24 * 3600  # for the files of a session that no longer runs
 _SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
-_KEPT_SECONDS = 30 * 24 * 3600
 
 
 def markers_folder(state_folder: Path, client: str) -> Path:
@@ -42,12 +42,8 @@ class Marker:
         """Halt the session, and return the id of this halt. Raises RouteFailed."""
         halt_id = os.urandom(8).hex()
         content = {"format": FORMAT, "id": halt_id, "placed_at": now, **(orders or {})}
-        try:
-            ownership.make_folders(self.path.parent, 0o700)
-            files.discard(self.answer_path)
-            files.replace(self.path, documents.dump_json(content, indent=None))
-        except OSError as error:
-            raise RouteFailed(f"the halt could not be written ({explain(error)})") from None
+        files.discard(self.answer_path)
+        write(self.path, documents.dump_json(content, indent=None))
         return halt_id
 
     def read(self) -> dict[str, Any] | None:
@@ -65,9 +61,9 @@ class Marker:
         files.discard(self.answer_path)
 
 
-def prune(folder: Path, now: float, living: set[str]) -> None:
-    """Delete the files of sessions that are not running and have not been touched for a month."""
-    for name in files.names(folder):
-        session_id = name.partition(".")[0]
-        if session_id not in living and now - files.modified(folder / name) > _KEPT_SECONDS:
-            files.discard(folder / name)
+def write(path: Path, content: bytes) -> None:
+    """Write a file that a halt depends on. Raises RouteFailed."""
+    try:
+        files.save(path, content)
+    except OSError as error:
+        raise RouteFailed(f"the halt could not be written ({explain(error)})") from None

@@ -33,6 +33,7 @@ class Loop(NamedTuple):
     start_with: str | None = None  # what the user types into the session to start it again
     end_with: str | None = None  # what the user does in the session to end it
     entry: StoredEntry | None = None  # omx removes this entry itself, through the journal
+    id: str = ""  # by which its client knows it, where the driver needs that
 
 
 class Usage(NamedTuple):

@@ -16,7 +16,7 @@ Commands = dict[Process, str]  # those that a client's tools are running, each w
 
 def terminate(runtime: Runtime, process: Process) -> None:
     """End a headless run with SIGTERM, so that it saves its conversation. Raises RouteFailed."""
-    _end(runtime, _whole_client(runtime, process), by_force=False)
+    _end(runtime, Tree(family_of(runtime, process, process.table)), by_force=False)
 
 
 def kill(runtime: Runtime, process: Process, *, is_headless: bool = False) -> None:
@@ -27,7 +27,7 @@ def kill(runtime: Runtime, process: Process, *, is_headless: bool = False) -> No
     _refuse_to_end_omx([process])
     device = None if is_headless else process.terminal()
     terminal.restore(device)  # first, as a shell keeps the modes that it finds when its job exits
-    _end(runtime, _whole_client(runtime, process))
+    _end(runtime, Tree(family_of(runtime, process, process.table)))
     terminal.show_cursor(device)  # the client may have drawn once more
 
 
@@ -41,11 +41,6 @@ def with_ended(halted: Halted, running: Commands) -> Halted:
     """Add to what a route has seen those of the commands that have gone since they were listed."""
     ended = [text for process, text in running.items() if not process.alive()]
     return halted._replace(commands=tuple(dict.fromkeys([*halted.commands, *ended])))
-
-
-def _whole_client(runtime: Runtime, process: Process) -> Tree:
-    """Take a launcher's child for a leader too, since it may go on when the launcher dies."""
-    return Tree(family_of(runtime, process, process.table))
 
 
 def _end(runtime: Runtime, tree: Tree, *, by_force: bool = True) -> None:

@@ -15,12 +15,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from msgspec.structs import asdict
+
+from omx import schema
 from omx.adapter import fields
 from omx.clients import spending
 from omx.clients.protocol import Usage
 from omx.clients.spending import Tokens
 from omx.errors import Unreadable
-from omx.system import documents, files, ownership
+from omx.schema import Value
+from omx.system import documents, files
 from omx.system.folders import cache_folder
 
 Row = dict[str, Any]
@@ -32,7 +36,6 @@ _LONGEST_LINE = 8 * 1024 * 1024
 LONG = 8 * 1024 * 1024  # reading more bytes than this would be noticed
 _BEFORE_A_PROMPT = 1024 * 1024  # these hold the settings of its turn
 _WORTH_SAVING = 256 * 1024  # reading fewer bytes than this again costs less than saving what they said
-_RECENT = "-recent"
 _SEAM = 256  # the bytes before a saved offset, which show whether the file has been rewritten
 _KEPT_SECONDS = 30 * 24 * 3600
 _RECENT_CALLS = 8
@@ -51,6 +54,7 @@ class Reader(NamedTuple):
     since: str | None = None  # an ISO timestamp; the reader starts a little before the first row after it
     prompts: Sequence[bytes] = ()  # the needles of the rows that may be a person's prompt
     prompt_key: str = ""  # the key that such a row gives a summary
+    from_last_prompt: bool = False
 
 
 class Span(NamedTuple):
@@ -77,12 +81,16 @@ class Span(NamedTuple):
         return self.was_clock_set_back or files.modified(path) >= self.since
 
 
-class _Position(NamedTuple):
-    offset: int
-    seam: int
-    summary: Summary
-    saved_offset: int
+class _Position(Value):
+    """Says how far a transcript has been read. It is the content of a cache file."""
+
+    path: str
     since: str | None
+    offset: int
+    summary: Summary
+    seam: int = 0
+    saved_offset: int = 0
+    format: int = FORMAT
 
 
 def time_of(row: Row) -> float:
@@ -192,16 +200,16 @@ class Summaries:
             known = self._positions.pop(key, None) or self._load(path, reader)
             if known is None or known.since != reader.since or _seam(file, known.offset) != known.seam:
                 start = _start_for(file, reader)
-                summary = {"is_partial": True} if start and reader.name.endswith(_RECENT) else {}
-                known = _Position(start, 0, summary, start, reader.since)
+                summary = {"is_partial": True} if start and reader.from_last_prompt else {}
+                known = _Position(str(path), reader.since, start, summary, saved_offset=start)
             size = os.fstat(file.fileno()).st_size
             if limit is not None and size - known.offset > limit:
                 _fold_from(file, size - limit, reader, known.summary)
                 return known.summary
             offset = _fold_from(file, known.offset, reader, known.summary)
-            position = known._replace(offset=offset, seam=_seam(file, offset))
+            position = known.replace(offset=offset, seam=_seam(file, offset))
         if offset - position.saved_offset >= _WORTH_SAVING:
-            position = position._replace(saved_offset=offset)
+            position = position.replace(saved_offset=offset)
             self._save(path, reader, position)
         self._positions[key] = position
         if len(self._positions) > _MOST_REMEMBERED:
@@ -212,7 +220,9 @@ class Summaries:
         """Summarize a file, but from its last prompt on if much is unread. The summary then `is_partial`."""
         known = self._positions.get((path, reader.name)) or self._load(path, reader)
         if os.stat(path).st_size - (known.offset if known else 0) > LONG:
-            recent = self.summarize(path, reader._replace(name=reader.name + _RECENT))
+            recent = self.summarize(
+                path, reader._replace(name=f"{reader.name}-recent", from_last_prompt=True)
+            )
             if recent.get(reader.prompt_key):  # A hook may have refused the last prompt.
                 return dict(recent)
         return self.summarize(path, reader)
@@ -229,29 +239,19 @@ class Summaries:
         return self._folder / f"{zlib.crc32(os.fsencode(path)):08x}-{reader.name}.json"
 
     def _load(self, path: Path, reader: Reader) -> _Position | None:
-        content = documents.peek(self._cache_file(path, reader))
-        match content:
-            case {"format": 2, "offset": int(offset), "seam": int(seam), "summary": dict(summary)}:
-                if content.get("path") == str(path) and 0 <= offset <= os.stat(path).st_size:
-                    return _Position(offset, seam, summary, offset, content.get("since"))
+        with contextlib.suppress(schema.Invalid):
+            known = schema.load(_Position, documents.peek(self._cache_file(path, reader)))
+            if (known.format, known.path) == (FORMAT, str(path)) and 0 <= known.offset <= os.stat(
+                path
+            ).st_size:
+                return known.replace(saved_offset=known.offset)
         return None
 
     def _save(self, path: Path, reader: Reader, position: _Position) -> None:
         """Write the cache, if that is possible. Without it the next command is only slower."""
-        content = {
-            "format": FORMAT,
-            "path": str(path),
-            "offset": position.offset,
-            "seam": position.seam,
-            "since": position.since,
-            "summary": position.summary,
-        }
         with contextlib.suppress(OSError, Unreadable):
-            ownership.make_folders(self._folder, 0o700)
-            files.replace(self._cache_file(path, reader), documents.dump_json(content, indent=None))
-            for name in files.names(self._folder):
-                if time.time() - files.modified(self._folder / name) > _KEPT_SECONDS:
-                    files.discard(self._folder / name)
+            files.save(self._cache_file(path, reader), documents.dump_json(asdict(position), indent=None))
+            files.prune(self._folder, time.time() - _KEPT_SECONDS)
 
 
 def _seam(file: BinaryIO, offset: int) -> int:
@@ -261,7 +261,7 @@ def _seam(file: BinaryIO, offset: int) -> int:
 
 
 def _start_for(file: BinaryIO, reader: Reader) -> int:
-    if reader.name.endswith(_RECENT):
+    if reader.from_last_prompt:
         for offset, rows in _blocks_backwards(file, reader.prompts, None):
             summary: Summary = {}
             for row in rows:
@@ -323,7 +323,6 @@ def _rows_in(block: bytes, start: int, end: int, needles: Sequence[bytes]) -> li
     rows = []
     for line_start in sorted(lines):
         with contextlib.suppress(ValueError, RecursionError):
-            rows.append(
-                json.loads(block[line_start : lines[line_start]].decode("utf-8-sig", errors="replace"))
-            )
+            line = block[line_start : lines[line_start]]
+            rows.append(json.loads(line.decode("utf-8-sig", errors="replace")))
     return fields.tables(rows)

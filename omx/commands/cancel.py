@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from omx.agents.address import Address
 from omx.cancel.run import run_cancel
-from omx.errors import OmxError, UsageError
+from omx.errors import UsageError
 from omx.options import Options, make_runtime
-from omx.project.caller import NOT_FOR_WORKERS, identify_caller
+from omx.project.caller import refuse_worker
 from omx.project.scope import Request
 from omx.results.cancel import Report
 from omx.runtime import Directory, Runtime
@@ -79,8 +79,7 @@ def _check_everywhere(runtime: Runtime, request: Request, narrowed_by: Sequence[
             "--everywhere gives every agent a plain cancel. It goes only with --yes, --kill, --jobs,"
             " --after-step, --grace, --dry-run and --no-undo."
         )
-    if identify_caller(runtime, runtime.adapters.all).is_worker:
-        raise OmxError(NOT_FOR_WORKERS.format("stop other agents"))
+    refuse_worker(runtime, "stop other agents")
 
 
 def _grace(grace: float | None, *, force: bool) -> float | None:

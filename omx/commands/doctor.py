@@ -11,31 +11,30 @@ from omx.doctor.project import check_project, check_sessions, name_other_loops
 from omx.errors import OmxError, explain
 from omx.install.clients import is_installed
 from omx.install.skill import project_at
-from omx.journal.recording import RootLock, open_journal, recording
+from omx.journal.folder import Journal
+from omx.journal.recording import RootLock, recording
 from omx.options import Options, make_runtime
 from omx.project.caller import identify_caller
 from omx.project.roots import ProjectRoots, find_project
 from omx.results.install import DoctorReport, Finding
 from omx.runtime import Directory, Runtime
-from omx.text import count
+from omx.text import count, unique
 
 
 def doctor(*, fix: bool = False, cwd: Directory = None, options: Options | None = None) -> DoctorReport:
     """Check omx, each installed client and this project. With `fix`, make the safe repairs first."""
     runtime = make_runtime(options)
-    project = find_project(runtime, cwd, runtime.adapters.all)
+    project = find_project(runtime, cwd)
     diagnoses = _examine(runtime, project)
     report = DoctorReport()
     if fix and any(diagnosis.repair for diagnosis in diagnoses):
         _repair(runtime, project, diagnoses, report)
         before, diagnoses = diagnoses, _examine(runtime, project)
         report.findings = _fixed(before, diagnoses)
-    fixable = 0
-    for finding, _ in diagnoses:
-        report.findings.append(finding)
-        if finding.status == "problem":
-            report.errors.append(f"{finding.subject}: {finding.message}")
-            fixable += finding.is_fixable
+    report.findings += [finding for finding, _ in diagnoses]
+    problems = [finding for finding in report.findings if finding.status == "problem"]
+    report.errors = [f"{finding.subject}: {finding.message}" for finding in problems]
+    fixable = sum(finding.is_fixable for finding in problems)
 
     report.summary = "No problem was found."
     if report.errors:
@@ -48,7 +47,7 @@ def doctor(*, fix: bool = False, cwd: Directory = None, options: Options | None 
 
 def _examine(runtime: Runtime, project: ProjectRoots) -> list[Diagnosis]:
     diagnoses = [*check_own_files(runtime, project.commands), *check_limits(runtime)]
-    folders = list(dict.fromkeys([project.folder, project_at(project.folder, runtime.home)]))
+    folders = unique([project.folder, project_at(project.folder, runtime.home)])
     clients = [client for client in runtime.adapters.clients if is_installed(client, runtime.env)]
     if not clients:
         fix = f"If you have one, name it: {runtime.program} setup --client NAME"
@@ -70,10 +69,10 @@ def _repair(
 ) -> None:
     """Make the repairs in one operation of the journal. One that fails does not hold up the others."""
     repairs = dict.fromkeys(diagnosis.repair for diagnosis in diagnoses if diagnosis.repair)
-    journal = open_journal(runtime, project)
+    journal = Journal(runtime, project)
     with RootLock(runtime, project.roots):
-        operation = journal.begin("repair", project.hosts[0].project.top, lambda operation: None)
-        with recording(runtime, journal, operation) as store:
+        operation = journal.begin("repair", project.hosts[0].project.top)
+        with recording(journal, operation) as store:
             for repair in repairs:
                 try:
                     repair(store)

@@ -29,7 +29,7 @@ def install_hook(runtime: Runtime, host: str, client: str | None, *, take_over: 
     with open_writer(runtime.state_folder, Writer) as writer:
         for hook in hooks:
             if not result.attempt("stop-word", hook.client, functools.partial(install, hook)).errors:
-                result.notes += [note for note in hook.notes() if note not in result.notes]
+                result.add_notes(hook.notes())
     if cancel_skill and not result.errors:
         answered = "answered by omx too" if take_over else "left to the plugin (see --replace-cancel)"
         result.notes.append(f"{cancel_skill} is {answered}.")

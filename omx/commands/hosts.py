@@ -1,6 +1,7 @@
 """Lists the hosts and clients, tries an adapter in a temporary project, and installs one that passes."""
 
 from pathlib import Path
+from typing import Any
 
 from omx.adapter.client import Client
 from omx.adapter.host import Adapter
@@ -18,11 +19,11 @@ from omx.results.cancel import Report
 from omx.results.install import CheckResult, ClientInfo, HostInfo, HostList
 from omx.results.status import ModeStatus
 from omx.runtime import Directory
-from omx.samples.client import check_client
+from omx.samples.client import check_client, concluded
 from omx.samples.project import Sample, sample_project
 from omx.system import files
-from omx.system.command_lines import join, program_name
 from omx.system.folders import bundled, config_folder
+from omx.text import unique
 
 # The tables of an adapter that are about files in its root and nothing else.
 _FILE_TABLES = ("format", "name", "title", "links", "locks", "sessions", "records", "reset", "signal")
@@ -40,9 +41,8 @@ def list_hosts(*, cwd: Directory = None, options: Options | None = None) -> Host
     clients = []
     for client in adapters.clients:
         own = adapters.client_file(client.name)
-        source = (
-            "bundled" if own and own.is_relative_to(bundled("adapters")) else str(own or "a host's adapter")
-        )
+        is_bundled = own and own.is_relative_to(bundled("adapters"))
+        source = "bundled" if is_bundled else str(own or "a host's adapter")
         clients.append(ClientInfo(client.name, client.title, source, client.tested_version))
     return HostList(hosts, list(adapters.errors.values()), clients=clients)
 
@@ -63,6 +63,8 @@ def check_adapter(file: Path, sample: Path | None = None) -> CheckResult:
     """
     adapters = load_adapters()
     whole = load_any(file)
+    if sample and not sample.is_dir():
+        raise UsageError(f"--sample: {sample} is not a folder.")
     if isinstance(whole, Client):
         return check_client(whole, file, sample)
     _check_clients(whole, file, adapters)
@@ -86,11 +88,8 @@ def check_adapter(file: Path, sample: Path | None = None) -> CheckResult:
         except (OmxError, OSError) as error:
             result.errors.append(f"{sample}: {explain(error)}")
 
-    if result.errors:
-        result.summary, result.exit_code = f"{file} is valid, but it does not work yet.", 1
+    if concluded(result, file, "works" if adapter.modes else "is valid").errors:
         return result
-    verdict = "works" if adapter.modes else "is valid"
-    result.summary = f"{file} {verdict}. To use it: {join([program_name('omx'), 'hosts', 'add', str(file)])}"
     if adapter.modes and not sample:
         result.notes.append("The records were made up from the adapter. To try it on real ones: --sample DIR")
     if whole.runners:
@@ -111,9 +110,8 @@ def add_adapter(file: Path, sample: Path | None = None) -> CheckResult:
         return result
     adapter, content = load_any(file), files.read(file)
     name = adapter.name
-    kind, place = (
-        ("client", f"clients/{name}.toml") if isinstance(adapter, Client) else ("host", f"{name}.toml")
-    )
+    kind, folder = ("client", "clients/") if isinstance(adapter, Client) else ("host", "")
+    place = f"{folder}{name}.toml"
     installed = files.real(config_folder() / "adapters" / place)
     installed.parent.mkdir(parents=True, exist_ok=True)
     if installed.is_file() and (earlier := installed.read_bytes()) != content:
@@ -148,8 +146,6 @@ def _files_only(adapter: Adapter) -> Adapter:
 
 def _root_in(sample: Path, adapter: Adapter) -> Path:
     """Return the root in a project's folder. The root itself may be given too."""
-    if not sample.is_dir():
-        raise UsageError(f"--sample: {sample} is not a folder.")
     if not adapter.modes:
         raise UsageError("--sample tries modes, and this adapter has only runners.")
     folder = Path(adapter.roots.folder)
@@ -165,16 +161,15 @@ def _try_mode(trial: Sample, mode: Mode) -> None:
     before = trial.contents()
     if not any(shown.mode == mode.name for _, shown in _active_modes(trial)):
         raise OmxError("an active record of it is not found")
-    is_always_left_to_host = mode.exemption is not None and not mode.exemption.match
-    report = cancel(
-        mode.name,
-        host=trial.adapter.name,
-        session="trial" if is_always_left_to_host else None,
-        force=is_always_left_to_host,
-        cwd=trial.project,
-        options=trial.options,
-    )
+    if mode.exemption and not mode.exemption.match:  # It is always left to the host.
+        report = _cancel(trial, mode.name, session="trial", force=True)
+    else:
+        report = _cancel(trial, mode.name)
     _check_ended_and_restored(trial, [report], before)
+
+
+def _cancel(trial: Sample, *modes: str, **request: Any) -> Report:
+    return cancel(modes, host=trial.adapter.name, cwd=trial.project, options=trial.options, **request)
 
 
 def _try_copied_state(trial: Sample, real_root: Path) -> list[str]:
@@ -182,17 +177,8 @@ def _try_copied_state(trial: Sample, real_root: Path) -> list[str]:
     before, active = trial.contents(), _active_modes(trial)
     if not active:
         raise OmxError(_why_nothing_is_active(trial, real_root))
-    reports = []
-    for session in dict.fromkeys(session for session, _ in active):
-        report = cancel(
-            host=trial.adapter.name,
-            session=session,
-            ownerless=session is None,
-            modes_only=True,  # the session may be a real one, and running
-            cwd=trial.project,
-            options=trial.options,
-        )
-        reports.append(report)
+    sessions = unique(session for session, _ in active)  # They may be real ones, and running.
+    reports = [_cancel(trial, session=each, ownerless=each is None, modes_only=True) for each in sessions]
     try:
         _check_ended_and_restored(trial, reports, before)
     except OmxError as error:

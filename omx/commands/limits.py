@@ -1,15 +1,16 @@
 """Sets the limits that hold by themselves, and says whether they do."""
 
+import contextlib
+
 from omx import background
-from omx.agents.agent import list_agents
+from omx.adapter.client import Client
 from omx.agents.cost import LIST_PRICES, Prices, spent_today, unpriced_note
-from omx.agents.machine import observe_machine
 from omx.agents.meter import Meter, status_of
 from omx.errors import OmxError, UsageError, explain
 from omx.install.clients import is_installed
 from omx.install.prompt_hook import PromptHook
 from omx.options import Options, make_runtime
-from omx.project.caller import NOT_FOR_WORKERS, identify_caller
+from omx.project.caller import refuse_worker
 from omx.project.search import Search
 from omx.results.status import LimitsStatus, Unprotected
 from omx.runners.holds import held_status, read_holds, release_hold
@@ -50,8 +51,8 @@ def limits(
         parse_option(name, value)
     if off and changes:
         raise UsageError("--off ends all limits, so it goes with no other option.")
-    if (off or changes) and identify_caller(runtime, runtime.adapters.all).is_worker:
-        raise OmxError(NOT_FOR_WORKERS.format("change the limits"))
+    if off or changes:
+        refuse_worker(runtime, "change the limits")
     if off:
         return LimitsStatus("No limit is set, and the background watch has ended.", notes=turn_off(runtime))
     blindness = background.why_blind(runtime.home)  # asked first, since a write to HOME hides the sign
@@ -63,12 +64,8 @@ def limits(
 def turn_off(runtime: Runtime) -> list[str]:
     """Remove the limits and end the watch, whatever the settings hold. Name what it has let go."""
     holds = list(read_holds(runtime))
-    held = [
-        held_status(each, Commands(runtime.program, each.folder))
-        for hold in holds
-        if not hold.reason
-        for each in hold.alive
-    ]
+    suspects = [suspect for hold in holds if not hold.reason for suspect in hold.alive]
+    held = [held_status(suspect, Commands(runtime.program, suspect.folder)) for suspect in suspects]
     try:
         change_limits(None)
     finally:
@@ -121,33 +118,27 @@ def _summary(runtime: Runtime, stored: Limits) -> str:
         sentences.append(
             f"Past {dollars(stored.daily_cost)} in a day, a typed prompt gets ten minutes and other runs end."
         )
-    return (
-        " ".join(sentences)
-        or f"No limit is set. To set one: {runtime.program} limits --max-time 2h --max-cost 20"
-    )
+    how = f"To set one: {runtime.program} limits --max-time 2h --max-cost 20"
+    return " ".join(sentences) or f"No limit is set. {how}"
 
 
 def _add_unprotected(runtime: Runtime, status: LimitsStatus, stored: Limits) -> None:
-    meter, table = Meter(runtime), ProcessTable()
-    machine = observe_machine(runtime, Search(runtime, runtime.home), table, meter.drivers)
+    machine, readings = Meter(runtime).read_machine(Search(runtime, runtime.home), ProcessTable())
     status.notes += machine.errors
-    for reading in meter.read(list_agents(machine), machine.listed, table):
+    for reading in readings:
         if gap := gap_in_protection(reading, stored, may_close=True):
             status.unprotected.append(Unprotected(status_of(runtime, reading, stored.prices), gap))
 
 
 def _without_hook(runtime: Runtime) -> list[str]:
     """Name the clients whose prompts would not start the watch again."""
-    titles = []
-    for client in runtime.adapters.clients:
-        if is_installed(client, runtime.env):
-            try:
-                hook = PromptHook(runtime, client, client.hook) if client.hook else None
-                revives = hook and hook.sees_every_prompt()
-            except (OmxError, OSError):
-                revives = False
-            titles += [] if revives else [client.title]
-    note = (
-        f"After a restart, any omx command starts the watch again. A prompt does not in: {some_of(titles)}."
-    )
+
+    def revives(client: Client) -> bool:
+        with contextlib.suppress(OmxError, OSError):
+            return client.hook is not None and PromptHook(runtime, client, client.hook).sees_every_prompt()
+        return False
+
+    installed = [client for client in runtime.adapters.clients if is_installed(client, runtime.env)]
+    titles = some_of([client.title for client in installed if not revives(client)])
+    note = f"After a restart, any omx command starts the watch again. A prompt does not in: {titles}."
     return [note] if titles else []

@@ -1,7 +1,12 @@
 """Lists or deletes a project's operations in the journal."""
 
+import dataclasses
+from typing import Any
+
+from msgspec.structs import asdict
+
 from omx.journal.folder import Journal
-from omx.journal.recording import open_journal
+from omx.journal.operation import Operation
 from omx.options import Options, make_runtime
 from omx.project.roots import find_project
 from omx.results.journal import LogEntry
@@ -10,24 +15,7 @@ from omx.runtime import Directory
 
 def log(*, cwd: Directory = None, options: Options | None = None) -> list[LogEntry]:
     """List this project's operations, newest first."""
-    entries = []
-    for operation in _journal(cwd, options).operations():
-        header = operation.header
-        was_killed = header.status == "running" and not operation.is_under_way
-        entry = LogEntry(
-            id=header.id,
-            kind=header.kind,
-            started_at=header.started_at,
-            status="unfinished" if was_killed else header.status,
-            hosts=header.hosts,
-            sessions=header.sessions,
-            summary=header.summary,
-            undoes=header.undoes,
-            undone_by=header.undone_by,
-            folder=str(operation.folder),
-        )
-        entries.append(entry)
-    return entries
+    return [_entry(operation) for operation in _journal(cwd, options).operations()]
 
 
 def purge_log(*, cwd: Directory = None, options: Options | None = None) -> int:
@@ -37,4 +25,11 @@ def purge_log(*, cwd: Directory = None, options: Options | None = None) -> int:
 
 def _journal(cwd: Directory, options: Options | None) -> Journal:
     runtime = make_runtime(options)
-    return open_journal(runtime, find_project(runtime, cwd, runtime.adapters.all))
+    return Journal(runtime, find_project(runtime, cwd))
+
+
+def _entry(operation: Operation) -> LogEntry:
+    facts: dict[str, Any] = asdict(operation.header) | {"folder": str(operation.folder)}
+    if operation.header.status == "running" and not operation.is_under_way:  # It was killed.
+        facts["status"] = "unfinished"
+    return LogEntry(**{field.name: facts[field.name] for field in dataclasses.fields(LogEntry)})

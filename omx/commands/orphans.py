@@ -2,10 +2,10 @@
 
 from omx.agents.observe import observe
 from omx.cancel.report import orphans_report
-from omx.errors import OmxError, UsageError
+from omx.errors import UsageError
 from omx.journal.store import Store
 from omx.options import Options, make_runtime
-from omx.project.caller import NOT_FOR_WORKERS, choose_hosts, identify_caller
+from omx.project.caller import choose_hosts, identify_caller, refuse_worker
 from omx.project.roots import find_project
 from omx.project.snapshot import ProjectSnapshot
 from omx.project.workers import Leftovers
@@ -30,8 +30,8 @@ def orphans(
     caller = identify_caller(runtime, hosts)
     if team_name == "":
         raise UsageError("--team-name is empty. Leave it out to end the orphans of every team.")
-    if caller.is_worker and not dry_run:
-        raise OmxError(NOT_FOR_WORKERS.format("end other workers"))
+    if not dry_run:
+        refuse_worker(runtime, "end other workers", hosts)
 
     project = find_project(runtime, cwd, hosts)
     walk = Walk() if dry_run else Executor(Store(runtime, None))
@@ -51,9 +51,10 @@ def orphans(
 
 
 def _tasks(snapshot: ProjectSnapshot, team_name: str | None) -> list[Task]:
-    tasks = []
-    for host in snapshot.hosts:
-        for orphan in host.leftovers.orphans:
-            if team_name is None or orphan.team == team_name:
-                tasks += leftover_tasks(host.adapter.name, Leftovers((orphan,)))
-    return tasks
+    return [
+        task
+        for host in snapshot.hosts
+        for orphan in host.leftovers.orphans
+        if team_name in (None, orphan.team)
+        for task in leftover_tasks(host.adapter.name, Leftovers((orphan,)))
+    ]

@@ -11,11 +11,10 @@ from omx.agents.choose import ChoiceNeeded, pick
 from omx.errors import OmxError, Unreadable, explain
 from omx.journal.folder import Journal
 from omx.journal.history import Origin
-from omx.journal.operation import Operation
-from omx.journal.recording import RootLock, open_journal, recording
+from omx.journal.recording import RootLock, recording
 from omx.journal.store import Store, Verdict
 from omx.modes.steps import Edit, edited
-from omx.options import Options, chooser_of, make_runtime
+from omx.options import Options, chooser_of
 from omx.project.records import Record, interpret, named_owner, read_pointer
 from omx.project.root_rules import Root
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
@@ -23,6 +22,7 @@ from omx.results.journal import ResumeReport
 from omx.runtime import Directory, Runtime
 from omx.system import documents
 from omx.tasks.file_steps import dump_json, load_json
+from omx.text import unique
 
 
 class PausedRun(NamedTuple):
@@ -38,11 +38,10 @@ def resume(
     options: Options | None = None,
 ) -> ResumeReport:
     """Turn a session's paused run back on at its phase, from the journal if the host deleted its file."""
-    runtime = make_runtime(options)
     try:
-        address = Address(host, None, session, cwd)
-        snapshot = observe_for_session(runtime, address, ["resume"], chooser_of(options))
-        journal = open_journal(runtime, snapshot.project)
+        snapshot = observe_for_session(Address(host, None, session, cwd), ["resume"], options)
+        runtime = snapshot.runtime
+        journal = Journal(runtime, snapshot.project)
         paused = [*_paused_runs(snapshot), *_deleted_runs(journal, snapshot)]
         chosen = _in_scope(snapshot, paused, options)
     except ChoiceNeeded as needed:
@@ -95,8 +94,7 @@ def _from_copy(host: HostSnapshot, root: Root, path: Path, copy: Path) -> Iterat
     owner = named_owner(adapter, data)
     if not owner and path.parent not in (root.state, root.path):
         owner = path.parent.name
-    if not owner:
-        owner = read_pointer(adapter, root).session
+    owner = owner or read_pointer(adapter, root).session
     for name, mode in adapter.mode_named.items():
         if adapter.file_of(name) == path.name:
             yield PausedRun(host, interpret(adapter, Record(root, path, mode.name, mode, owner, {}), data))
@@ -120,7 +118,7 @@ def _nothing_to_resume(snapshot: ProjectSnapshot, paused: Sequence[PausedRun]) -
         if record.owner:
             command = snapshot.commands.line("resume", "--host", host.adapter.name, "--session", record.owner)
             notes.append(f"Session {record.owner} has one: {command}")
-    return ResumeReport("There is no paused run to resume here.", notes=list(dict.fromkeys(notes)))
+    return ResumeReport("There is no paused run to resume here.", notes=unique(notes))
 
 
 def _turn_on_newest(runtime: Runtime, journal: Journal, paused: Sequence[PausedRun]) -> ResumeReport:
@@ -129,12 +127,9 @@ def _turn_on_newest(runtime: Runtime, journal: Journal, paused: Sequence[PausedR
     copies = [run for run in paused if run.record.run == newest.run]
     report = ResumeReport("Nothing was resumed.", session=newest.owner, phase=newest.phase)
 
-    def prepare(operation: Operation) -> None:
-        operation.header.hosts = list(dict.fromkeys(host.adapter.name for host, _ in copies))
-        operation.header.sessions = [newest.owner] if newest.owner else []
-
-    operation = journal.begin("resume", first_host.host_roots.project.top, prepare)
-    with recording(runtime, journal, operation) as store:
+    hosts, sessions = unique(host.adapter.name for host, _ in copies), list(filter(None, [newest.owner]))
+    operation = journal.begin("resume", first_host.host_roots.project.top, hosts=hosts, sessions=sessions)
+    with recording(journal, operation) as store:
         for host, record in copies:
             try:
                 _turn_on(store, host, record)

@@ -10,6 +10,7 @@ from omx.results.install import InstallResult
 from omx.runtime import Runtime
 from omx.system import files
 from omx.system.folders import cache_folder, config_folder
+from omx.text import unique
 
 
 def setup(
@@ -24,7 +25,7 @@ def setup(
     Raises UsageError for a client that omx does not know.
     """
     runtime = make_runtime(options)
-    names = [clients] if isinstance(clients, str) else list(dict.fromkeys(clients))
+    names = [clients] if isinstance(clients, str) else unique(clients)
     chosen = [runtime.adapters.client(name) for name in names]
     if not chosen:
         known = [client for client in runtime.adapters.clients if client.has_set_up]

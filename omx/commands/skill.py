@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,41 +52,50 @@ def export_skill(runtime: Runtime, request: SkillRequest, out: str) -> InstallRe
     return result
 
 
-def check_exported_skill(runtime: Runtime, request: SkillRequest, out: str) -> InstallResult:
-    folder, result = _exported(runtime, request, out), InstallResult()
-    result.attempt("skill", None, functools.partial(folder.check, language=request.language))
+def check_skill(runtime: Runtime, request: SkillRequest, out: str | None = None) -> InstallResult:
+    def check(folder: SkillFolder, part: Part) -> None:
+        folder.check(part, request.language)
+
+    if out is None:
+        return _in_each_client(runtime, request, check)
+    result = InstallResult()
+    result.attempt("skill", None, functools.partial(check, _exported(runtime, request, out)))
     return result
 
 
 def install_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
-    def install(client: Client, part: Part) -> None:
-        _folder_in(runtime, request, client).install(writer, part, request.language, force=request.force)
+    def install(folder: SkillFolder, part: Part) -> None:
+        folder.install(writer, part, request.language, force=request.force)
 
-    result = InstallResult()
     with open_writer(runtime.state_folder, Writer) as writer:
-        for client in installed_or_first(_clients(runtime, request), runtime.env):
-            result.attempt("skill", client, functools.partial(install, client))
-    return result
-
-
-def check_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
-    def check(client: Client, part: Part) -> None:
-        _folder_in(runtime, request, client).check(part, request.language)
-
-    result = InstallResult()
-    for client in _clients_with_skill(runtime, request):
-        result.attempt("skill", client, functools.partial(check, client))
-    return result
+        return _in_each_client(runtime, request, install, is_new=True)
 
 
 def uninstall_skill(runtime: Runtime, request: SkillRequest) -> InstallResult:
-    def uninstall(client: Client, part: Part) -> None:
-        skill.uninstall(writer, part, _folder_in(runtime, request, client).path, request.host)
+    def uninstall(folder: SkillFolder, part: Part) -> None:
+        skill.uninstall(writer, part, folder.path, request.host)
 
-    result = InstallResult()
     with open_writer(runtime.state_folder, Writer) as writer:
-        for client in _clients_with_skill(runtime, request):
-            result.attempt("skill", client, functools.partial(uninstall, client))
+        return _in_each_client(runtime, request, uninstall)
+
+
+def _in_each_client(
+    runtime: Runtime, request: SkillRequest, act: Callable[[SkillFolder, Part], None], *, is_new: bool = False
+) -> InstallResult:
+    """Act on the clients that have the skill, or else on those that the user has."""
+    _check(runtime, request)
+    clients = clients_named(runtime.adapters, runtime.adapters.get(request.host), request.client)
+    with_skill, result = [], InstallResult()
+    for client in () if is_new else clients:
+        with contextlib.suppress(OmxError):
+            if os.path.lexists(_folder_in(runtime, request, client).path / FILE):
+                with_skill.append(client)
+
+    def act_on(client: Client, part: Part) -> None:
+        act(_folder_in(runtime, request, client), part)
+
+    for client in with_skill or installed_or_first(clients, runtime.env):
+        result.attempt("skill", client, functools.partial(act_on, client))
     return result
 
 
@@ -93,21 +103,6 @@ def _check(runtime: Runtime, request: SkillRequest) -> None:
     skill_render.skill_of(runtime.adapters.get(request.host))
     check_name(request.name)
     skill_render.check_language(request.language)
-
-
-def _clients(runtime: Runtime, request: SkillRequest) -> list[Client]:
-    _check(runtime, request)
-    return clients_named(runtime.adapters, runtime.adapters.get(request.host), request.client)
-
-
-def _clients_with_skill(runtime: Runtime, request: SkillRequest) -> list[Client]:
-    """List the clients that have the skill, or else those that `install` would give it to."""
-    clients, with_skill = _clients(runtime, request), []
-    for client in clients:
-        with contextlib.suppress(OmxError):
-            if os.path.lexists(_folder_in(runtime, request, client).path / FILE):
-                with_skill.append(client)
-    return with_skill or installed_or_first(clients, runtime.env)
 
 
 def _one_client(runtime: Runtime, host: str, name: str | None) -> Client | None:

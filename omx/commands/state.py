@@ -1,7 +1,7 @@
 """Gives scripts and skills the five state operations that the hosts' own procedures rely on."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,9 +11,9 @@ from omx.agents.choose import choose_for_state
 from omx.agents.status import host_status
 from omx.cancel.run import check_modes, run_cancel
 from omx.errors import OmxError, UsageError, naming
+from omx.journal.folder import Journal
 from omx.journal.history import Origin, digest
-from omx.journal.operation import Operation
-from omx.journal.recording import RootLock, open_journal, recording
+from omx.journal.recording import RootLock, recording
 from omx.journal.store import Verdict
 from omx.options import Options, chooser_of, make_runtime
 from omx.project.records import Record, interpret
@@ -22,56 +22,41 @@ from omx.project.snapshot import HostSnapshot, ProjectSnapshot, hosts_with_state
 from omx.project.workers import Leftovers
 from omx.results.cancel import Report
 from omx.results.journal import ModeState
-from omx.results.status import HostStatus, Status
-from omx.runtime import Directory, Runtime
+from omx.results.status import Status
 from omx.system import documents
 from omx.tasks.file_steps import dump_json, load_json
 from omx.text import timestamp
 
 
-def list_active(
-    *,
-    host: str | None = None,
-    session: str | None = None,
-    cwd: Directory = None,
-    options: Options | None = None,
-) -> Status:
+def list_active(address: Address, options: Options | None = None) -> Status:
     """List the active modes of the known session, or else of every session."""
-    snapshot = _observe(make_runtime(options), Address(host, None, session, cwd), ["list-active"], options)
-    result = Status([], snapshot.warnings, complete=snapshot.is_complete)
-    for state in hosts_with_state(snapshot.hosts):
-        scope = Scope("session", state.known_session) if state.known_session else Scope("workspace")
-        result.hosts.append(_status_of_scope(snapshot, state, scope, with_paused=False))
-    return result
+    snapshot = observe_for_session(address, ["state", "list-active"], options)
+    hosts = hosts_with_state(snapshot.hosts)
+    scopes = [Scope("session" if host.known_session else "workspace", host.known_session) for host in hosts]
+    return _status(snapshot._replace(hosts=hosts), scopes, with_paused=False)
 
 
-def get_status(
-    *,
-    host: str | None = None,
-    session: str | None = None,
-    cwd: Directory = None,
-    options: Options | None = None,
-) -> Status:
+def get_status(address: Address, options: Options | None = None) -> Status:
     """List the active and paused modes of one session, known or inferred. Raises ChoiceNeeded."""
-    snapshot = _observe(make_runtime(options), Address(host, None, session, cwd), ["get-status"], options)
+    snapshot = observe_for_session(address, ["state", "get-status"], options)
     snapshot = snapshot._replace(hosts=hosts_with_state(snapshot.hosts))
     scopes = choose_for_state(snapshot, Request(), "get-status", chooser_of(options))
-    result = Status([], snapshot.warnings, complete=snapshot.is_complete)
-    for state, scope in zip(snapshot.hosts, scopes, strict=True):
-        result.hosts.append(_status_of_scope(snapshot, state, scope, with_paused=True))
-    return result
+    return _status(snapshot, scopes, with_paused=True)
 
 
-def read(
-    mode: str,
-    *,
-    host: str | None = None,
-    session: str | None = None,
-    cwd: Directory = None,
-    options: Options | None = None,
-) -> ModeState:
+def _status(snapshot: ProjectSnapshot, scopes: Sequence[Scope], *, with_paused: bool) -> Status:
+    status = Status([], snapshot.warnings, complete=snapshot.is_complete)
+    for host, scope in zip(snapshot.hosts, scopes, strict=True):
+        teams = teams_in(host, scope)
+        kept = [record for record in records_in(host, scope, teams) if with_paused or record.live]
+        in_scope = replace(host, records=kept, teams=teams, leftovers=Leftovers())
+        status.hosts.append(host_status(snapshot.commands, in_scope))
+    return status
+
+
+def read(mode: str, address: Address, options: Options | None = None) -> ModeState:
     """Return a mode's state. Raises ChoiceNeeded, and OmxError if the file cannot be read."""
-    project = _observe(make_runtime(options), Address(host, None, session, cwd), ["read", mode], options)
+    project = observe_for_session(address, ["state", "read", mode], options)
     snapshot, scope, record = _locate(project, mode, "read", options)
     if record is None:
         return ModeState(snapshot.adapter.name, scope.session, snapshot.adapter.mode_named[mode].name)
@@ -81,17 +66,15 @@ def read(
 def write(
     mode: str,
     values: Mapping[str, Any],
+    address: Address,
+    options: Options | None = None,
     *,
     run_id: str | None = None,
     sha256: str | None = None,
-    host: str | None = None,
-    session: str | None = None,
-    cwd: Directory = None,
-    options: Options | None = None,
 ) -> ModeState:
     """Set these top-level keys and no others, if the state is still the run and the content named."""
-    runtime = make_runtime(options)
-    project = _observe(runtime, Address(host, None, session, cwd), ["write", mode], options)
+    project = observe_for_session(address, ["state", "write", mode], options)
+    runtime = project.runtime
     snapshot, scope, existing = _locate(project, mode, "write", options)
     adapter = snapshot.adapter
     if adapter.format_of(adapter.mode_named[mode]) != "json":
@@ -120,15 +103,12 @@ def write(
         content = dump_json(path, dict(record.data))
         return Verdict.KEEP if stored is not None and content == dump_json(path, stored) else content
 
-    def prepare(operation: Operation) -> None:
-        header = operation.header
-        header.hosts, header.sessions = [adapter.name], [scope.session] if scope.session else []
-        header.summary = f"Wrote {', '.join(values)} to {record.name}."
-
-    journal = open_journal(runtime, project.project)
+    journal = Journal(runtime, project.project)
     with RootLock(runtime, [record.root]):
-        operation = journal.begin("write", snapshot.host_roots.project.top, prepare)
-        with recording(runtime, journal, operation) as store:
+        top, sessions = snapshot.host_roots.project.top, list(filter(None, [scope.session]))
+        summary = f"Wrote {', '.join(values)} to {record.name}."
+        operation = journal.begin("write", top, hosts=[adapter.name], sessions=sessions, summary=summary)
+        with recording(journal, operation) as store:
             store.make_parents(path, origin)
             store.change(path, origin, decide)
             operation.header.status = "done"
@@ -137,32 +117,9 @@ def write(
     return state
 
 
-def clear(
-    mode: str,
-    *,
-    host: str | None = None,
-    session: str | None = None,
-    cwd: Directory = None,
-    options: Options | None = None,
-) -> Report:
+def clear(mode: str, address: Address, options: Options | None = None) -> Report:
     """Remove one mode's files in one session, and leave its linked modes alone."""
-    runtime = make_runtime(options)
-    request = Request((mode,), clear=True)
-    return run_cancel(runtime, Address(host, None, session, cwd), request, options)
-
-
-def _observe(
-    runtime: Runtime, address: Address, words: list[str], options: Options | None
-) -> ProjectSnapshot:
-    return observe_for_session(runtime, address, ["state", *words], chooser_of(options))
-
-
-def _status_of_scope(
-    project: ProjectSnapshot, host: HostSnapshot, scope: Scope, *, with_paused: bool
-) -> HostStatus:
-    teams = teams_in(host, scope)
-    kept = [record for record in records_in(host, scope, teams) if with_paused or record.live]
-    return host_status(project.commands, replace(host, records=kept, teams=teams, leftovers=Leftovers()))
+    return run_cancel(make_runtime(options), address, Request((mode,), clear=True), options)
 
 
 def _locate(
@@ -199,9 +156,7 @@ def _new_record(snapshot: HostSnapshot, scope: Scope, name: str) -> Record:
     """Make a record with what the host needs to act on it: an owner and a timestamp."""
     adapter, host_roots = snapshot.adapter, snapshot.host_roots
     mode = adapter.mode_named[name]
-    of_session = (
-        record.root for record in snapshot.records if scope.session and record.owner == scope.session
-    )
+    of_session = (each.root for each in snapshot.records if scope.session and each.owner == scope.session)
     root = next(of_session, host_roots.preferred)
     path = adapter.path_of(mode, root.path, root.state, scope.session)
     if path is None:
@@ -221,12 +176,5 @@ def _digest(record: Record) -> str:
 
 
 def _state(snapshot: HostSnapshot, record: Record) -> ModeState:
-    return ModeState(
-        snapshot.adapter.name,
-        record.owner,
-        record.name,
-        str(record.path),
-        record.run,
-        _digest(record),
-        dict(record.data),
-    )
+    place = snapshot.adapter.name, record.owner, record.name, str(record.path)
+    return ModeState(*place, record.run, _digest(record), dict(record.data))

@@ -1,8 +1,10 @@
 """Chooses an operation in the journal, and takes it back."""
 
+import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from omx.agents.address import begins_with
 from omx.agents.observe import observe
@@ -10,10 +12,10 @@ from omx.clients.driver import Listing
 from omx.errors import OmxError, UsageError, explain
 from omx.journal.folder import DAY, Journal
 from omx.journal.operation import Operation
-from omx.journal.recording import RootLock, clear_dead_locks, open_journal, recording
+from omx.journal.recording import RootLock, clear_dead_locks, recording
 from omx.journal.undo import UndoPlan, apply_undo, plan_undo, runs_started_since
 from omx.options import Options, make_runtime
-from omx.project.caller import Caller, check_session_variables, hosts_accepting, identify_caller
+from omx.project.caller import Caller, bad_session, check_session_variables, identify_caller
 from omx.project.records import read_pointer
 from omx.project.roots import ProjectRoots, find_project
 from omx.results.journal import UndoReport
@@ -21,7 +23,7 @@ from omx.runners.holds import release_hold
 from omx.runtime import Directory, Runtime
 from omx.sessions.steps import lift_halts
 from omx.system.platforms import platform
-from omx.text import count, duration, shorten, some_of
+from omx.text import count, duration, shorten, some_of, unique
 
 
 def undo(
@@ -33,14 +35,16 @@ def undo(
 ) -> UndoReport:
     """Take back this operation, or the newest one of the project (of the session, if that is known)."""
     runtime = make_runtime(options)
-    hosts = hosts_accepting(runtime.adapters.all, session)
+    hosts = [host for host in runtime.adapters.all if session is None or host.sessions.is_valid(session)]
+    if session is not None and not hosts:
+        raise bad_session("--session", session)
     caller = identify_caller(runtime, hosts, session)
     project = find_project(runtime, cwd, hosts)
-    journal = open_journal(runtime, project)
+    journal = Journal(runtime, project)
     filed_elsewhere = None if operation else _newer_elsewhere(journal, project, caller)
     if filed_elsewhere:
         project = find_project(runtime, filed_elsewhere.header.workspace, hosts)
-        journal = open_journal(runtime, project)
+        journal = Journal(runtime, project)
     with RootLock(runtime, project.roots):
         clear_dead_locks(runtime, journal)
         if operation is None:
@@ -87,7 +91,7 @@ def _why_it_may_not_be_meant(
     snapshot = observe(runtime, project, caller, listed=Listing())
     if newer := runs_started_since(source, snapshot, plan.touched):
         whose = f"Session {newer[0].owner}" if newer[0].owner else "An agent"
-        modes = some_of(list(dict.fromkeys(record.name for record in newer)))
+        modes = some_of(unique(record.name for record in newer))
         return f"{whose} has started {modes} since that {source.header.kind}. After an undo, both would run."
     return None
 
@@ -95,13 +99,10 @@ def _why_it_may_not_be_meant(
 def _take_back(runtime: Runtime, journal: Journal, plan: UndoPlan, notes: list[str]) -> UndoReport:
     source, header = plan.source, plan.source.header
 
-    def prepare(operation: Operation) -> None:
-        own = operation.header
-        own.hosts, own.sessions, own.undoes = header.hosts, header.sessions, header.id
-
-    operation = journal.begin("undo", Path(header.workspace), prepare)
+    facts: dict[str, Any] = {"hosts": header.hosts, "sessions": header.sessions, "undoes": header.id}
+    operation = journal.begin("undo", Path(header.workspace), **facts)
     report = UndoReport("", notes=notes + plan.notes, operation=operation.header.id)
-    with recording(runtime, journal, operation) as store:
+    with recording(journal, operation) as store:
         try:
             apply_undo(store, plan)
             _mark_undone(journal, source, operation.header.id)
@@ -159,21 +160,13 @@ def _newer_elsewhere(journal: Journal, project: ProjectRoots, caller: Caller) ->
 def _may_be_undone(operation: Operation, sessions: set[str]) -> bool:
     if operation.header.kind == "undo" or operation.header.undone_by:
         return False
-    return not sessions or _concerns(operation, sessions)
+    pairs = itertools.product(operation.header.sessions, sessions)  # A session may be given by its start.
+    return not sessions or any(name == changed or begins_with(changed, name) for changed, name in pairs)
 
 
 def _newest(operations: Iterable[Operation], sessions: set[str]) -> Operation | None:
     candidates = (operation for operation in operations if _may_be_undone(operation, sessions))
     return next((each for each in candidates if each.history().has_effect or each.is_under_way), None)
-
-
-def _concerns(operation: Operation, sessions: set[str]) -> bool:
-    """Say whether an operation changed one of these sessions, each given by its id or the start of it."""
-    return any(
-        name == changed or begins_with(changed, name)
-        for changed in operation.header.sessions
-        for name in sessions
-    )
 
 
 def _named(journal: Journal, project: ProjectRoots, name: str) -> Operation:

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from omx.agents.meter import starting_folder
-from omx.errors import OmxError
 from omx.options import Options, make_runtime
-from omx.project.caller import NOT_FOR_WORKERS, identify_caller
+from omx.project.caller import refuse_worker
 from omx.results.status import MachineStatus
 from omx.runtime import Directory, no_progress
 from omx.watch.events import Watch
@@ -27,9 +26,8 @@ def watch(
     Raises UsageError for a bad limit, and for any setting that could not be read.
     """
     runtime = make_runtime(options)._replace(progress=no_progress)
-    limits = read_limits(
-        runtime.settings, {"max_time": max_time, "max_calls": max_calls, "max_tokens": max_tokens}
-    )
-    if limits.are_set and identify_caller(runtime, runtime.adapters.all).is_worker:
-        raise OmxError(NOT_FOR_WORKERS.format("stop other agents"))
+    given = {"max_time": max_time, "max_calls": max_calls, "max_tokens": max_tokens}
+    limits = read_limits(runtime.settings, given)
+    if limits.are_set:
+        refuse_worker(runtime, "stop other agents")
     return Watch(runtime, limits, Poller(runtime, starting_folder(runtime, cwd)), on_table)

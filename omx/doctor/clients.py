@@ -1,5 +1,6 @@
 """Checks that what `omx setup` gives a client is there, is current and works."""
 
+import contextlib
 import functools
 import json
 import os
@@ -17,7 +18,6 @@ from omx.install.client_hooks import ClientHooks
 from omx.install.clients import is_own, set_up
 from omx.install.ledger import FILE, Rehearsal, open_writer
 from omx.install.prompt_hook import PromptHook, needs_no_shell, programs_of, serves, words_of
-from omx.install.settings_file import IsOwn
 from omx.install.skill import SkillFolder, installed_skills, skills_folder
 from omx.install.text import PART_NAMES
 from omx.journal.store import Store
@@ -32,16 +32,7 @@ from omx.text import fits, shorten
 _SESSION = "omx-doctor-trial"
 _PATIENCE = 25  # seconds
 # A variable that names a session or a root must not reach the hook, or the trial could cancel real work.
-_HARMLESS_VARIABLES = (
-    "HOME",
-    "PATH",
-    "LANG",
-    "TMPDIR",
-    "LC_*",
-    "XDG_*",
-    "OMXCLI_*",
-    *platform.needed_variables,
-)
+_HARMLESS_VARIABLES = ("HOME", "PATH", "LANG", "TMPDIR", "LC_*", "XDG_*", "OMXCLI_*")
 
 
 class ClientCheck:
@@ -65,64 +56,36 @@ class ClientCheck:
         name, title = PART_NAMES[part.kind].capitalize(), self.client.title
         if part.kind == "skill" and part.path:
             name += f" {Path(part.path).name}"
-        harm = self._harm(part)
+        hooks = None if part.kind == "skill" else self.hooks
+        is_its = is_own if part.kind == "halt-route" else functools.partial(serves, self.client)
+        harm: list[str] = []  # a sentence, if its hooks make older clients ignore the user's settings
+        with contextlib.suppress(OmxError):  # the part's own errors name the unreadable file
+            harm = list(filter(None, [hooks.harm(is_its)] if hooks else []))
         if part.errors:
             return problem(part.kind, title, f"{name}: {' '.join(harm + part.errors)}", None)
-        failure = self._try_hooks(part)
+        entries = hooks.entries(is_its) if hooks else []
+        failure = next(filter(None, (self._try(part, entry) for entry in entries)), None)
         if part.status == "current" and failure:
             return problem(part.kind, title, f"{name} does not work: {failure}", "Install omx again.")
         if part.status == "current":
             tried = "" if part.kind == "skill" else ", and passed a trial"
             return healthy(part.kind, title, f"{name} is up to date{tried}.")
-
-        if failure:
-            message = f"{name} does not work: {failure}"
-        elif self._is_there(part):
-            message = f"{name} is out of date or incomplete."
-        else:
-            message = f"{name} is not installed."
+        is_there = entries or (part.kind == "skill" and os.path.exists(Path(part.path or "", FILE)))
+        fault = "is out of date or incomplete." if is_there else "is not installed."
+        message = f"{name} does not work: {failure}" if failure else f"{name} {fault}"
         return problem(part.kind, title, " ".join([message, *harm]), self.setup_command, self._repair)
 
-    def _is_there(self, part: Part) -> bool:
-        if part.kind == "skill":
-            return os.path.exists(Path(part.path or "", FILE))
-        return bool(self._installed_hooks(part))
-
-    def _installed_hooks(self, part: Part) -> list[HookEntry]:
-        if self.hooks is None or part.kind == "skill":
-            return []
-        return self.hooks.entries(self._is_own(part))
-
-    def _harm(self, part: Part) -> list[str]:
-        """Return a sentence if this part's hooks make older clients ignore the user's settings."""
-        if self.hooks is None or part.kind == "skill":
-            return []
+    def _try(self, part: Part, entry: HookEntry) -> str | None:
+        assert self.client.hook is not None
+        trial = try_halt_hook if part.kind == "halt-route" else try_stop_word
         try:
-            harm = self.hooks.harm(self._is_own(part))
-        except OmxError:  # the part's own errors name the unreadable file
-            return []
-        return [harm] if harm else []
-
-    def _is_own(self, part: Part) -> IsOwn:
-        if part.kind == "halt-route":
-            return is_own
-        return functools.partial(serves, self.client)
-
-    def _try_hooks(self, part: Part) -> str | None:
-        if self.client.hook is None:
-            return None
-        for entry in self._installed_hooks(part):
-            trial = try_halt_hook if part.kind == "halt-route" else try_stop_word
-            try:
-                failure = trial(self.client.hook, entry, self.runtime.env)
-            except DidNotRun as cause:
-                failure = f"it {cause}"
-            missing = [path for path in programs_of(entry.command) if not os.path.exists(path)]
-            if failure and missing and part.kind == "stop-word":
-                failure = f"its hook runs {missing[0]}, which has been moved or deleted"
-            if failure:
-                return f"{failure.rstrip('.')}."
-        return None
+            failure = trial(self.client.hook, entry, self.runtime.env)
+        except DidNotRun as cause:
+            failure = f"it {cause}"
+        missing = [path for path in programs_of(entry.command) if not os.path.exists(path)]
+        if failure and missing and part.kind == "stop-word":
+            failure = f"its hook runs {missing[0]}, which has been moved or deleted"
+        return failure and f"{failure.rstrip('.')}."
 
     def _repair(self, store: Store) -> None:
         with open_writer(self.runtime.state_folder, JournalledWriter) as writer:
@@ -133,21 +96,15 @@ class ClientCheck:
         """Find settings, at any level, that turn hooks off."""
         for switch in self.client.hook.switches if self.client.hook else ():
             for path in files.expand_in(self.folders, switch.files, self.runtime.env):
-                if fields.first(_read_settings(path), [switch.key]) is switch.off:
+                if fields.first(documents.peek(path), [switch.key]) is switch.off:
                     message = f"{switch.key} is {str(switch.off).lower()} in {path}, so {switch.effect}."
                     yield problem("hooks-off", self.client.title, message, "Remove that key.")
 
     def _approval(self) -> Iterator[Diagnosis]:
-        hook = self.client.hook
-        if hook is None:
-            return
-        try:
-            prompt_hook = PromptHook(self.runtime, self.client, hook)
-            step = prompt_hook.missing_approval() if prompt_hook.installed() else None
-        except OmxError:  # the stop word's own finding names the unreadable file
-            return
-        if step:
-            yield warning("stop-word", self.client.title, step)
+        with contextlib.suppress(OmxError):  # the stop word's own finding names the unreadable file
+            hook = self.client.hook and PromptHook(self.runtime, self.client, self.client.hook)
+            if hook and hook.installed() and (step := hook.missing_approval()):
+                yield warning("stop-word", self.client.title, step)
 
     def _project_skills(self) -> Iterator[Diagnosis]:
         """Find a stale skill in the project. It may be committed, so it is not repaired unasked."""
@@ -162,22 +119,12 @@ class ClientCheck:
             adapter = self.runtime.adapters.find(host)
             if adapter is None:
                 continue
-            check = functools.partial(
-                SkillFolder(parent / name, adapter, self.client, name).check, language=None
-            )
+            skill = SkillFolder(parent / name, adapter, self.client, name)
+            check = functools.partial(skill.check, language=None)
             if errors := InstallResult().attempt("skill", self.client, check).errors:
                 options = ("--host", host, "--client", self.client.name, "--name", name, "--scope", "project")
                 fix = self.commands.line("skill", "install", *options)
                 yield problem("skill", self.client.title, f"The project's skill: {errors[0]}", fix)
-
-
-def _read_settings(path: Path) -> documents.Data:
-    if path.suffix != ".toml":
-        return documents.peek(path)
-    try:
-        return documents.read_toml(path)
-    except OmxError:
-        return {}
 
 
 def try_stop_word(hook: Hook, entry: HookEntry, env: Mapping[str, str]) -> str | None:
@@ -202,7 +149,8 @@ def try_halt_hook(hook: Hook, entry: HookEntry, env: Mapping[str, str]) -> str |
 
 
 def _run(hook: Hook, entry: HookEntry, fields: dict[str, Any], env: Mapping[str, str]) -> Output:
-    variables = {name: value for name, value in env.items() if fits(name, _HARMLESS_VARIABLES)}
+    kept = (*_HARMLESS_VARIABLES, *platform.needed_variables)
+    variables = {name: value for name, value in env.items() if fits(name, kept)}
     in_sh = [platform.posix_shell(env) or "sh", "-c", entry.command]
     command = entry.command.split() if needs_no_shell(entry.command) else in_sh
     with tempfile.TemporaryDirectory(prefix="omx-doctor-") as folder:

@@ -26,36 +26,19 @@ _PATIENCE = 10  # seconds
 
 
 def check_own_files(runtime: Runtime, commands: Commands) -> list[Diagnosis]:
-    diagnoses = [
-        *_settings(runtime),
-        *_adapters(runtime),
-        *_state_folder(runtime),
-        *_failures(runtime, commands),
-    ]
-    return diagnoses or [
-        healthy("settings", _SUBJECT, "Settings and adapters load, and nothing has failed lately.")
-    ]
+    diagnoses = [*_own_faults(runtime), *_failures(runtime, commands)]
+    all_clear = "Settings and adapters load, and nothing has failed lately."
+    return diagnoses or [healthy("settings", _SUBJECT, all_clear)]
 
 
-def _settings(runtime: Runtime) -> Iterator[Diagnosis]:
+def _own_faults(runtime: Runtime) -> Iterator[Diagnosis]:
     for message in runtime.warnings:
         yield problem("settings", _SUBJECT, message, "Correct that setting, or remove it.")
-
-
-def _adapters(runtime: Runtime) -> Iterator[Diagnosis]:
-    adapters = runtime.adapters
-    # Loading every host and every client is what fills `errors`.
-    for host in adapters.all:
-        adapters.clients_of(host)
-    for client in adapters.clients:
-        adapters.hosts_of(client.name)
-    for message in adapters.errors.values():
-        yield problem(
-            "adapters", _SUBJECT, f"An adapter was not loaded: {message}", "Correct or remove that file."
-        )
-
-
-def _state_folder(runtime: Runtime) -> Iterator[Diagnosis]:
+    for client in runtime.adapters.clients:  # Loading every host and every client is what fills `errors`.
+        runtime.adapters.hosts_of(client.name)
+    for error in runtime.adapters.errors.values():
+        message = f"An adapter was not loaded: {error}"
+        yield problem("adapters", _SUBJECT, message, "Correct or remove that file.")
     journal = runtime.state_folder / "journal"
     nearest = next(folder for folder in (journal, *journal.parents) if os.path.lexists(folder))
     if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
@@ -121,10 +104,7 @@ def _compare(title: str, installed: Version, tested: str) -> Iterator[Diagnosis]
         return
     message = f"Version {_spell(installed)} is newer than {tested}, the last that omx was tested with."
     fix = "Upgrade omx. If there is no newer one, cancel a trial run before you leave an agent alone."
-    if installed[:2] > _parse(tested)[:2]:
-        yield problem("version", title, message, fix)
-    else:
-        yield warning("version", title, message, fix)
+    yield (problem if installed[:2] > _parse(tested)[:2] else warning)("version", title, message, fix)
 
 
 def _spell(version: Version) -> str:
@@ -136,14 +116,11 @@ def _parse(text: str) -> Version:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
-def check_limits(runtime: Runtime) -> list[Diagnosis]:
+def check_limits(runtime: Runtime) -> Iterator[Diagnosis]:
     limits, faults = stored_limits(runtime.settings)
-    found = [
-        problem("limits", "omx", fault, None) for fault in faults if fault not in runtime.settings.warnings
-    ]
+    yield from (problem("limits", _SUBJECT, each, None) for each in faults if each not in runtime.warnings)
     if limits.are_set and background.is_running(runtime):
-        found.append(healthy("limits", "omx", "The limits are in force."))
+        yield healthy("limits", _SUBJECT, "The limits are in force.")
     elif limits.are_set:
         message, fix = "Limits are set, but the background watch is not running.", f"{runtime.program} limits"
-        found.append(problem("limits", "omx", message, fix, lambda store: background.start(runtime)))
-    return found
+        yield problem("limits", _SUBJECT, message, fix, lambda store: background.start(runtime))

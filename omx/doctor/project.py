@@ -10,6 +10,7 @@ from omx.adapter.records import Lock
 from omx.doctor.diagnosis import Diagnosis, healthy, problem, warning
 from omx.journal.history import Origin
 from omx.journal.store import Store, Verdict
+from omx.project import hints
 from omx.project.records import read_pointer
 from omx.project.root_rules import Root
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
@@ -18,7 +19,7 @@ from omx.sessions.observe import list_sessions
 from omx.system import documents, files, locks
 from omx.system.command_lines import Commands
 from omx.system.processes import ProcessTable
-from omx.text import fill, short_id, some_of
+from omx.text import fill, short_id, some_of, unique
 
 THIS_PROJECT = "This project"
 
@@ -88,9 +89,8 @@ def _dead_pointer(host: HostSnapshot, root: Root, commands: Commands) -> Iterato
     # The pointer says whose the ownerless records are, so they have to end before it goes.
     if any(record.live and record.root == root for record in host.records):
         cancel = commands.line("cancel", "--host", host.adapter.name)
-        yield problem(
-            "session-pointer", THIS_PROJECT, message, f"End its modes with `{cancel}`, then run `{fix}`."
-        )
+        fix = f"End its modes with `{cancel}`, then run `{fix}`."
+        yield problem("session-pointer", THIS_PROJECT, message, fix)
     else:
         yield problem("session-pointer", THIS_PROJECT, message, fix, remove)
 
@@ -127,14 +127,10 @@ def check_sessions(runtime: Runtime) -> Iterator[Diagnosis]:
 def name_other_loops(snapshot: ProjectSnapshot) -> Iterator[Diagnosis]:
     """Name the project's goals, schedules, background agents and runners."""
     for session in snapshot.sessions_here:
-        if kinds := list(dict.fromkeys(loop.kind for loop in session.loops)):
+        if kinds := unique(loop.kind for loop in session.loops):
             message = f"{session.client.title} keeps session {short_id(session.id)} going: {some_of(kinds)}."
-            yield warning(
-                "state", THIS_PROJECT, message, snapshot.commands.line("cancel", "--session", session.id)
-            )
+            yield warning("state", THIS_PROJECT, message, hints.stop_session(snapshot, session))
     for runner in snapshot.runners_here:
         if runner.is_loop:
             message = f"Process {runner.pid} may start an agent again and again."
-            yield warning(
-                "state", THIS_PROJECT, message, snapshot.commands.line("cancel", "--pid", str(runner.pid))
-            )
+            yield warning("state", THIS_PROJECT, message, hints.stop_runner(snapshot, runner))

@@ -6,18 +6,20 @@ settings if it finds an event there that it does not know. So a hook for a newer
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 from omx.adapter.client import Client, Hook
 from omx.clients.driver import driver_of
-from omx.clients.protocol import HookEntry, HookPlugin
+from omx.clients.protocol import HookEntry, HookPlugin, RouteSetup
 from omx.errors import OmxError
 from omx.install import json_groups
 from omx.install.ledger import Writer, adopt, remove_owned, write_owned
 from omx.install.settings_file import IsOwn, SettingsFile, reading, register, unregister
 from omx.runtime import Runtime
 from omx.system import documents
+
+SetSettings = Callable[[Writer, RouteSetup | None], bool]  # None takes omx's settings out
 
 
 class ClientHooks:
@@ -31,8 +33,7 @@ class ClientHooks:
     @cached_property
     def plugin(self) -> HookPlugin | None:
         """Ask the driver and not the adapter, which may be a user's copy from an earlier release."""
-        driver = driver_of(self.runtime, self.client)
-        needs = driver.route_setup() if driver else None
+        needs = driver_of(self.runtime, self.client).route_setup()
         return needs.hook_plugin if needs else None
 
     def entries(self, is_own: IsOwn) -> list[HookEntry]:
@@ -65,12 +66,14 @@ class ClientHooks:
         others = [entry for entry in stored if not is_own(entry.command)]
         vacated = self._misplaced(is_own)  # an older client refuses even an empty list for such an event
         is_changed = self.settings.update(writer, is_own, common, owner=owner, values=values, vacated=vacated)
-        if self.plugin is None:
-            return is_changed
-        if not newer and not others:
-            return self._remove_plugin(writer, self.plugin, stored) or is_changed
-        if newer or others != stored:
-            return self._write_plugin(writer, self.plugin, others + newer) or is_changed
+        if plugin := self.plugin:
+            # Sorted, the plugin's file is the same whichever part wrote it last.
+            hooks = sorted(others + newer or stored, key=lambda entry: (entry.event, entry.command))
+            if newer or (others and others != stored):
+                is_changed |= put(writer, self._owner, plugin.holding(hooks), self._set_values)
+            elif not others and (os.path.lexists(plugin.hooks_file) or writer.owned.get(self._owner)):
+                take_back(writer, self._owner, plugin.holding(hooks), self._set_values, is_there=True)
+                return True
         return is_changed
 
     def _misplaced(self, is_own: IsOwn) -> list[str]:
@@ -90,30 +93,29 @@ class ClientHooks:
             return json_groups.entries(text)
         return []
 
-    def _write_plugin(self, writer: Writer, plugin: HookPlugin, hooks: Sequence[HookEntry]) -> bool:
-        needs = plugin.holding(_in_order(hooks))
-        is_changed = write_owned(writer, self._owner, needs.files)
-        for registration in needs.registrations:
-            is_changed |= register(writer, registration)
-        return self._set_values(writer, needs.settings) or is_changed
-
-    def _remove_plugin(self, writer: Writer, plugin: HookPlugin, hooks: Sequence[HookEntry]) -> bool:
-        if not os.path.lexists(plugin.hooks_file) and not writer.owned.get(self._owner):
-            return False
-        needs = plugin.holding(_in_order(hooks))
-        if not writer.values.get(self._owner):
-            self._set_values(writer, needs.settings)  # the record of the values was lost, and this renews it
-        self._set_values(writer, {})
-        for registration in needs.registrations:
-            unregister(writer, registration)
-        adopt(writer, self._owner, needs.files)
-        remove_owned(writer, self._owner)
-        return True
-
-    def _set_values(self, writer: Writer, values: Mapping[tuple[str, ...], object]) -> bool:
+    def _set_values(self, writer: Writer, needs: RouteSetup | None) -> bool:
+        values = needs and needs.settings
         return self.settings.update(writer, lambda command: False, [], owner=self._owner, values=values)
 
 
-def _in_order(hooks: Sequence[HookEntry]) -> list[HookEntry]:
-    """Sort hooks, so that the plugin's file is the same whichever part wrote it last."""
-    return sorted(hooks, key=lambda entry: (entry.event, entry.command))
+def put(writer: Writer, owner: str, needs: RouteSetup, set_settings: SetSettings) -> bool:
+    """Install a set-up, and say if anything changed. The settings go last: a client obeys them at once."""
+    is_changed = write_owned(writer, owner, needs.files)
+    for registration in needs.registrations:
+        is_changed |= register(writer, registration)
+    is_changed |= set_settings(writer, needs)
+    return remove_owned(writer, owner, keep=needs.files) or is_changed
+
+
+def take_back(
+    writer: Writer, owner: str, needs: RouteSetup, set_settings: SetSettings, *, is_there: bool
+) -> bool:
+    if is_there and not writer.values.get(owner):
+        set_settings(writer, needs)  # the record of the values was lost, and this renews it
+    is_changed = set_settings(writer, None)
+    for registration in needs.registrations:
+        is_changed |= unregister(writer, registration)
+    for folder in needs.scratch_folders:
+        writer.remove_scratch(folder)
+    adopt(writer, owner, needs.files)
+    return remove_owned(writer, owner) or is_changed

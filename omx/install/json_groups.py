@@ -33,10 +33,6 @@ def remove(text: str, entry: HookEntry) -> str:
     return json_splice.remove(text, keys)
 
 
-def tidy(text: str, made: set[str]) -> str:
-    return json_values.remove_empty(text, made)
-
-
 def locate(text: str) -> list[Located]:
     events = json_values.parse(text).get("hooks", {})
     if not isinstance(events, dict):

@@ -76,23 +76,10 @@ class Writer:
 class Rehearsal(Writer):
     """Changes nothing, so that the same code can say what it would do."""
 
-    def write(self, path: Path, content: bytes, mode: int) -> None:
+    def _do_nothing(self, *arguments: Any, **options: Any) -> None:
         pass
 
-    def rename(self, path: Path, new_path: Path) -> None:
-        pass
-
-    def remove(self, path: Path) -> None:
-        pass
-
-    def remove_if_empty(self, folder: Path) -> None:
-        pass
-
-    def remove_scratch(self, folder: Path) -> None:
-        pass
-
-    def make_parents(self, path: Path) -> None:
-        pass
+    write = rename = remove = remove_if_empty = remove_scratch = make_parents = _do_nothing
 
 
 AnyWriter = TypeVar("AnyWriter", bound=Writer)

@@ -21,7 +21,7 @@ from omx.runtime import Runtime
 from omx.system import documents, files
 from omx.system.folders import bundled
 from omx.system.platforms import platform
-from omx.text import fill
+from omx.text import fill, unique
 
 OWN_WORD = "stopomx"
 ENTRY_SCRIPT = Path(omx.__file__).parent / "hook" / "entry.py"
@@ -32,7 +32,7 @@ _WITHOUT_A_SHELL = f" -EP -X {MARK} -m omx.hook.entry --exit "
 
 def stop_words(hosts: Iterable[Adapter]) -> list[str]:
     words = [word for host in hosts if host.skill for word in host.skill.stop_words]
-    return list(dict.fromkeys([*words, OWN_WORD]))
+    return unique([*words, OWN_WORD])
 
 
 class PromptHook:
@@ -58,9 +58,13 @@ class PromptHook:
 
     def install(self, writer: Writer, part: Part, take_over: Collection[str] | None = None) -> None:
         """Install the hook. By default it goes on answering the cancel skills that it answers now."""
-        wanted = prompt_entries(self.client, self.config, self.words)
+        config = self.config
+        any_word = "|".join(map(_any_case, self.words)) if config.matches_prompt else None
+        wanted = [
+            self._entry(each, f"--answer={each.answer}", self.words, any_word) for each in config.prompts
+        ]
         for name in sorted(self.taken_over() if take_over is None else take_over):
-            wanted += takeover_entries(self.client, self.config, name)
+            wanted += [self._entry(trigger, "--takeover", [name]) for trigger in config.takeovers]
         is_changed = self.hooks.update(writer, self._is_own, wanted)
 
         commands = self._record_slash_commands(writer)
@@ -82,21 +86,15 @@ class PromptHook:
 
     def notes(self) -> list[str]:
         """Tell the user how to use the hook, and what the client still asks of them."""
-        notes = [f"To stop an agent from inside its session, type {OWN_WORD}."]
-        if approval := self.missing_approval():
-            notes.append(approval)
-        return notes
+        usage = f"To stop an agent from inside its session, type {OWN_WORD}."
+        return list(filter(None, [usage, self.missing_approval()]))
 
     def missing_approval(self) -> str | None:
         """Return the step for a client that runs a hook only once its user has trusted it."""
         approval = self.config.approval
         if approval is None:
             return None
-        try:
-            config = documents.read_toml(files.expand(approval.file, self.env))
-        except OmxError:
-            return approval.step
-        trusted = fields.first(config, [approval.table]) or ()
+        trusted = fields.first(documents.peek(files.expand(approval.file, self.env)), [approval.table]) or ()
         with reading(self.settings.path) as text:
             hooks = json_groups.locate(text)
         for located in hooks:
@@ -107,6 +105,13 @@ class PromptHook:
 
     def _is_own(self, command: str) -> bool:
         return serves(self.client, command)
+
+    def _entry(
+        self, trigger: Trigger, option: str, words: list[str], matcher: str | None = None
+    ) -> HookEntry:
+        matcher = matcher or (trigger.matcher and fill(trigger.matcher, {"skill": words[0]}))
+        command = _command(self.client, trigger, option, words)
+        return HookEntry(trigger.event, matcher, command, self.config.timeout)
 
     def _record_slash_commands(self, writer: Writer) -> dict[Path, bytes]:
         """Note which command files are omx's, and return those that are needed.
@@ -153,25 +158,6 @@ def _arguments(command: str) -> list[str]:
         return shlex.split(run)
     except ValueError:
         return []
-
-
-def prompt_entries(client: Client, hook: Hook, words: Sequence[str]) -> list[HookEntry]:
-    entries = []
-    for trigger in hook.prompts:
-        matcher = "|".join(map(_any_case, words)) if hook.matches_prompt else trigger.matcher
-        command = _command(client, trigger, f"--answer={trigger.answer}", words)
-        entries.append(HookEntry(trigger.event, matcher, command, hook.timeout))
-    return entries
-
-
-def takeover_entries(client: Client, hook: Hook, skill_name: str) -> list[HookEntry]:
-    """Build the entries that answer a call of a plugin's own cancel skill."""
-    entries = []
-    for trigger in hook.takeovers:
-        matcher = trigger.matcher and trigger.matcher.replace("{skill}", skill_name)
-        command = _command(client, trigger, "--takeover", [skill_name])
-        entries.append(HookEntry(trigger.event, matcher, command, hook.timeout))
-    return entries
 
 
 def _command(client: Client, trigger: Trigger, option: str, words: Sequence[str]) -> str:

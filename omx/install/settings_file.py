@@ -106,9 +106,8 @@ class SettingsFile:
     def check_shell(self) -> None:
         """Raise OmxError unless the client will run a hook in a POSIX shell."""
         if not (platform.hooks_run_in_sh or (self.hook.posix_on_windows and platform.posix_shell(self._env))):
-            raise OmxError(
-                "omx's gate needs a POSIX shell. Install Git for Windows, and run the command again."
-            )
+            step = "Install Git for Windows, and run the command again."
+            raise OmxError(f"omx's gate needs a POSIX shell. {step}")
 
     def update(
         self,
@@ -127,10 +126,11 @@ class SettingsFile:
         replaced = dict(writer.values.get(owner, {}))
         with editing(writer, self.path) as draft:
             self._set_hooks(draft, is_own, wanted)
-            draft.text = self._format.tidy(draft.text, {f"/hooks/{event}" for event in vacated} - draft.made)
-            if values or replaced:
-                draft.text = json_values.set_values(draft.text, values or {}, replaced, draft.made)
-            draft.text = self._format.tidy(draft.text, draft.made)
+            if self.hook.format == "json-groups":  # A TOML table leaves no empty container behind.
+                emptied = {f"/hooks/{event}" for event in vacated} - draft.made
+                text = json_values.remove_empty(draft.text, emptied)
+                text = json_values.set_values(text, values or {}, replaced, draft.made)
+                draft.text = json_values.remove_empty(text, draft.made)
             draft.holds_own_entries = MARK in draft.text or bool(replaced)
             draft.is_blank = not draft.text
         writer.values[owner] = replaced

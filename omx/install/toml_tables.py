@@ -6,6 +6,7 @@ edit counts only once the result has been parsed and found to mean the right thi
 """
 
 import contextlib
+import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -32,7 +33,7 @@ def add(text: str, entry: HookEntry, made: set[str]) -> str:
         inline.update(table)
         old = hooks.as_string()
         new = "[" + inline.as_string() + (", " if hooks else "") + old.removeprefix("[")
-        edits = _each_replacement(text, old, new)
+        edits = _replacements(text, old, new)
     else:
         meaning["hooks"].append(table)
         edits = iter([_with_block(text, tomlkit.dumps({"hooks": [table]}))])
@@ -46,11 +47,6 @@ def remove(text: str, entry: HookEntry) -> str:
     table = _hooks_item(text)[index]
     edits = _without_inline(text, table) if isinstance(table, InlineTable) else _without_block(text, table)
     return _checked(edits, meaning, "omx's hook was rewritten in a form that omx cannot remove")
-
-
-def tidy(text: str, made: set[str]) -> str:
-    """Return the text as it is, since a `[[hooks]]` table leaves no empty container behind."""
-    return text
 
 
 def parse(text: str) -> dict[str, Any]:
@@ -105,23 +101,19 @@ def _without_block(text: str, table: Table) -> Iterator[str]:
 
 def _without_inline(text: str, table: InlineTable) -> Iterator[str]:
     for separator in (", ", ",", " ,", ""):
-        yield from _each_replacement(text, table.as_string() + separator, "")
+        yield from _replacements(text, table.as_string() + separator, "")
 
 
 def _without_last_break(text: str) -> str:
     return text.removesuffix("\n").removesuffix("\r")
 
 
-def _each_replacement(text: str, old: str, new: str) -> Iterator[str]:
-    for start in _positions(text, old):
-        yield text[:start] + new + text[start + len(old) :]
+def _replacements(text: str, old: str, new: str) -> Iterator[str]:
+    return (text[:start] + new + text[start + len(old) :] for start in _positions(text, old))
 
 
 def _positions(text: str, part: str) -> Iterator[int]:
-    start = text.find(part)
-    while start >= 0:
-        yield start
-        start = text.find(part, start + 1)
+    return (match.start() for match in re.finditer(f"(?={re.escape(part)})", text))
 
 
 def _checked(edits: Iterable[str], meaning: dict[str, Any], failure: str) -> str:

@@ -14,6 +14,7 @@ from omx.sessions.observe import list_sessions
 from omx.system import job_control, programs
 from omx.system.known_programs import PERSONS_OWN
 from omx.system.processes import Process, ProcessTable, age_order, living
+from omx.text import unique
 
 IsHere = Callable[[Path], bool]
 
@@ -54,11 +55,8 @@ def is_no_job(runtime: Runtime, process: Process, table: ProcessTable) -> bool:
 
 def is_persons_own(process: Process) -> bool:
     names = (programs.name_of(process), process.name, process.program)
-    return (
-        not PERSONS_OWN.isdisjoint(map(str.lower, names))
-        or process.argv[1:3] == ("-m", "omx")
-        or MODULE in process.argv
-    )
+    is_omx = process.argv[1:3] == ("-m", "omx") or MODULE in process.argv
+    return is_omx or not PERSONS_OWN.isdisjoint(map(str.lower, names))
 
 
 class _Finder:
@@ -74,16 +72,14 @@ class _Finder:
 
     def clients_in(self, process: Process) -> list[str]:
         """Name the clients whose variables a process has. An agent inside another passes on both."""
-        found = (name for key, name in self._client_by_variable.items() if process.env.get(key))
-        return list(dict.fromkeys(found))
+        return unique(name for key, name in self._client_by_variable.items() if process.env.get(key))
 
     def is_detached_top(self, process: Process, is_wanted: IsHere) -> bool:
         """Say whether a process with a client's variable is the first of a job that has left its client."""
         line = [process]
         for ancestor in self.table.ancestors_of(process):
-            if recognise(self.runtime, ancestor) or ancestor.is_tmux:
-                return False
-            if is_persons_own(ancestor):  # its title may have wiped its variables
+            # The title of a person's program may have wiped its variables.
+            if recognise(self.runtime, ancestor) or ancestor.is_tmux or is_persons_own(ancestor):
                 return False
             if not self.clients_in(ancestor):
                 break
@@ -132,7 +128,7 @@ class _Finder:
         if named := [session.id for session in own if session.id == _session_in(job, client)]:
             return named[:1]
         possible = self._possible_parents(client, job, folder)
-        return list(dict.fromkeys(name for process in possible for name in self._names_of(process, own)))
+        return unique(name for process in possible for name in self._names_of(process, own))
 
     def _possible_parents(self, client: Client, job: Process, folder: Path) -> list[Process]:
         running = client_processes(self.runtime, self.table).get(client.name, [])

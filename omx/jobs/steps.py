@@ -48,13 +48,10 @@ class EndJobs(Step):
         if outcome.error:
             super().describe(report, snapshot, outcome)
         for job, survivors in (outcome.stop or {}).items():
-            message = f"Ended the job {describe_job(job)}."
-            action = Action(job.client, job.session, None, "done", message, "--jobs", [], [], [])
-            if survivors:
-                pids = ", ".join(str(process.pid) for process in survivors)
-                action.status = "failed"
-                action.message = f"SIGKILL did not end these processes of the job {describe_job(job)}: {pids}"
-                report.errors.append(action.message)
+            name = describe_job(job)
+            action = Action(job.client, job.session, message=f"Ended the job {name}.", reason="--jobs")
+            if pids := ", ".join(str(process.pid) for process in survivors):
+                report.fail(action, f"SIGKILL did not end these processes of the job {name}: {pids}")
             report.actions.append(action)
             report.jobs.append(job_status(job, snapshot.commands, snapshot.now, ended=not survivors))
 

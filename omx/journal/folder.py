@@ -5,19 +5,20 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from omx.errors import OmxError, Unreadable, explain
 from omx.journal.formats import HEADER_FILE, Header
 from omx.journal.history import DamagedEvents, History
 from omx.journal.operation import Operation, started_by_name
-from omx.project.roots import HostRoots
+from omx.project.roots import ProjectRoots
 from omx.runtime import Runtime
 from omx.system import files, kernel_locks, ownership
 from omx.system.platforms import platform
-from omx.text import timestamp
+from omx.text import timestamp, unique
 
 FALLBACK = ".omx-journal"
 DAY = 86400
@@ -28,11 +29,11 @@ _ID_TIME = "%Y%m%d-%H%M%S-%f"
 class Journal:
     """Holds one project's operations: in omx's state folder, or in a root where a sandbox forbids that."""
 
-    def __init__(self, runtime: Runtime, all_roots: Sequence[HostRoots], home: Path) -> None:
-        self.runtime, self.home = runtime, home
-        self.tops = list(dict.fromkeys(host_roots.project.top for host_roots in all_roots))
-        roots = [root for host_roots in all_roots for root in host_roots.roots]
-        roots.sort(key=lambda root: root.shared_with == "anyone")  # a sandbox lets omx write only its own
+    def __init__(self, runtime: Runtime, project: ProjectRoots) -> None:
+        self.runtime, self.home = runtime, runtime.state_folder / "journal"
+        self.tops = unique(host.project.top for host in project.hosts)
+        # A sandbox lets omx write only the project's own roots.
+        roots = sorted(project.roots, key=lambda root: root.shared_with == "anyone")
         self.fallbacks = [root.path / FALLBACK for root in roots]
         self.damaged: dict[Path, str] = {}  # the operations that could not be read, with a sentence each
         self.unread_files: list[str] = []  # a sentence for each damaged file that undo does not need
@@ -51,11 +52,7 @@ class Journal:
     def operations_elsewhere(self, newer_than: str) -> Iterator[Operation]:
         """Yield the other projects' operations whose id sorts after this one, newest first."""
         places = {self.home / name for name in files.names(self.home)}.difference(self._places())
-        for folder in _operation_folders(places):
-            if folder.name <= newer_than:
-                return
-            with contextlib.suppress(OSError, Unreadable):
-                yield Operation.load(folder)
+        return _newer_in(places, newer_than)
 
     def history_of(self, operation: Operation) -> History | None:
         """Read what an operation did. If its events are damaged, note that and return None."""
@@ -65,13 +62,19 @@ class Journal:
             self.damaged[operation.folder] = str(error)
             return None
 
-    def begin(self, kind: str, top: Path, prepare: Callable[[Operation], None]) -> Operation:
+    def begin(
+        self,
+        kind: str,
+        top: Path,
+        prepare: Callable[[Operation], None] = lambda operation: None,
+        **facts: Any,
+    ) -> Operation:
         """Begin an operation, in the first place where all that `prepare` saves can be made durable."""
         now = self.runtime.clock.now()
         name = self._new_id(now)
         causes = []
         for place in (self._place_of(top), *self.fallbacks[:1]):
-            operation = Operation(place / name, Header(name, kind, str(top), timestamp(now)))
+            operation = Operation(place / name, Header(name, kind, str(top), timestamp(now), **facts))
             try:
                 _make_folder(operation.folder)
                 operation.header.inode = operation.folder.stat().st_ino
@@ -116,7 +119,7 @@ class Journal:
     def purge(self) -> int:
         """Delete the operations, damaged ones too, and return how many there were."""
         folders = [operation.folder for operation in self.operations() if not operation.is_under_way]
-        folders = list(dict.fromkeys([*folders, *self.damaged]))
+        folders = unique([*folders, *self.damaged])
         for folder in folders:
             _delete(folder)
             if os.path.lexists(folder):
@@ -151,9 +154,8 @@ class Journal:
         # An undo writes wherever its operation says, so one that came with a clone must never count.
         is_fallback = folder.parent.name == FALLBACK
         try:
-            if is_fallback and not (
-                stat.S_ISDIR((status := os.lstat(folder)).st_mode) and platform.is_private(status)
-            ):
+            status = os.lstat(folder)
+            if is_fallback and not (stat.S_ISDIR(status.st_mode) and platform.is_private(status)):
                 return None
             operation = Operation.load(folder)
             if is_fallback and status.st_ino != operation.header.inode:
@@ -195,11 +197,8 @@ class Journal:
 
 def operations_since(home: Path, moment: float) -> Iterator[Operation]:
     """Yield every project's operations that began since then, newest first."""
-    oldest = f"{datetime.fromtimestamp(moment, UTC):{_ID_TIME}}"
-    for folder in _operation_folders([home / name for name in files.names(home)]):
-        if folder.name >= oldest:
-            with contextlib.suppress(OSError, Unreadable):
-                yield Operation.load(folder)
+    places = [home / name for name in files.names(home)]
+    return _newer_in(places, f"{datetime.fromtimestamp(moment, UTC):{_ID_TIME}}")
 
 
 def _operation_folders(places: Iterable[Path]) -> list[Path]:
@@ -226,3 +225,10 @@ def _delete(folder: Path) -> None:
     files.discard(folder)
     if is_fallback and files.names(folder.parent) in ([], [".gitignore"]):
         files.discard(folder.parent)
+
+
+def _newer_in(places: Iterable[Path], name: str) -> Iterator[Operation]:
+    for folder in _operation_folders(places):
+        if folder.name > name:
+            with contextlib.suppress(OSError, Unreadable):
+                yield Operation.load(folder)

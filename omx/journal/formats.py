@@ -85,6 +85,5 @@ def load(kind: type[T], value: object) -> T:
     try:
         return schema.load(kind, value)
     except schema.Invalid as error:
-        raise Unreadable(
-            f"its field {error.place[-1]!r} is wrong ({error.cause})" if error.place else error.cause
-        ) from None
+        cause = f"its field {error.place[-1]!r} is wrong ({error.cause})" if error.place else error.cause
+        raise Unreadable(cause) from None

@@ -29,11 +29,7 @@ def version_at(path: Path) -> Version:
     except (FileNotFoundError, NotADirectoryError):
         return NOTHING
     kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
-    content = ""
-    if kind == "file":
-        content = digest(path, status)
-    elif kind == "link":
-        content = os.readlink(path)
+    content = digest(path, status) if kind == "file" else os.readlink(path) if kind == "link" else ""
     mode = stat.S_IMODE(status.st_mode)
     return Version(kind, content, mode, status.st_mtime_ns, uid=status.st_uid, gid=status.st_gid)
 
@@ -167,9 +163,10 @@ def _origin_of(event: Event) -> Origin:
 def _checked(version: Version | None) -> Version:
     if version is None:
         raise Unreadable("a line does not say what its file held")
-    copy = version.copy
-    if copy is None:
-        return version
+    copy = version.copy or "files/"
+    if not copy.startswith("files/") or ".." in PurePosixPath(copy).parts or "\0" in copy:
+        raise Unreadable("a line names a saved file outside the operation")
+    return version
     if not copy.startswith("files/") or ".." in PurePosixPath(copy).parts or "\0" in copy:
         raise Unreadable("a line names a saved file outside the operation")
     return version

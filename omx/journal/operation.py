@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
 import json
 import os
 import shutil
@@ -31,7 +30,7 @@ class Operation:
         self.effects = 0  # how many changes and lasting things this process has noted
         self._newer_fields: dict[str, object] = {}  # of the header, if a newer omx wrote it
         self._saved: dict[str, Version] = {}
-        self._unsynced: dict[str, None] = {}
+        self._unsynced: set[str] = set()
         self._events: BinaryIO | None = None
         self._events_path = os.path.join(folder, formats.EVENTS_FILE)
         self._held = contextlib.ExitStack()
@@ -43,8 +42,7 @@ class Operation:
         if data.get("format", formats.FORMAT) != formats.FORMAT:
             raise Unreadable(f"it has format {data['format']!r}, which needs a newer omx")
         operation = cls(folder, formats.load(Header, data))
-        for name in data.keys() - asdict(operation.header).keys():
-            operation._newer_fields[name] = data[name]
+        operation._newer_fields = {name: data[name] for name in data.keys() - Header.__struct_fields__}
         return operation
 
     @property
@@ -150,9 +148,9 @@ class Operation:
         path = self._events_path
         if self._events is None:
             self._events = self._held.enter_context(open(path, "ab", 0, opener=ownership.open_private))  # noqa: SIM115
-            self._needs_sync(str(self.folder))
+            self._unsynced.add(str(self.folder))
         line = b"\n" + formats.dump(event)  # The break comes first, in case the last line was cut short.
-        self._needs_sync(path)
+        self._unsynced.add(path)
         if self._events.write(line) != len(line):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
         self.header.size += len(line)
@@ -169,39 +167,23 @@ class Operation:
             number += 1
         folder = os.path.dirname(place)
         for made in ownership.make_folders(folder, 0o700):
-            self._needs_sync(os.path.dirname(made))
-        self._needs_sync(folder)
+            self._unsynced.add(os.path.dirname(made))
+        self._unsynced.add(folder)
         return f"files/{number}/{inside}"
 
     def _copy(self, source: Path, copy: str, *, is_going: bool) -> str:
         """Copy a file into the operation, and return the copy's digest."""
         status = os.stat(source)
         self.header.size += status.st_size
-        if status.st_size > files.SIZE_LIMIT:
-            _copy_large_file(source, copy, is_going=is_going)
-            content = digest(Path(copy))
-        else:
-            data = files.read(source, status)
-            with open(copy, "xb", opener=ownership.open_private) as file:
-                file.write(data)
-            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-            content = hashlib.sha256(data).hexdigest()
-        self._needs_sync(copy)
-        return content
-
-    def _needs_sync(self, path: str) -> None:
-        self._unsynced[path] = None
-
-
-def _copy_large_file(source: Path, copy: str, *, is_going: bool) -> None:
-    if is_going:
-        with contextlib.suppress(OSError):  # Nothing will write to it again, so a link will do.
-            os.link(source, copy)
-            return
-    status = os.stat(source)
-    with files.open_regular(source) as reader, open(copy, "xb", opener=ownership.open_private) as writer:
-        shutil.copyfileobj(reader, writer)
-    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+        self._unsynced.add(copy)
+        if is_going and status.st_size > files.SIZE_LIMIT:
+            with contextlib.suppress(OSError):  # Nothing will write to it again, so a link will do.
+                os.link(source, copy)
+                return digest(Path(copy))
+        with files.open_regular(source) as reader, open(copy, "xb", opener=ownership.open_private) as writer:
+            shutil.copyfileobj(reader, writer)
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+        return digest(Path(copy))
 
 
 def started_by_name(folder: Path) -> float:

@@ -11,19 +11,14 @@ from omx.journal.folder import Journal
 from omx.journal.operation import Operation
 from omx.journal.store import Store
 from omx.project.root_rules import Root
-from omx.project.roots import ProjectRoots
 from omx.runtime import Runtime
 from omx.system import flock
 
 
-def open_journal(runtime: Runtime, project: ProjectRoots) -> Journal:
-    return Journal(runtime, project.hosts, runtime.state_folder / "journal")
-
-
 @contextlib.contextmanager
-def recording(runtime: Runtime, journal: Journal, operation: Operation | None) -> Iterator[Store]:
+def recording(journal: Journal, operation: Operation | None) -> Iterator[Store]:
     """Yield a store that writes to the operation. That is left unfinished unless its status is set."""
-    store = Store(runtime, operation)
+    store = Store(journal.runtime, operation)
     try:
         yield store
     finally:

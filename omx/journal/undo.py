@@ -107,9 +107,7 @@ def apply_undo(store: Store, plan: UndoPlan) -> None:
 def note_spared_runs(operation: Operation, snapshot: ProjectSnapshot) -> None:
     """Store which runs the operation leaves active. It must have saved the files that it changes."""
     active = _active_records(operation, snapshot)
-    operation.header.spared_runs = [
-        _name_of(record) for record in active if not operation.has_saved(record.path)
-    ]
+    operation.header.spared_runs = [_name_of(each) for each in active if not operation.has_saved(each.path)]
 
 
 def runs_started_since(
@@ -117,17 +115,14 @@ def runs_started_since(
 ) -> list[Record]:
     """List the active runs that the operation did not see. `own` has the paths that it touched."""
     spared, started = operation.header.spared_runs, operation.started
-    newer = []
-    for record in _active_records(operation, snapshot):
-        if record.path in own:
-            continue
+
+    def is_newer(record: Record) -> bool:
         if spared is not None:
-            is_newer = _name_of(record) not in spared
-        else:  # A model may have made the start time up, so it counts only where nothing better is stored.
-            is_newer = (moment(record.run) or files.modified(record.path)) > started
-        if is_newer:
-            newer.append(record)
-    return newer
+            return _name_of(record) not in spared
+        # A model may have made the start time up, so it counts only where nothing better is stored.
+        return (moment(record.run) or files.modified(record.path)) > started
+
+    return [each for each in _active_records(operation, snapshot) if each.path not in own and is_newer(each)]
 
 
 def _active_records(operation: Operation, snapshot: ProjectSnapshot) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from omx.adapter import fields
 from omx.adapter.host import Adapter, Nudge
 from omx.errors import Problem
-from omx.modes.strategy import host_strategies, strategies_of
+from omx.modes.strategy import strategies_of
 from omx.project.records import read_pointer
 from omx.project.root_rules import Root
 from omx.project.roots import HostRoots, ProjectRoots
@@ -31,9 +31,10 @@ def add_findings(runtime: Runtime, snapshot: HostSnapshot) -> None:
     for record in snapshot.records:
         for strategy in strategies_of(snapshot.adapter, record.mode):
             snapshot.findings[type(strategy), record.path] = strategy.inspect(runtime, snapshot, record)
-    if snapshot.listing:
-        for strategy in host_strategies(snapshot.adapter):
-            snapshot.findings[type(strategy), None] = strategy.inspect_roots(snapshot)
+    if signal := snapshot.adapter.signal:
+        listings = [pair for listing in snapshot.listing.values() for pair in listing.items()]
+        paths = [folder / signal.file for folder, names in listings if signal.file in names]
+        snapshot.signals = {path for path in paths if snapshot.now - files.modified(path) <= signal.seconds}
 
 
 def tracked_state(adapter: Adapter, state: Path, listing: Mapping[Path, Sequence[str]]) -> set[Path]:
@@ -92,19 +93,14 @@ def _nudge_message(runtime: Runtime, nudge: Nudge) -> str | None:
     path = files.expand(nudge.setting.file, runtime.env)
     value = fields.first(documents.peek(path), [nudge.setting.field])
     is_on = value if isinstance(value, bool) else nudge.setting.default
-    if not is_on:
-        return None
-    return f"{nudge.name} is on: {nudge.what}. To turn it off, {fill(nudge.off, {'file': path})}"
+    step = fill(nudge.off, {"file": path})
+    return f"{nudge.name} is on: {nudge.what}. To turn it off, {step}" if is_on else None
 
 
 def _dead_pointer_message(host_roots: HostRoots, root: Root) -> str | None:
     adapter, pointer = host_roots.adapter, read_pointer(host_roots.adapter, root)
     recovery = adapter.sessions.pointer.recovery if adapter.sessions.pointer else None
-    if (
-        recovery is None
-        or not os.path.lexists(pointer.path)
-        or (pointer.session and pointer.liveness() != "gone")
-    ):
+    if not (recovery and os.path.lexists(pointer.path)) or (pointer.session and pointer.liveness() != "gone"):
         return None
     cause = "names a session whose process is gone" if pointer.session else "names no session"
     return f"{pointer.path} {cause}, and {adapter.title} does not start while it is there. {recovery}"

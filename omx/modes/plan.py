@@ -7,110 +7,78 @@ from omx.adapter.host import Adapter
 from omx.adapter.modes import Mode
 from omx.modes.steps import Edit, EndRecord
 from omx.modes.strategy import Ending, strategies_of
+from omx.modes.teammates import add_teammates, teams_without_workers
 from omx.project.records import Record
 from omx.project.targets import Context, Target, named_modes
 from omx.project.teams import team_name
-from omx.tasks.task import Refuse, Step, Task
-from omx.teams.teammates import has_unconfirmed_members, native_outcome, teams_without_workers
-from omx.text import PLACEHOLDER, fill, shorten
+from omx.tasks.task import Refuse, Task
+from omx.text import PLACEHOLDER, fill, shorten, unique
 
 
 def mode_task(context: Context, target: Target, team_tasks: Sequence[Task]) -> Task | None:
     """Return the task, or None if nothing is left to do. It waits for `team_tasks`, which end its teams."""
-    records = context.records_of(target)
+    records, mode = context.records_of(target), context.adapter.mode_named.get(target.name)
     if not (records or team_tasks):
         return None
-    if _is_too_early(context, target, records):
+    key, goes_first = context.key(target.owner, target.name), mode is not None and mode.order == "first"
+    task = Task(key, target.reason, (), goes_first=goes_first, mode=target.name, is_linked=target.is_linked)
+    refusal = target.refusal
+    # A mode that goes last stays while its session keeps another. A shared file never waits.
+    goes_last = mode and mode.order == "last" and not any(record.is_shared for record in records)
+    if goes_last and target.owner in context.spared_sessions:
         if target.name not in named_modes(context.adapter, context.request):
             return None
         if not context.request.clear:
             whole = context.commands.cancel(context.adapter.name, target.owner)
-            why = f"{target.name} goes last, after the session's other modes: {whole}"
-            return _bare_task(context, target, [Refuse(why)])
-    if target.refusal:
-        return _bare_task(context, target, [Refuse(target.refusal)])
-    return _ending_task(context, target, records, team_tasks)
+            refusal = f"{target.name} goes last, after the session's other modes: {whole}"
+    if refusal:
+        return task._replace(steps=(Refuse(refusal),))
+    needs = (*(context.key(target.owner, name) for name in target.after), *(each.key for each in team_tasks))
+    task = _with_steps(task._replace(needs=needs), context, target, records)
+    return task if task.steps or team_tasks else None
 
 
-def _is_too_early(context: Context, target: Target, records: Sequence[Record]) -> bool:
-    """Say whether the mode has to go last, while its session keeps another. A shared file never waits."""
-    mode = context.adapter.mode_named.get(target.name)
-    if mode is None or mode.order != "last" or any(record.is_shared for record in records):
-        return False
-    return target.owner in context.spared_sessions
-
-
-def _ending_task(
-    context: Context, target: Target, records: Sequence[Record], team_tasks: Sequence[Task]
-) -> Task | None:
-    endable, reasons = [], []
+def _with_steps(task: Task, context: Context, target: Target, records: Sequence[Record]) -> Task:
+    """Add the steps that end these records, and what the report says once they have."""
+    obstacles = [_obstacle(context, target, record) for record in records]
+    refusals = [Refuse(" ".join(filter(None, obstacles)))] if any(obstacles) else []
+    if refusals and task.goes_first:
+        return task._replace(steps=tuple(refusals), needs=())
+    records = [record for record, obstacle in zip(records, obstacles, strict=True) if not obstacle]
+    ending = Ending(details=record_details(context.adapter, records[0]) if records else [])
+    _add_teams(ending, context, target, records)
+    ending.message = _message(context, target, records, is_unconfirmed=bool(ending.manual))
     for record in records:
-        if why := _why_it_cannot_end(context, target, record):
-            reasons.append(why)
-        else:
-            endable.append(record)
-    task = _bare_task(context, target, [Refuse(" ".join(reasons))] if reasons else [])
-    if reasons and task.goes_first:
-        return task
-
-    endings = [_ending(context, target, record) for record in endable]
-    steps: list[Step] = []
-    for ending in endings:
-        steps += [step for step in ending.steps if step not in steps]
-    steps += task.steps  # a copy that cannot end fails the task, but only after the other copies have ended
-    if not (steps or team_tasks):
-        return None
-    needs = [context.key(target.owner, name) for name in target.after]
-    needs += [team_task.key for team_task in team_tasks]
-    task = task._replace(steps=tuple(steps), needs=tuple(needs), of_team=_running_team(target))
-    return _with_wording(task, context, target, endable, endings)
-
-
-def _bare_task(context: Context, target: Target, steps: Sequence[Step]) -> Task:
-    mode = context.adapter.mode_named.get(target.name)
-    return Task(
-        key=context.key(target.owner, target.name),
-        reason=target.reason,
-        steps=tuple(steps),
-        goes_first=mode is not None and mode.order == "first",
-        mode=target.name,
-        is_linked=target.is_linked,
-    )
-
-
-def _running_team(target: Target) -> str | None:
-    return next((team.label for team in target.teams if team.processes), None)
-
-
-def _with_wording(
-    task: Task, context: Context, target: Target, records: Sequence[Record], endings: Sequence[Ending]
-) -> Task:
-    """Add what the report says once the task is done."""
-    text, facts = message(context, target, records), details(context, target, records)
-    for ending in endings:
-        text = ending.message or text
-        facts += ending.details
-    natives = {native.name: native for ending in endings for native in ending.natives}
-    for team in teams_without_workers(context, target, records):
-        natives[team.name] = native_outcome(team, context.request)
-    mode = context.adapter.mode_named.get(target.name)
+        _add_steps(ending, context, target, record)
+    steps = [step for index, step in enumerate(ending.steps) if step not in ending.steps[:index]]
+    mode = None if context.request.resets else context.adapter.mode_named.get(target.name)
     return task._replace(
-        message=text,
-        details=tuple(dict.fromkeys(facts)),
-        notes=notes(context, target),
-        can_resume=mode is not None and mode.resume is not None and not context.request.resets,
-        manual=tuple(line for ending in endings for line in ending.manual),
-        errors=tuple(error for ending in endings for error in ending.errors),
-        natives=tuple(natives.values()),
+        steps=(*steps, *refusals),  # A copy that cannot end fails the task only after the others have ended.
+        of_team=next((team.label for team in target.teams if team.processes), None),
+        message=ending.message,
+        details=tuple(unique(ending.details)),
+        notes=(" ".join(mode.notes),) if mode and mode.notes else (),
+        can_resume=mode is not None and mode.resume is not None,
+        manual=tuple(ending.manual),
+        errors=tuple(ending.errors),
+        natives=tuple({native.name: native for native in ending.natives}.values()),
     )
 
 
-def _why_it_cannot_end(context: Context, target: Target, record: Record) -> str | None:
+def _obstacle(context: Context, target: Target, record: Record) -> str | None:
     if context.request.resets:
         return None
-    if record.exemption:
-        return f"{record.path}: {record.exemption}"
-    return needs_force(context, record, target.owner)
+    exemption = record.exemption and f"{record.path}: {record.exemption}"
+    return exemption or needs_force(context, record, target.owner)
+
+
+def _add_teams(ending: Ending, context: Context, target: Target, records: Sequence[Record]) -> None:
+    workers = filter(None, (context.snapshot.survey.workers.get(team.key) for team in target.teams))
+    if any(each.unproven for each in workers):
+        ending.details.append("except what could not be proven to be the team's")
+    ending.details += [f"linked team {name} cancelled first" for name in _linked_teams(context, target)]
+    for team in teams_without_workers(context, target, records):
+        add_teammates(ending, context, team)
 
 
 def needs_force(context: Context, record: Record, owner: str | None) -> str | None:
@@ -133,22 +101,15 @@ def needs_force(context: Context, record: Record, owner: str | None) -> str | No
     return f"{record.path}: {cause}. To remove it: {command}"
 
 
-def _ending(context: Context, target: Target, record: Record) -> Ending:
-    """Work out every step for one record: the strategies' own, and then the edit or the removal."""
-    mode = record.mode
-    ending = Ending(edit=None, side_files=record.side_files)
-    if mode is None or record.read_error:
-        ending.steps.append(EndRecord(record.root, record, None, record.side_files))
-        return ending
-    if mode.audit or not context.request.resets:
-        ending.edit = edit_for(mode, target)
+def _add_steps(ending: Ending, context: Context, target: Target, record: Record) -> None:
+    """Add every step for one record: the strategies' own, and then the edit or the removal."""
+    mode = None if record.read_error else record.mode
+    edit = edit_for(mode, target) if mode and (mode.audit or not context.request.resets) else None
+    is_strict = mode is not None and mode.order == "first"
+    ending.last = EndRecord(record.root, record, edit, record.side_files, is_strict)
     for strategy in strategies_of(context.adapter, mode):
         strategy.plan_ending(context, target, record, ending)
-    if not ending.steps_end_record:
-        ending.steps.append(
-            EndRecord(record.root, record, ending.edit, ending.side_files, strict=mode.order == "first")
-        )
-    return ending
+    ending.steps += filter(None, [ending.last])
 
 
 def edit_for(mode: Mode, target: Target) -> Edit | None:
@@ -162,11 +123,12 @@ def edit_for(mode: Mode, target: Target) -> Edit | None:
     return Edit(values, mode.drop, mode.activity_keys)
 
 
-def message(context: Context, target: Target, records: Sequence[Record]) -> str:
+def _message(context: Context, target: Target, records: Sequence[Record], *, is_unconfirmed: bool) -> str:
     mode = context.adapter.mode_named.get(target.name)
     if mode is None:
         return f"Removed {target.name} state."
-    if has_unconfirmed_members(context, target, records):
+    workers = filter(None, (context.snapshot.survey.workers.get(team.key) for team in target.teams))
+    if is_unconfirmed or any(each.hidden for each in workers):
         return "Team state cleared."
     if context.request.resets and not mode.team and not _outlive_a_reset(records):
         return f"Removed {mode.label} state."
@@ -187,16 +149,6 @@ def _outlive_a_reset(records: Sequence[Record]) -> bool:
     return bool(records)
 
 
-def details(context: Context, target: Target, records: Sequence[Record]) -> list[str]:
-    """Return the facts that follow the message: from the record, and about the mode's teams."""
-    facts = record_details(context.adapter, records[0]) if records else []
-    workers = filter(None, (context.snapshot.survey.workers.get(team.key) for team in target.teams))
-    if any(each.unproven for each in workers):
-        facts.append("except what could not be proven to be the team's")
-    facts += [f"linked team {name} cancelled first" for name in _linked_teams(context, target)]
-    return facts
-
-
 def record_details(adapter: Adapter, record: Record) -> list[str]:
     """Fill in each of the mode's `details` for which the record has every field."""
     if record.mode is None:
@@ -208,13 +160,6 @@ def record_details(adapter: Adapter, record: Record) -> list[str]:
         if all(value not in (None, []) for value in values.values()):
             facts.append(fill(template, {name: shorten(value, 200) for name, value in values.items()}))
     return facts
-
-
-def notes(context: Context, target: Target) -> tuple[str, ...]:
-    mode = context.adapter.mode_named.get(target.name)
-    if mode is None or not mode.notes or context.request.resets:
-        return ()
-    return (" ".join(mode.notes),)
 
 
 def _linked_teams(context: Context, target: Target) -> list[str]:

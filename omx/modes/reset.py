@@ -1,6 +1,6 @@
 """Plans what a reset removes besides the modes' records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from omx.project.records import Record
@@ -24,7 +24,9 @@ def reset_tasks(context: Context, earlier: Sequence[Task]) -> list[Task]:
             tasks += planner.side_file_tasks(root, folder)
         if context.resets_project:
             tasks += planner.legacy_tasks(root)
-            tasks += [planner.empty_folder_task(root, folder) for folder in folders]
+            tasks += [
+                planner.task(RemoveIfEmpty(root, folder), "an empty session folder", []) for folder in folders
+            ]
     planned = {task.key for task in earlier}
     return [task for task in tasks if task.key not in planned]
 
@@ -33,16 +35,13 @@ def folders_in_scope(context: Context, root: Root) -> list[Path]:
     """Return the session folders of a root that are in the scope and hold nothing of another project."""
     snapshot, scope = context.snapshot, context.selection.scope
     ours = {record.path.parent for record in snapshot.records}
-    others = {record.path.parent for record in snapshot.foreign}
-    folders = []
-    for folder in snapshot.listing[root]:
-        if folder in (root.state, root.path) or folder in others:
-            continue
-        if root.shared_with == "anyone" and folder not in ours:
-            continue
-        if scope.is_whole_project or snapshot.name_of(folder.name) == scope.session:
-            folders.append(folder)
-    return folders
+    spared = {root.state, root.path, *(record.path.parent for record in snapshot.foreign)}
+    return [
+        folder
+        for folder in snapshot.listing[root]
+        if folder not in spared and (root.shared_with != "anyone" or folder in ours)
+        if scope.is_whole_project or snapshot.name_of(folder.name) == scope.session
+    ]
 
 
 class _ResetPlanner:
@@ -57,16 +56,14 @@ class _ResetPlanner:
         # A record's own task removes these, or else they stay.
         records = (*self.snapshot.records, *self.snapshot.foreign)
         self.paths_of_records = {path for record in records for path in (record.path, *record.side_files)}
-        modes = (
-            self.adapter.modes_called(context.request.modes) if context.request.modes else self.adapter.modes
-        )
+        modes = self.adapter.modes_called(context.request.modes or self.adapter.mode_named)
         self.side_file_names = {name for mode in modes for name in self.adapter.side_files_of(mode)}
 
     def side_file_tasks(self, root: Root, folder: Path) -> list[Task]:
         """Remove the side files in a session's folder whose record is gone."""
         needs = self.tasks_of_session.get(self.snapshot.name_of(folder.name), [])
         return [
-            self._task(Remove(root, folder / name), "a side file", needs)
+            self.task(Remove(root, folder / name), "a side file", needs)
             for name in self.snapshot.listing[root][folder]
             if name in self.side_file_names and folder / name not in self.paths_of_records
         ]
@@ -75,21 +72,15 @@ class _ResetPlanner:
         """Remove the root-level files that the adapter lists, and what teams without a record have left."""
         if self._is_used_by_others(root):
             return []
-        paths = [
-            root.state / name
-            for name in self.snapshot.listing[root].get(root.state, ())
-            if self._is_legacy(name)
-        ]
+        paths = [root.state / name for name in self.snapshot.listing[root].get(root.state, ())]
+        paths = [path for path in paths if self._is_legacy(path.name)]
         recorded = {team.key for team in self.snapshot.teams}
         for (state, team_name), remnants in self.snapshot.survey.remnants.items():
             if state == root.state and (state, team_name) not in recorded:
                 paths += remnants
         needs = [*self.tasks_of_session.get(None, []), *self.team_tasks]
         spared = self.paths_of_records | self.snapshot.tracked
-        return [self._task(Remove(root, path), "legacy", needs) for path in paths if path not in spared]
-
-    def empty_folder_task(self, root: Root, folder: Path) -> Task:
-        return self._task(RemoveIfEmpty(root, folder), "an empty session folder", [])
+        return [self.task(Remove(root, path), "legacy", needs) for path in paths if path not in spared]
 
     def _is_used_by_others(self, root: Root) -> bool:
         if root.shared_with == "anyone":
@@ -102,11 +93,27 @@ class _ResetPlanner:
             return False
         return name in self.side_file_names or fits(name, self.adapter.reset.legacy)
 
-    def _task(self, step: Remove, reason: str, needs: Sequence[Key]) -> Task:
-        return Task(
-            key=self.context.key(None, str(step.path)),
-            reason=reason,
-            steps=(step,),
-            needs=tuple(needs),
-            role="bookkeeping" if fits(step.path.name, self.adapter.records.bookkeeping) else "record",
-        )
+    def task(self, step: Remove, reason: str, needs: Sequence[Key]) -> Task:
+        task = Task(self.context.key(None, str(step.path)), reason, (step,), tuple(needs))
+        is_bookkeeping = fits(step.path.name, self.adapter.records.bookkeeping)
+        return task._replace(role="bookkeeping") if is_bookkeeping else task
+
+
+def signal_tasks(context: Context) -> Iterator[Task]:
+    """Remove a cancel signal that something else has left behind.
+
+    While it is valid, the host's hook ignores every mode of the session, also one that starts later. The
+    host needs none once a mode's record is gone or paused, so omx never writes one.
+    """
+    signal, snapshot, resets = context.adapter.signal, context.snapshot, context.request.resets
+    if not (signal and context.is_first_round) or context.selection.scope.kind in ("team", "nothing"):
+        return
+    message = None if resets else "Removed a cancel signal that would have muted the next run."
+    for root, listing in snapshot.listing.items():
+        folders = folders_in_scope(context, root)
+        # One at root level mutes every session, but in a shared root it may be another project's.
+        for folder in (*folders, root.state) if root.shared_with == "none" else folders:
+            path = folder / signal.file
+            if path in snapshot.signals or (resets and folder in folders and signal.file in listing[folder]):
+                key = context.key(None, str(path))
+                yield Task(key, "a cancel signal", (Remove(root, path),), role="signal", message=message)

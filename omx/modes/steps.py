@@ -119,37 +119,23 @@ class Patch(PathStep):
 
     def change(self, store: Store, origin: Origin) -> None:
         def apply_edit(data: dict[str, Any]) -> Verdict | None:
-            result = edited(store, data, self.edit)
-            is_unchanged = result == data
-            data.clear()
-            data.update(result)
-            return Verdict.KEEP if is_unchanged else None
+            before = dump_json(self.path, data)
+            return Verdict.KEEP if dump_json(self.path, edited(store, data, self.edit)) == before else None
 
         rewrite(store, self.path, origin, apply_edit)
 
 
 def edited(store: Store, data: dict[str, Any], edit: Edit, nested: str | None = None) -> dict[str, Any]:
-    """Return a copy of the data with the edit made. Activity is set where it is read from."""
+    """Make the edit in the data, and return it. Activity is set where it is read from."""
     now = timestamp(store.runtime.clock.now())
-    result = {key: value for key, value in data.items() if key not in edit.drop}
+    for key in edit.drop:
+        data.pop(key, None)
     for key, value in edit.set.items():
-        if isinstance(value, str):
-            value = fill(value, {"now": now})
-        if key in edit.activity_keys and _is_only_nested(data, key, nested):
-            key = f"{nested}.{key}"
-        result = _with_value(result, key.split("."), value)
-    return result
-
-
-def _is_only_nested(data: dict[str, Any], key: str, nested: str | None) -> bool:
-    return fields.first(data, [key]) is None and fields.first(data, [key], nested) is not None
-
-
-def _with_value(data: dict[str, Any], keys: list[str], value: object) -> dict[str, Any]:
-    """Set a value inside nested objects, but create none: a record without one has no use for the value."""
-    key, *deeper = keys
-    if not deeper:
-        return data | {key: value}
-    if isinstance(data.get(key), dict):
-        return data | {key: _with_value(data[key], deeper, value)}
+        is_only_nested = fields.first(data, [key]) is None and fields.first(data, [key], nested) is not None
+        *outer, name = (f"{nested}.{key}" if is_only_nested and key in edit.activity_keys else key).split(".")
+        holder: Any = data
+        for part in outer:
+            holder = holder.get(part) if isinstance(holder, dict) else None
+        if isinstance(holder, dict):  # A record without that object has no use for the value.
+            holder[name] = fill(value, {"now": now}) if isinstance(value, str) else value
     return data

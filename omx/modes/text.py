@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from omx.modes.plan import needs_force
@@ -12,16 +11,14 @@ from omx.project.snapshot import HostSnapshot, ProjectSnapshot, project_of
 from omx.project.targets import Context, named_modes
 from omx.results.cancel import Active
 from omx.results.lines import Line, capped
-from omx.text import fill, some_of
+from omx.text import fill, fits, some_of
 
 
-def still_active(snapshot: ProjectSnapshot, session: str | None) -> list[Active]:
-    """List what is active on every host. `session` is the scope's, whose modes get a command each."""
-    active: list[Active] = []
+def still_active(snapshot: ProjectSnapshot, session: str | None) -> Iterator[Active]:
+    """Yield what is active on every host. `session` is the scope's, whose modes get a command each."""
     for host in (*snapshot.hosts, *snapshot.other_hosts):
-        active += _in_this_project(snapshot, host, session)
-        active += active_elsewhere(snapshot, host, session)
-    return active
+        yield from _in_this_project(snapshot, host, session)
+        yield from active_elsewhere(snapshot, host, session)
 
 
 def active_elsewhere(
@@ -40,10 +37,7 @@ def active_elsewhere(
             command = hints.end_record(snapshot.commands.inside(folder), host, record, whole_session=True)
             what = f"{_describe(record)}, in {folder}"
             yield Active(name, record.owner, what, str(record.path), command, str(folder))
-    yield from _teams_elsewhere(snapshot, host)
 
-
-def _teams_elsewhere(snapshot: ProjectSnapshot, host: HostSnapshot) -> Iterator[Active]:
     for team in host.foreign_teams:
         folder = team.root.other_project or project_of(host.host_roots, team)
         if team.is_recorded and folder and snapshot.project.other_project_at(folder):
@@ -155,10 +149,8 @@ def notes(context: Context) -> list[str]:
         return lines
     kept = snapshot.tracked - {record.path for record in snapshot.records}
     kept -= {team.folder for team in snapshot.teams}
-    if kept:
-        lines.append(
-            f"Kept, as git may track them and omx does not know them: {some_of(sorted(map(str, kept)))}"
-        )
+    if names := some_of(sorted(map(str, kept))):
+        lines.append(f"Kept, as git may track them and omx does not know them: {names}")
     return lines
 
 
@@ -175,16 +167,12 @@ def _unreadable_teams(context: Context) -> Iterator[str]:
 def _replay_files(context: Context) -> Iterator[str]:
     """Name the scope's files from which the host may write a record anew."""
     adapter, session = context.adapter, context.selection.scope.session
-    for template in adapter.records.replayed_from:
-        pattern = fill(template, {"file": adapter.file_of("*")})
-        for root, listing in context.snapshot.listing.items():
-            for folder, names in listing.items():
-                is_in_scope = folder.name == session or folder == root.state or context.resets_project
-                if root.other_project or not is_in_scope:
-                    continue
-                for name in names:
-                    if fnmatchcase(name, pattern):
-                        yield f"{folder / name} was left. The host may bring a mode back from it."
+    patterns = [fill(template, {"file": adapter.file_of("*")}) for template in adapter.records.replayed_from]
+    for root, listing in context.snapshot.listing.items() if patterns else ():
+        for folder, names in () if root.other_project else listing.items():
+            if folder.name == session or folder == root.state or context.resets_project:
+                for path in (folder / name for name in names if fits(name, patterns)):
+                    yield f"{path} was left. The host may bring a mode back from it."
 
 
 def active_lines(active: Sequence[Active], opening: str) -> Iterator[Line]:

@@ -4,12 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from omx.adapter.host import Adapter
-from omx.errors import UsageError
+from omx.errors import OmxError, UsageError
 from omx.recognise import recognise
 from omx.runtime import Runtime
 from omx.system.processes import ProcessTable
-
-NOT_FOR_WORKERS = "A team's worker does not {}. Its leader can, and so can any other terminal."
 
 
 class Caller(NamedTuple):
@@ -26,9 +24,7 @@ class Caller(NamedTuple):
 
     def sessions_for(self, host: str) -> list[str]:
         """List the ids that the caller may mean on this host, the likeliest first."""
-        if self.named_session is not None:
-            return [self.named_session]
-        return self.inherited.get(host, [])
+        return self.inherited.get(host, []) if self.named_session is None else [self.named_session]
 
     def first_session_for(self, host: str) -> str | None:
         return next(iter(self.sessions_for(host)), None)
@@ -42,17 +38,15 @@ class Caller(NamedTuple):
 def identify_caller(
     runtime: Runtime, hosts: Sequence[Adapter], session: str | None = None, client: str | None = None
 ) -> Caller:
-    inherited: dict[str, list[str]] = {}
-    for adapter in runtime.adapters.all:
-        for value in _session_variables(runtime, adapter).values():
-            if adapter.sessions.is_valid(value):
-                inherited.setdefault(adapter.name, []).append(value)
-    is_worker = any(runtime.worker_of(adapter) for adapter in hosts)
-
     def runs_under_a_client() -> bool:
         return any(recognise(runtime, process) for process in ProcessTable().callers)
 
-    return Caller(session, inherited, is_worker, client, runs_under_a_client)
+    inherited = {
+        adapter.name: names
+        for adapter in runtime.adapters.all
+        if (names := list(filter(adapter.sessions.is_valid, _session_variables(runtime, adapter).values())))
+    }
+    return Caller(session, inherited, any(map(runtime.worker_of, hosts)), client, runs_under_a_client)
 
 
 def choose_hosts(
@@ -66,16 +60,6 @@ def choose_hosts(
     hosts = runtime.adapters.all
     around_caller = [host for host in hosts if _session_variables(runtime, host) or runtime.worker_of(host)]
     return list(hosts) if every_host or not around_caller else around_caller
-
-
-def hosts_accepting(hosts: Sequence[Adapter], session: str | None) -> list[Adapter]:
-    """Return the hosts on which the value of `--session` can be an id. Raises UsageError if none."""
-    if session is None:
-        return list(hosts)
-    accepting = [adapter for adapter in hosts if adapter.sessions.is_valid(session)]
-    if not accepting:
-        raise bad_session("--session", session)
-    return accepting
 
 
 def check_session_variables(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller) -> None:
@@ -97,7 +81,12 @@ def bad_session(source: str, value: str) -> UsageError:
     return UsageError(f"{source} is {value!r}, {cause}")
 
 
+def refuse_worker(runtime: Runtime, deed: str, hosts: Sequence[Adapter] | None = None) -> None:
+    """Raise OmxError if the caller is a worker of one of these hosts, or of any."""
+    if any(map(runtime.worker_of, runtime.adapters.all if hosts is None else hosts)):
+        raise OmxError(f"A team's worker does not {deed}. Its leader can, and so can any other terminal.")
+
+
 def _session_variables(runtime: Runtime, adapter: Adapter) -> dict[str, str]:
-    return {
-        name: value for name in adapter.sessions.variables if (value := runtime.env.get(name, "").strip())
-    }
+    values = {name: runtime.env.get(name, "").strip() for name in adapter.sessions.variables}
+    return {name: value for name, value in values.items() if value}

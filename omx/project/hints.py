@@ -27,7 +27,7 @@ def end_team(commands: Commands, snapshot: HostSnapshot, team: Team) -> str:
 
 
 def stop_session(snapshot: ProjectSnapshot, session: Session, *words: str) -> str:
-    return snapshot.commands_for(session).line("cancel", "--session", session.id, *words)
+    return snapshot.commands_in(session.folder).line("cancel", "--session", session.id, *words)
 
 
 def stop_runner(snapshot: ProjectSnapshot, runner: Runner, pid: int | None = None) -> str:

@@ -32,21 +32,14 @@ def links_between(adapter: Adapter, session_modes: Mapping[str, SessionMode]) ->
     for link in adapter.links:
         if link.parent not in session_modes or link.child not in session_modes:
             continue
-        if link.through and not _takes_along(links, link.parent, link.through, session_modes):
+        has_way = any((earlier.parent, earlier.child) == (link.parent, link.through) for earlier in links)
+        if link.through and not (has_way and session_modes[link.through].is_live):
             continue
         parent, child = session_modes[link.parent], session_modes[link.child]
         flags = _flags(adapter, parent, link.parent_flag) + _flags(adapter, child, link.child_flag)
         if False not in flags and (True in flags or _is_implied(adapter, link, parent)):
             links.append(link)
     return links
-
-
-def _takes_along(
-    links: Sequence[Link], parent: str, child: str, session_modes: Mapping[str, SessionMode]
-) -> bool:
-    return (
-        any((link.parent, link.child) == (parent, child) for link in links) and session_modes[child].is_live
-    )
 
 
 def _flags(adapter: Adapter, session_mode: SessionMode, name: str | None) -> list[bool | None]:
@@ -69,9 +62,8 @@ def _is_implied(adapter: Adapter, link: Link, parent: SessionMode) -> bool:
 
 def with_linked(named: Collection[str], links: Sequence[Link]) -> set[str]:
     """Return these modes and all that they take along."""
-    pairs = [(link.parent, link.child) for link in links] + [
-        (link.child, link.parent) for link in links if link.mutual
-    ]
+    pairs = [(link.parent, link.child) for link in links]
+    pairs += [(link.child, link.parent) for link in links if link.mutual]
     wanted = list(named)
     for name in wanted:
         wanted += {other for one, other in pairs if one == name and other not in wanted}

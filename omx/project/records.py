@@ -1,5 +1,6 @@
 """Finds the records in a root, and reads whose each one is and whether its mode runs."""
 
+import functools
 import importlib
 import os
 import re
@@ -15,7 +16,7 @@ from omx.project.root_rules import Root
 from omx.runtime import Runtime
 from omx.system import documents, files, visibility
 from omx.system.documents import Data
-from omx.text import fits, shorten
+from omx.text import fits, shorten, unique
 
 _FINISHED_PHASES = ("complete", "completed", "cancelled", "failed")
 Config = TypeVar("Config")
@@ -180,14 +181,13 @@ def readings_of(adapter: Adapter, mode: Mode | None) -> list[Reading[Any]]:
     configs |= dict.fromkeys(name.replace("-", "_") for name in mode.strategies)
     if mode.team == "native":
         configs["native_team"] = adapter.teams.native
-    return [load_strategy(module, adapter, config) for module, config in configs.items()]
+    return [_strategy_in(module)(adapter, config) for module, config in configs.items()]
 
 
-def load_strategy(module: str, adapter: Adapter, config: object) -> Any:
-    """Make the strategy of a module, whose class is named after it: `TaskQueue` in `task_queue`."""
-    class_name = module.title().replace("_", "")
+def _strategy_in(module: str) -> Any:
+    """Return a module's strategy, whose class is named after it: `TaskQueue` in `task_queue`."""
     imported = importlib.import_module(f"omx.modes.strategies.{module}")
-    return getattr(imported, class_name)(adapter, config)
+    return getattr(imported, module.title().replace("_", ""))
 
 
 class RecordReader:
@@ -196,7 +196,7 @@ class RecordReader:
     def __init__(self, runtime: Runtime, adapter: Adapter, root: Root, aliases: Mapping[str, str]) -> None:
         self.runtime, self.adapter, self.root, self.aliases = runtime, adapter, root, aliases
         self.listing: dict[Path, list[str]] = {}
-        self.current = self._canonical(read_pointer(adapter, root).session)
+        self.current = self.canonical(read_pointer(adapter, root).session)
         self._prefix, _, self._suffix = adapter.records.file.partition("{mode}")
         # A bare `{mode}.json` also fits plans and settings, which a reset must not take for modes.
         self._name_proves_mode = bool(self._prefix or Path(f"x{self._suffix}").stem != "x")
@@ -216,19 +216,15 @@ class RecordReader:
 
     def session_named_by(self, data: Data) -> str | None:
         """Return the session that a record or an entry names, under the id that its folder has."""
-        return self._canonical(named_owner(self.adapter, data))
+        return self.canonical(named_owner(self.adapter, data))
 
-    def peek(self, path: Path, *, whole: bool = False) -> Data:
-        """Read a JSON file that only adds detail. Ask for it `whole` only if it is not going to be kept."""
+    def peek(self, path: Path) -> Data:
+        """Read a JSON file that only adds detail, in a form that is small enough to keep."""
         data = documents.peek(path)
-        if whole or not _is_large(path):
-            return data
-        return self._abridged(data)
+        return fields.abridged(data, self.adapter.field_names) if _is_large(path) else data
 
-    def _canonical(self, name: str | None) -> str | None:
-        if name and self.adapter.sessions.is_valid(name):
-            return self.aliases.get(name, name)
-        return None
+    def canonical(self, name: str | None) -> str | None:
+        return self.aliases.get(name, name) if name and self.adapter.sessions.is_valid(name) else None
 
     def _list(self, folder: Path, session: str | None = None) -> list[str] | None:
         """Return the names in a folder, or None. One that cannot be listed becomes an unreadable record."""
@@ -263,7 +259,7 @@ class RecordReader:
         for index, name in enumerate(self._list(sessions) or [], 1):
             if index % 500 == 0:
                 self.runtime.progress(f"Reading sessions: {index}")
-            session = self._canonical(name)
+            session = self.canonical(name)
             if self._list(sessions / name, session) is not None:
                 records += self._records_in(sessions / name, session)
         return records
@@ -282,9 +278,7 @@ class RecordReader:
         name = path.name.removeprefix(self._prefix).removesuffix(self._suffix)
         if mode := self.adapter.mode_named.get(name):
             return self._read(Record(self.root, path, mode.name, mode, session, {}))
-        if not self.adapter.records.report_unknown:
-            return []
-        if fits(path.name, self.adapter.records.bookkeeping):
+        if not self.adapter.records.report_unknown or fits(path.name, self.adapter.records.bookkeeping):
             return []
         records = self._read(Record(self.root, path, name, None, session, {}))
         return [record for record in records if self._name_proves_mode or "active" in record.data]
@@ -310,7 +304,7 @@ class RecordReader:
                         continue
                     if "{session}" not in part:
                         deeper.append((folder / name, session))
-                    elif named := self._canonical(match["session"]):
+                    elif named := self.canonical(match["session"]):
                         deeper.append((folder / name, named))
             matches = deeper
         return [(path, session or self.current) for path, session in matches]
@@ -333,7 +327,8 @@ class RecordReader:
             records = [part for record in records for part in strategy.split(self, record)]
         records = [record for record in records if record.active or not (mode and mode.ignore_inactive)]
         if _is_large(blank.path):
-            records = [each._replace(data=self._abridged(each.data), is_abridged=True) for each in records]
+            small = functools.partial(fields.abridged, wanted_keys=self.adapter.field_names)
+            records = [each._replace(data=small(each.data), is_abridged=True) for each in records]
         return list(map(self._with_side_files, records))
 
     def _load(self, path: Path, format: str) -> Data:
@@ -345,21 +340,13 @@ class RecordReader:
 
         return documents.read_settled(path, wait, format)
 
-    def _abridged(self, data: Data) -> Data:
-        small: Data = fields.abridged(data, self.adapter.field_names)
-        return small
-
     def _with_side_files(self, record: Record) -> Record:
         """Add the mode's side files that lie beside the record or at root level, and are this run's."""
         if record.mode is None or record.is_shared:
             return record
-        folders, names = (
-            dict.fromkeys([record.path.parent, self.root.state]),
-            self.adapter.side_files_of(record.mode),
-        )
-        present = [
-            folder / name for folder in folders for name in names if name in self._names.get(folder, ())
-        ]
+        folders = unique([record.path.parent, self.root.state])
+        paths = [folder / name for folder in folders for name in self.adapter.side_files_of(record.mode)]
+        present = [path for path in paths if path.name in self._names.get(path.parent, ())]
         return record._replace(side_files=tuple(path for path in present if self._belongs_to(record, path)))
 
     def _belongs_to(self, record: Record, side_file: Path) -> bool:

@@ -15,6 +15,7 @@ from omx.errors import Unreadable
 from omx.project.search import Project
 from omx.runtime import Runtime
 from omx.system import documents, files, git
+from omx.text import unique
 
 # Who else keeps records in a root: nobody, neighbouring repositories, other checkouts of this
 # project, or anyone.
@@ -42,19 +43,16 @@ class RootRules:
     def candidates(self, bases: list[Path]) -> list[Root]:
         roots = [self.beside(base) for base in dict.fromkeys(bases)]
         for rule in self.adapter.roots.also:
-            if isinstance(rule, Home):
-                # The first of two equal roots counts. This one stays shared for a caller in the home folder.
-                roots = [*self._follow(rule), *roots]
-            else:
-                roots += self._follow(rule)
+            # The first of two equal roots counts. The home folder's stays shared for a caller in it.
+            roots = [*self._follow(rule), *roots] if isinstance(rule, Home) else [*roots, *self._follow(rule)]
         return roots
 
     def beside(self, folder: Path, shared_with: SharedWith = "none") -> Root:
-        base = folder if shared_with == "none" else self.project.top
-        return self._at(folder / self.adapter.roots.folder, base, shared_with)
+        base = folder if shared_with == "none" else None
+        return self._at(folder / self.adapter.roots.folder, shared_with, base)
 
-    def _at(self, path: Path, base: Path, shared_with: SharedWith) -> Root:
-        return Root(path, path / (self.adapter.roots.state or ""), base, shared_with)
+    def _at(self, path: Path, shared_with: SharedWith, base: Path | None = None) -> Root:
+        return Root(path, path / (self.adapter.roots.state or ""), base or self.project.top, shared_with)
 
     def _follow(self, rule: Rule) -> Iterator[Root]:
         match rule:
@@ -98,11 +96,11 @@ class RootRules:
             for entry in dict.fromkeys([*expected, *files.names(folder)]):
                 name, _, digest = entry.rpartition("-")
                 if (name, digest) in identities:
-                    yield self._at(folder / entry, self.project.top, "checkouts")
+                    yield self._at(folder / entry, "checkouts")
                 elif entry == rule.outside_git or name in names or digest in hashes:
                     # Only the name or only the hash matches, as after a change of origin. It may be
                     # another project's, so treat it as shared.
-                    yield self._at(folder / entry, self.project.top, "anyone")
+                    yield self._at(folder / entry, "anyone")
 
     def _identities(self) -> list[tuple[str, str]]:
         """List the names and hashes under which the host may file this project in a central folder."""
@@ -127,10 +125,8 @@ class RootRules:
             except Unreadable as cause:
                 self.warnings.append(f"{file} could set {rule.variable}, but was not read: {cause}.")
         named = [os.path.expanduser(value) for value in values if value and isinstance(value, str)]
-        folders = [
-            files.absolute(os.path.join(base, value)) for value in named for base in self.project.ancestry
-        ]
-        return list(dict.fromkeys(filter(None, folders)))
+        paths = (os.path.join(base, value) for value in named for base in self.project.ancestry)
+        return unique(filter(None, map(files.absolute, paths)))
 
     def _variable(self, rule: Variable) -> Iterator[Root]:
         value = self.runtime.env.get(rule.variable, "").strip()
@@ -156,18 +152,14 @@ class RootRules:
                 continue
             bases = (files.absolute(entry.get(field)) for field in rule.project)
             if base := next(filter(self.project.holds, bases), None):
-                yield self._at(run / self.adapter.roots.folder, base, "none")
+                yield self._at(run / self.adapter.roots.folder, "none", base)
 
 
 def _registry_entries(folder: Path, rule: Registry) -> Iterator[documents.Data]:
-    for pattern in rule.files:
-        for file in files.matching(folder, pattern):
-            try:
-                content = files.read(file)
-            except (OSError, Unreadable):
-                continue
-            texts = content.splitlines() if file.suffix == ".jsonl" else [content]
-            for text in texts:
+    for file in (file for pattern in rule.files for file in files.matching(folder, pattern)):
+        with contextlib.suppress(OSError, Unreadable):
+            content = files.read(file)
+            for text in content.splitlines() if file.suffix == ".jsonl" else [content]:
                 with contextlib.suppress(Unreadable):
                     yield documents.parse_json(text)
 

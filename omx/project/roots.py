@@ -8,10 +8,11 @@ from typing import NamedTuple
 from omx.adapter.host import Adapter
 from omx.project.root_rules import Root as Root
 from omx.project.root_rules import RootRules
-from omx.project.search import Project, Search
+from omx.project.search import Project, Search, search_around
 from omx.runtime import Directory, Runtime, working_directory
 from omx.system import files, git
 from omx.system.command_lines import Commands
+from omx.text import unique
 
 
 class HostRoots(NamedTuple):
@@ -79,7 +80,7 @@ class ProjectRoots(NamedTuple):
         """List the folders of this project in which an agent may have been started."""
         if not self.hosts:
             return self.bases
-        return list(dict.fromkeys([*self.hosts[0].project.ancestry, *self.bases]))
+        return unique([*self.hosts[0].project.ancestry, *self.bases])
 
     def has_below(self, folder: Path) -> bool:
         """Say whether a folder is in a linked worktree, or anywhere below the one that omx was called in."""
@@ -107,33 +108,21 @@ def _other_project_at(folder: Path, others: Sequence[Path], here: Path) -> Path 
     return innermost
 
 
-def find_project(runtime: Runtime, cwd: Directory, hosts: Sequence[Adapter]) -> ProjectRoots:
-    """Find the roots of these hosts, and of all others, for the project around `cwd`."""
-    folder = working_directory(cwd)
-    names = {adapter.name for adapter in hosts}
-    others = [adapter for adapter in runtime.adapters.all if adapter.name not in names]
-    search = _search(runtime, folder, [*hosts, *others])
-    return _project_roots(runtime, folder, hosts, others, search, is_named=cwd is not None)
-
-
-def project_with_bases(
-    runtime: Runtime, folder: Path, bases: list[Path], *, is_named: bool = True
-) -> ProjectRoots:
-    """Find every host's roots without a search, where the folders that may hold one are known."""
-    search = Search(runtime, folder)
-    search.bases = bases
-    return _project_roots(runtime, folder, runtime.adapters.all, [], search, is_named=is_named)
-
-
-def _project_roots(
+def find_project(
     runtime: Runtime,
-    folder: Path,
-    hosts: Sequence[Adapter],
-    others: Sequence[Adapter],
-    search: Search,
+    cwd: Directory,
+    hosts: Sequence[Adapter] | None = None,
     *,
-    is_named: bool,
+    bases: list[Path] | None = None,
 ) -> ProjectRoots:
+    """Find the roots for the project around `cwd`. The command is about `hosts`, by default all of them.
+
+    With `bases`, the folders that may hold a root, omx does not search for any.
+    """
+    folder = cwd if bases is not None and isinstance(cwd, Path) else working_directory(cwd)
+    hosts = runtime.adapters.all if hosts is None else hosts
+    others = [host for host in runtime.adapters.all if all(host.name != each.name for each in hosts)]
+    search = Search(runtime, folder, bases) if bases is not None else search_around(runtime, folder)
     return ProjectRoots(
         folder=folder,
         hosts=[_host_roots(runtime, adapter, folder, search) for adapter in hosts],
@@ -141,17 +130,8 @@ def _project_roots(
         bases=search.bases,
         other_projects=list(search.other_projects),
         search_warning=search.warning,
-        commands=Commands(runtime.program, str(folder) if is_named else None),
+        commands=Commands(runtime.program, None if cwd is None else str(folder)),
     )
-
-
-def find_roots(runtime: Runtime, folder: Path, adapters: Sequence[Adapter]) -> list[HostRoots]:
-    search = _search(runtime, folder, adapters)
-    return [_host_roots(runtime, adapter, folder, search) for adapter in adapters]
-
-
-def _search(runtime: Runtime, folder: Path, adapters: Sequence[Adapter]) -> Search:
-    return Search(runtime, Project.around(runtime, folder).search_start).run(adapters)
 
 
 def _host_roots(runtime: Runtime, adapter: Adapter, folder: Path, search: Search) -> HostRoots:
@@ -210,10 +190,7 @@ def _tracked_link(runtime: Runtime, root: Root) -> Path | None:
 
 def _preferred(project: Project, candidates: Sequence[Root]) -> Root | None:
     """Pick a root that was configured, or else outside git the last shared one."""
-    configured = [
-        root for kind in ("checkouts", "neighbours") for root in candidates if root.shared_with == kind
-    ]
-    shared = [
-        root for root in reversed(candidates) if root.shared_with == "anyone" and not project.is_checkout
-    ]
-    return next(iter([*configured, *shared]), None)
+    kinds = ("checkouts", "neighbours")
+    configured = [root for kind in kinds for root in candidates if root.shared_with == kind]
+    shared = [root for root in reversed(candidates) if root.shared_with == "anyone"]
+    return next(iter(configured or ([] if project.is_checkout else shared)), None)

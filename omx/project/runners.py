@@ -66,11 +66,8 @@ class Runner(NamedTuple):
 
     def runs(self, client: Process | None) -> bool:
         """Whether this process, which a client's driver gives for a session, is the runner's agent."""
-        if client is None:
-            return False
-        return client in self.agents or any(
-            client.parent == process.pid for process in (*self.loop, *self.agents)
-        )
+        parents = {process.pid for process in (*self.loop, *self.agents)}
+        return client is not None and (client in self.agents or client.parent in parents)
 
     @property
     def title(self) -> str:
@@ -91,10 +88,7 @@ class Runner(NamedTuple):
         return shorten(" ".join([shown.program, *shown.argv[1:]]))
 
     def has_pid(self, pid: int) -> bool:
-        return any(
-            process and process.pid == pid
-            for process in (self.process, self.prompt, *self.loop, *self.agents)
-        )
+        return any(each and each.pid == pid for each in (self.process, self.prompt, *self.loop, *self.agents))
 
 
 class RunnerListing(NamedTuple):

@@ -6,7 +6,6 @@ A scope that the caller did not state is chosen in `omx.agents.choose`.
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from omx.adapter.host import Adapter
 from omx.project.records import Record
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
 from omx.project.teams import Team, team_name
@@ -75,15 +74,14 @@ class Scope(Value):
 
 def stated_scopes(snapshot: ProjectSnapshot, request: Request) -> list[Scope | None]:
     """Return, for each host, the scope that the flags and the caller's variables settle, if they do."""
-    knowing = _hosts_that_know_the_named_session(snapshot)
+    hosts = snapshot.hosts if snapshot.caller.named_session is not None else []
+    knowing = [host.adapter for host in hosts if host.known_session in host.session_names]
     scopes: list[Scope | None] = []
     for host in snapshot.hosts:
         scope, adapter = _stated_scope(snapshot, request, host.known_session), host.adapter
         # A session that one host knows means nothing to another host, unless the two share a client.
         is_stranger = knowing and adapter not in knowing and not any(map(adapter.shares_client_with, knowing))
-        if scope and scope.session and is_stranger:
-            scope = Scope("nothing")
-        scopes.append(scope)
+        scopes.append(Scope("nothing") if scope and scope.session and is_stranger else scope)
     return scopes
 
 
@@ -95,20 +93,17 @@ def teams_in(snapshot: HostSnapshot, scope: Scope) -> list[Team]:
     if scope.is_one_team:
         return _teams_called(snapshot, scope.name)
 
-    wanted = set()
+    wanted = _teams_of_ownerless_records(snapshot) if scope.kind == "ownerless" else set()
     if scope.kind == "team":
         wanted = {scope.name}
-    elif scope.kind == "ownerless":
-        wanted = _teams_of_ownerless_records(snapshot)
-    teams = []
-    for team in snapshot.teams:
+
+    def is_reached(team: Team) -> bool:
         if team.owners:
-            is_reached = scope.session in team.owners
-        else:  # an unreadable team may be anybody's
-            is_reached = team.name in wanted or (not team.read_error and binds_caller(snapshot, team))
-        if is_reached:
-            teams.append(team)
-    return teams
+            return scope.session in team.owners
+        # An unreadable team may be anybody's.
+        return team.name in wanted or (not team.read_error and binds_caller(snapshot, team))
+
+    return list(filter(is_reached, snapshot.teams))
 
 
 def records_in(snapshot: HostSnapshot, scope: Scope, teams: Sequence[Team]) -> list[Record]:
@@ -125,16 +120,14 @@ def records_in(snapshot: HostSnapshot, scope: Scope, teams: Sequence[Team]) -> l
         scope.kind == "team" and scope.name in _teams_of_ownerless_records(snapshot)
     )
     team_keys = {team.key for team in teams}
-    records = []
-    for record in snapshot.records:
+
+    def is_reached(record: Record) -> bool:
         if record.owner:
-            is_reached = record.owner == scope.session
-        else:
-            goes_with_team = (record.root.state, team_name(snapshot.adapter, record)) in team_keys
-            is_reached = takes_ownerless or goes_with_team or bool(record.mode and record.mode.binds_everyone)
-        if is_reached:
-            records.append(record)
-    return records
+            return record.owner == scope.session
+        goes_with_team = (record.root.state, team_name(snapshot.adapter, record)) in team_keys
+        return takes_ownerless or goes_with_team or bool(record.mode and record.mode.binds_everyone)
+
+    return list(filter(is_reached, snapshot.records))
 
 
 def binds_caller(snapshot: HostSnapshot, team: Team) -> bool:
@@ -166,16 +159,9 @@ def _would_reach_another_client(snapshot: ProjectSnapshot) -> bool:
 
     A host's hook tells the model to retry with `--force`, and the model may not know its own session.
     """
-    has_other_owner = any(
-        not owner.is_around_caller for host in snapshot.hosts for owner in host.owners.values()
-    )
+    owners = [owner for host in snapshot.hosts for owner in host.owners.values()]
+    has_other_owner = not all(owner.is_around_caller for owner in owners)
     return has_other_owner and snapshot.caller.is_inside_a_client()
-
-
-def _hosts_that_know_the_named_session(snapshot: ProjectSnapshot) -> list[Adapter]:
-    if snapshot.caller.named_session is None:
-        return []
-    return [host.adapter for host in snapshot.hosts if host.known_session in host.session_names]
 
 
 def _teams_called(snapshot: HostSnapshot, name: str | None) -> list[Team]:
@@ -195,8 +181,5 @@ def _records_of_team(snapshot: HostSnapshot, name: str, teams: Sequence[Team]) -
 
 
 def _teams_of_ownerless_records(snapshot: HostSnapshot) -> set[str | None]:
-    return {
-        team_name(snapshot.adapter, record)
-        for record in snapshot.records
-        if record.active and not record.owner
-    }
+    ownerless = [record for record in snapshot.records if record.active and not record.owner]
+    return {team_name(snapshot.adapter, record) for record in ownerless}

@@ -1,12 +1,12 @@
 """Decides where the project around a folder begins and ends, and searches it for roots and other projects."""
 
+import contextlib
 import os
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.adapter.host import Adapter
 from omx.runtime import Runtime
 from omx.system import files, git
 from omx.system.folders import PROGRAM_DATA_IN_HOME, SYSTEM_FOLDERS
@@ -75,22 +75,20 @@ class Search:
     of each linked worktree. The home folder is no project, so everything below it is another one.
     """
 
-    def __init__(self, runtime: Runtime, start: Path) -> None:
+    def __init__(self, runtime: Runtime, start: Path, bases: Sequence[Path] | None = None) -> None:
         self.runtime, self.start = runtime, start
-        self.bases: list[Path] = []
+        self.bases = list(bases or ())
         self.other_projects: dict[Path, list[Path]] = {}
         self.warning: str | None = None  # set if the search stopped short
         self._queue: deque[tuple[str, Path | None]] = deque([(str(start), None)])
         self._never_entered = {str(runtime.state_folder), *SYSTEM_FOLDERS}
         self._holds_projects = runtime.home.is_relative_to(start)
         self._start_is_checkout = git.is_checkout(start) and not self._holds_projects
-        self._root_names: dict[str, list[Adapter]] = {}
+        self._roots = [adapter.roots for adapter in runtime.adapters.all if adapter.roots.folder]
+        self._root_names = {Path(roots.folder).parts[0] for roots in self._roots}
 
-    def run(self, adapters: Sequence[Adapter], share_of_time: float = 1) -> "Search":
+    def run(self, share_of_time: float = 1) -> "Search":
         began = self.runtime.clock.elapsed()
-        for adapter in adapters:
-            if adapter.roots.folder:
-                self._root_names.setdefault(Path(adapter.roots.folder).parts[0], []).append(adapter)
         visited = 0
         while self._queue:
             if visited and self._is_out_of_time(self.runtime.clock.elapsed() - began, share_of_time):
@@ -126,12 +124,14 @@ class Search:
             if not is_start:
                 other_project = Path(folder)
                 self.other_projects.setdefault(other_project, [])
-            self._queue_checkouts_of(Path(folder))
+            # These may lie where the search never looks.
+            for checkout in (*git.linked_worktrees(Path(folder)), *git.submodules(Path(folder))):
+                self._queue_checkout(checkout)
         elif not is_start and not _MARKS_OF_A_CACHE.isdisjoint(entries):
             return
 
         is_home = folder == str(self.runtime.home)
-        if not is_home and not self._root_names.keys().isdisjoint(entries):
+        if not is_home and not self._root_names.isdisjoint(entries):
             other_project = self._note_base(Path(folder), other_project)
         for name, entry in entries.items():
             if is_home and (name.startswith(".") or name in PROGRAM_DATA_IN_HOME):
@@ -152,13 +152,13 @@ class Search:
 
     def _note_closed_folder(self, folder: str) -> None:
         """Warn of a folder of the user's own that cannot be listed. Another user's holds no agent of ours."""
-        if self.warning is not None or Path(folder).name in self._root_names:
-            return
-        if _has_owner_of(folder, self.start):
-            self.warning = (
-                f"The search for state may not list {folder}. If the agent was started in it or below it,"
-                " pass that folder with -C."
-            )
+        with contextlib.suppress(OSError):
+            is_own = os.stat(folder).st_uid == os.stat(self.start).st_uid
+            if is_own and self.warning is None and Path(folder).name not in self._root_names:
+                self.warning = (
+                    f"The search for state may not list {folder}. If the agent was started in it or below it,"
+                    " pass that folder with -C."
+                )
 
     def _note_related_checkouts(self) -> None:
         """From a linked worktree, note the other checkouts of its repository. Sessions move among them."""
@@ -184,21 +184,13 @@ class Search:
 
     def _note_base(self, folder: Path, other_project: Path | None) -> Path | None:
         """Record a folder that holds a root, and return the other project that it is part of, if any."""
-        for roots in (adapter.roots for adapters in self._root_names.values() for adapter in adapters):
+        for roots in self._roots:
             if roots.state:  # it can hold thousands of sessions, and never holds a project
                 self._never_entered.add(os.path.join(folder, roots.folder, roots.state))
         if other_project is None and self._holds_projects:
             other_project = folder
-        if other_project is None:
-            self.bases.append(folder)
-        else:
-            self.other_projects.setdefault(other_project, []).append(folder)
+        (self.other_projects.setdefault(other_project, []) if other_project else self.bases).append(folder)
         return other_project
-
-    def _queue_checkouts_of(self, checkout: Path) -> None:
-        """Queue a checkout's linked worktrees and submodules, which may lie where the search never looks."""
-        for folder in (*git.linked_worktrees(checkout), *git.submodules(checkout)):
-            self._queue_checkout(folder)
 
     def _queue_checkout(self, folder: Path) -> None:
         is_known = folder in self.other_projects or str(folder) in self._never_entered
@@ -207,8 +199,5 @@ class Search:
             self._queue.appendleft((str(folder), None))
 
 
-def _has_owner_of(folder: str, other: Path) -> bool:
-    try:
-        return os.stat(folder).st_uid == os.stat(other).st_uid
-    except OSError:
-        return False
+def search_around(runtime: Runtime, folder: Path, share_of_time: float = 1) -> Search:
+    return Search(runtime, Project.around(runtime, folder).search_start).run(share_of_time)

@@ -49,7 +49,8 @@ class HostSnapshot(Struct):
     records: list[Record] = []
     foreign: list[Record] = []  # other projects', in a root that we share
     listing: dict[Root, dict[Path, list[str]]] = {}
-    findings: dict[tuple[type, Path | None], object] = {}  # by strategy and record
+    findings: dict[tuple[type, Path], object] = {}  # by strategy and record
+    signals: set[Path] = set()  # the cancel signals that are young enough to be valid
     notices: list[Notice] = []
     tracked: set[Path] = set()  # the user's own files among the state, read for a reset
     teams: list[Team] = []
@@ -131,9 +132,6 @@ class ProjectSnapshot(NamedTuple):
 
     def works_here(self, session: Session) -> bool:
         return self.project.holds(session.folder)
-
-    def commands_for(self, session: Session) -> Commands:
-        return self.commands_in(session.folder)
 
     def commands_in(self, folder: Path) -> Commands:
         """Return the commands that reach what works in a folder. Another project's have a -C."""

@@ -6,7 +6,7 @@ are, so the fields of `Selection` and of all that it holds are a released format
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -80,10 +80,8 @@ class Selection(Value):
 
     @property
     def runs(self) -> set[object]:
-        return {
-            *((team.key, team.id) for team in self.teams),
-            *(run for target in self.targets for run in target.runs),
-        }
+        runs = [run for target in self.targets for run in target.runs]
+        return {*runs, *((team.key, team.id) for team in self.teams)}
 
     def joined(self, later: "Selection", adapter: Adapter) -> "Selection":
         """Add what the same request means now to this selection, whose cancel was interrupted."""
@@ -96,13 +94,10 @@ class Selection(Value):
 
 
 def select(snapshot: ProjectSnapshot, scopes: Sequence[Scope], request: Request) -> list[Selection]:
-    selections = []
-    for host, scope in zip(snapshot.hosts, scopes, strict=True):
-        targets = []
-        for owner, modes in _modes_by_session(host, scope, is_worker=snapshot.caller.is_worker).items():
-            targets += _SessionTargets(snapshot, host, request, owner, modes).select()
-        selections.append(Selection(host.adapter.name, scope, tuple(targets)))
-    return selections
+    return [
+        Selection(host.adapter.name, scope, tuple(_targets_on(host, scope, snapshot, request)))
+        for host, scope in zip(snapshot.hosts, scopes, strict=True)
+    ]
 
 
 def is_due(record: Record, request: Request) -> bool:
@@ -117,20 +112,21 @@ def named_modes(adapter: Adapter, request: Request) -> set[str]:
     return {mode.name for mode in adapter.modes_called(request.modes)}
 
 
-def _modes_by_session(
-    snapshot: HostSnapshot, scope: Scope, *, is_worker: bool
-) -> Mapping[str | None, Mapping[str, SessionMode]]:
-    """Sort the scope's records and teams by session and mode. Ownerless ones join the scope's session."""
+def _targets_on(
+    host: HostSnapshot, scope: Scope, project: ProjectSnapshot, request: Request
+) -> Iterator[Target]:
+    """Go through the scope's records and teams by session. Ownerless ones join the scope's session."""
     sessions: dict[str | None, dict[str, SessionMode]] = defaultdict(lambda: defaultdict(SessionMode))
-    teams = [] if is_worker else teams_in(snapshot, scope)
-    for record in records_in(snapshot, scope, teams):
+    teams = [] if project.caller.is_worker else teams_in(host, scope)
+    for record in records_in(host, scope, teams):
         owner = record.owner if scope.is_whole_project else scope.session
         sessions[owner][record.name].records.append(record)
     for team in teams:
         owner = team.owner if scope.is_whole_project else scope.session
-        team_mode = next(mode for mode in snapshot.adapter.modes if mode.team == "tmux")
+        team_mode = next(mode for mode in host.adapter.modes if mode.team == "tmux")
         sessions[owner][team_mode.name].teams.append(team)
-    return sessions
+    for owner, modes in sessions.items():
+        yield from _SessionTargets(project, host, request, owner, modes).select()
 
 
 def _modes_that_go(adapter: Adapter, order: str) -> set[str]:
@@ -170,29 +166,21 @@ class _SessionTargets:
         return [record for record in self.modes[name].records if is_due(record, self.request)]
 
     def _target(self, name: str, earlier: Sequence[str]) -> Target:
-        waits_for: set[str | None] = set(earlier if name in self.last else self.first)
-        ending_parents, spared_links = [], []
-        stamp: Values = {}
-        for link in self.links:
-            if link.child != name:
-                continue
-            waits_for.update([link.parent, link.through])
-            if link.parent in self.wanted:
-                ending_parents.append(link.parent)
-                stamp |= link.set
-            else:
-                spared_links.append(link)
+        links = [link for link in self.links if link.child == name]
+        ending = [link for link in links if link.parent in self.wanted]
+        waits_for = {*(earlier if name in self.last else self.first)}
+        waits_for.update(mode for link in links for mode in (link.parent, link.through) if mode)
         teams = [TeamRun.of(team, self.snapshot.survey.workers[team.key]) for team in self.modes[name].teams]
         return Target(
             owner=self.owner,
             name=name,
-            reason=self._reason(name, ending_parents),
+            reason=self._reason(name, [link.parent for link in ending]),
             runs=tuple(map(Run.of, self._due(name))),
             teams=tuple(teams),
             after=tuple(mode for mode in earlier if mode in waits_for),
-            stamp=stamp,
-            refusal=self._refusal(name, spared_links),
-            is_linked=bool(ending_parents),
+            stamp={key: value for link in ending for key, value in link.set.items()},
+            refusal=self._refusal(name, [link for link in links if link not in ending]),
+            is_linked=bool(ending),
         )
 
     def _reason(self, name: str, parents: list[str]) -> str:
@@ -254,9 +242,8 @@ class Context(Struct, frozen=True, dict=True):
     def spared_sessions(self) -> set[str | None]:
         """Return the sessions that keep a live mode which this cancel is not after."""
         targeted = {Run.of(record) for target in self.selection.targets for record in self.records_of(target)}
-        return {
-            record.owner for record in self.snapshot.records if record.live and Run.of(record) not in targeted
-        }
+        live = [record for record in self.snapshot.records if record.live]
+        return {record.owner for record in live if Run.of(record) not in targeted}
 
     @cached_property
     def _by_place(self) -> dict[object, Record]:

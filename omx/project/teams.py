@@ -10,13 +10,13 @@ from omx.adapter import fields
 from omx.adapter.host import Adapter, TmuxTeams
 from omx.adapter.records import is_plain_name
 from omx.errors import Unreadable
-from omx.project.records import Record, named_owner
+from omx.project.records import Record, RecordReader
 from omx.project.root_rules import Root
 from omx.runtime import Runtime
 from omx.system import documents, files
 from omx.system.documents import Data
 from omx.system.processes import Marks
-from omx.text import fill, shorten
+from omx.text import fill, shorten, unique
 
 TeamKey = tuple[Path, str]  # a root's state folder, and the team's name
 
@@ -110,24 +110,21 @@ def team_name(adapter: Adapter, record: Record) -> str | None:
     return None
 
 
-def read_teams(
-    runtime: Runtime,
-    adapter: Adapter,
-    layout: TmuxTeams,
-    root: Root,
-    records: Sequence[Record],
-    aliases: Mapping[str, str],
-) -> Iterator[Team]:
-    """Yield each team of a root that has a config or heartbeats, or that an active record names."""
+def read_teams(reader: RecordReader, records: Sequence[Record]) -> Iterator[Team]:
+    """Yield each team of the root that has a config or heartbeats, or that an active record names."""
+    adapter, layout, root = reader.adapter, reader.adapter.teams.tmux, reader.root
+    if layout is None:
+        return
     naming: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         if record.active and (name := team_name(adapter, record)):
             naming[name].append(record)
     heartbeats = _heartbeat_files(layout, root)
-    names = [*files.names(root.state / layout.folder), *heartbeats, *filter(is_plain_name, naming)]
-    for name in dict.fromkeys(names):
-        if team := _read_team(runtime, layout, root, name, naming[name], heartbeats.get(name, {})):
-            yield team._replace(owners=_owners(adapter, team, naming[name], aliases))
+    for name in unique(
+        [*files.names(root.state / layout.folder), *heartbeats, *filter(is_plain_name, naming)]
+    ):
+        if team := _read_team(reader, layout, name, naming[name], heartbeats.get(name, {})):
+            yield team._replace(owners=_owners(reader, team, naming[name]))
 
 
 def remnants(layout: TmuxTeams, root: Root, name: str) -> list[Path]:
@@ -141,14 +138,13 @@ def remnants(layout: TmuxTeams, root: Root, name: str) -> list[Path]:
 
 
 def _read_team(
-    runtime: Runtime,
+    reader: RecordReader,
     layout: TmuxTeams,
-    root: Root,
     name: str,
     naming: Sequence[Record],
     heartbeats: Mapping[str, Path],
 ) -> Team | None:
-    folder = root.state / layout.folder / name
+    folder = reader.root.state / layout.folder / name
     config, read_error = _read_config(layout, folder)
     is_recorded = config is not None or bool(heartbeats)
     tmux_records = [record for record in naming if record.team_kind == "tmux"]
@@ -157,7 +153,7 @@ def _read_team(
     data = {**_given_by_records(layout, tmux_records), **(config or {})}
     members = {member.name: member for member in _listed_members(layout, folder, data)}
     for worker, path in heartbeats.items():
-        members[worker] = _member_with_heartbeat(runtime, layout, name, worker, path)
+        members[worker] = _member_with_heartbeat(reader.runtime, layout, name, worker, path)
 
     times = [fields.newest(data, layout.fields.timestamps)]
     times += [record.touched for record in naming]
@@ -165,7 +161,7 @@ def _read_team(
     sources = [folder / file for file in layout.configs]
     sources += [folder, *heartbeats.values(), *(record.path for record in tmux_records)]
     return Team(
-        root=root,
+        root=reader.root,
         name=name,
         folder=folder,
         layout=layout,
@@ -190,23 +186,14 @@ def _given_by_records(layout: TmuxTeams, records: Sequence[Record]) -> Data:
     return {key: record.data[key] for record in records for key in keys if key in record.data}
 
 
-def _owners(
-    adapter: Adapter, team: Team, naming: Sequence[Record], aliases: Mapping[str, str]
-) -> tuple[str, ...]:
+def _owners(reader: RecordReader, team: Team, naming: Sequence[Record]) -> tuple[str, ...]:
     """Return the leader's session, and the sessions whose team state names the team."""
-    named = (fields.first(team.data, [field]) for field in team.layout.owner)
-    leader = next(
-        (aliases.get(session, session) for session in named if adapter.sessions.is_valid(session)), None
-    )
-    owners = []
-    for record in naming:
-        # A root-level record that names nobody has its session by default, so a named leader outranks it.
-        is_by_default = record.is_root_level and not named_owner(adapter, record.data)
-        if not (leader and is_by_default):
-            owners.append(record.owner)
-    if leader and leader in owners:
-        return (leader,)
-    return tuple(dict.fromkeys(filter(None, [*owners, leader])))
+    named = (reader.canonical(fields.first_text(team.data, [field])) for field in team.layout.owner)
+    leader = next(filter(None, named), None)
+    # A root-level record that names nobody has its session by default, so a named leader outranks it.
+    by_default = [each for each in naming if each.is_root_level and not reader.session_named_by(each.data)]
+    owners = [record.owner for record in naming if not (leader and record in by_default)]
+    return (leader,) if leader and leader in owners else tuple(unique(filter(None, [*owners, leader])))
 
 
 def _read_config(layout: TmuxTeams, folder: Path) -> tuple[Data | None, str | None]:
@@ -225,10 +212,8 @@ def _read_config(layout: TmuxTeams, folder: Path) -> tuple[Data | None, str | No
             errors.append(f"{folder / name}: {cause}")
     if not configs:
         return ({}, errors[0]) if errors else (None, None)
-    merged: dict[str, object] = {
-        key: value for config in reversed(configs) for key, value in config.items() if value is not None
-    }
-    return merged, None
+    pairs = [pair for config in reversed(configs) for pair in config.items()]
+    return {key: value for key, value in pairs if value is not None}, None
 
 
 def _listed_members(layout: TmuxTeams, folder: Path, data: Data) -> Iterator[Member]:
@@ -239,21 +224,16 @@ def _listed_members(layout: TmuxTeams, folder: Path, data: Data) -> Iterator[Mem
                 pane=fields.first_text(entry, layout.fields.worker_pane),
                 pid=fields.whole_number(fields.first(entry, layout.fields.pid)),
                 worktree=files.absolute(fields.first(entry, layout.fields.worker_worktree)),
-                launches=_launches(layout, folder / layout.workers_folder / entry["name"]),
+                launches=tuple(_launches(layout, folder / layout.workers_folder / entry["name"])),
             )
 
 
-def _launches(layout: TmuxTeams, worker_folder: Path) -> Marks:
-    if not layout.launch_records:
-        return ()
-    launches = []
-    for path in files.matching(worker_folder, layout.launch_records):
+def _launches(layout: TmuxTeams, worker_folder: Path) -> Iterator[tuple[int, str]]:
+    for path in files.matching(worker_folder, layout.launch_records) if layout.launch_records else ():
         record = documents.peek(path)
         pid = fields.whole_number(fields.first(record, layout.fields.pid))
-        mark = fields.first(record, layout.fields.launch_start)
-        if pid and mark:
-            launches.append((pid, shorten(mark)))
-    return tuple(launches)
+        if pid and (mark := fields.first(record, layout.fields.launch_start)):
+            yield pid, shorten(mark)
 
 
 def _heartbeat_files(layout: TmuxTeams, root: Root) -> dict[str, dict[str, Path]]:
@@ -277,14 +257,3 @@ def _member_with_heartbeat(runtime: Runtime, layout: TmuxTeams, team: str, worke
         heartbeat=fields.newest(data, layout.bridge.time) or files.modified(path),
         request_file=files.real(request.parent) / request.name,
     )
-
-
-class NativeOutcome(NamedTuple):
-    """Holds what is known about a native team's members. omx itself sends them nothing."""
-
-    name: str
-    members: tuple[str, ...]
-    signaled: tuple[str, ...]
-    responded: tuple[str, ...]
-    unresponsive: tuple[str, ...]
-    cleanup: str | None

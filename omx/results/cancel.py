@@ -23,13 +23,13 @@ class Action:
 
     host: str
     session: str | None
-    mode: str | None
-    status: Literal["done", "failed", "left"]
-    message: str | None  # None for a file that was only tidied away
-    reason: str
-    details: list[str]
-    notes: list[str]
-    paths: list[str]
+    mode: str | None = None
+    status: Literal["done", "failed", "left"] = "done"
+    message: str | None = None  # None for a file that was only tidied away
+    reason: str = "in the scope"
+    details: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -209,3 +209,7 @@ class Report(Document):
         return Counter(
             action.message for action in self.actions if action.status == "done" and action.message
         )
+
+    def fail(self, action: Action, error: str) -> None:
+        action.status, action.message = "failed", error
+        self.errors.append(error)

@@ -1,6 +1,6 @@
 """Defines what `setup`, `skill`, `hook`, `hosts` and `doctor` return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -8,6 +8,7 @@ from typing import Literal
 from omx.adapter.client import Client
 from omx.errors import OmxError, explain
 from omx.results.cancel import Document
+from omx.text import unique
 
 Kind = Literal["skill", "stop-word", "halt-route"]
 PartStatus = Literal["written", "removed", "current", "absent", "failed"]
@@ -75,6 +76,9 @@ class InstallResult(Document):
     def fail(self, error: str) -> None:
         self.errors.append(error)
         self.exit_code = 1
+
+    def add_notes(self, notes: Iterable[str]) -> None:
+        self.notes = unique([*self.notes, *notes])
 
 
 @dataclass

@@ -5,11 +5,12 @@ rich can lay out columns too, but importing it would add a third to the time of 
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, TypeVar
 
 from omx.text import UUID, printable, short_ids
 
+T = TypeVar("T")
 Tone = Literal["plain", "heading", "good", "bad", "warning", "faint", "verbatim"]
 Line = tuple[Tone, str]
 LONGEST_LIST = 20  # longer lists are cut or summed up; --json has them whole
@@ -36,9 +37,13 @@ def tidy(lines: Iterable[Line], cwd: str | None = None) -> Iterator[Line]:
 
 def capped(tone: Tone, prefix: str, texts: Sequence[str]) -> Iterator[Line]:
     """Yield a line for each of the first texts, and one that counts the rest."""
-    for text in texts[:LONGEST_LIST]:
-        yield tone, prefix + text
-    yield from count_rest(len(texts), prefix)
+    return each_capped(texts, lambda text: [(tone, prefix + text)], prefix)
+
+
+def each_capped(items: Sequence[T], word: Callable[[T], Iterable[Line]], prefix: str = "") -> Iterator[Line]:
+    for item in items[:LONGEST_LIST]:
+        yield from word(item)
+    yield from count_rest(len(items), prefix)
 
 
 def count_rest(total: int, prefix: str = "") -> Iterator[Line]:

@@ -9,9 +9,10 @@ import msgspec
 
 from omx import schema
 from omx.errors import Unreadable
+from omx.project import hints
 from omx.results.cancel import HeldStatus
 from omx.runtime import Runtime
-from omx.system import documents, files, job_control, ownership, programs, terminal
+from omx.system import documents, files, job_control, programs, terminal
 from omx.system.command_lines import Commands
 from omx.system.processes import Process, is_running
 from omx.text import shorten, some_of
@@ -61,18 +62,18 @@ class Hold(schema.Value):
         return f"{text} To let go: {program} undo {self.name}" if self.operation else text
 
 
-def holds_folder(runtime: Runtime) -> Path:
-    return runtime.state_folder / "holds"
+def _file_of(runtime: Runtime, name: str, suffix: str = ".json") -> Path:
+    return runtime.state_folder / "holds" / f"{name}{suffix}"
 
 
 def read_holds(runtime: Runtime) -> Iterator[Hold]:
-    for name in files.names(holds_folder(runtime)):
-        if name.endswith(".json"):
-            with contextlib.suppress(OSError, Unreadable, ValueError):
-                hold = schema.check(Hold, documents.read_document(holds_folder(runtime) / name))
-                prolonged = files.modified(holds_folder(runtime) / name) + PROGRAMS_GAP if hold.reason else 0
-                if hold.format == 1:
-                    yield hold.replace(until=max(hold.until, prolonged))
+    folder = runtime.state_folder / "holds"
+    for path in (folder / name for name in files.names(folder) if name.endswith(".json")):
+        with contextlib.suppress(OSError, Unreadable, ValueError):
+            hold = schema.check(Hold, documents.read_document(path))
+            if hold.format == 1:
+                prolonged = files.modified(path) + PROGRAMS_GAP if hold.reason else 0
+                yield hold.replace(until=max(hold.until, prolonged))
 
 
 def holds_in(runtime: Runtime, is_here: Callable[[Path], bool]) -> list[Hold]:
@@ -82,30 +83,27 @@ def holds_in(runtime: Runtime, is_here: Callable[[Path], bool]) -> list[Hold]:
 
 
 def save_hold(runtime: Runtime, hold: Hold) -> None:
-    ownership.make_folders(holds_folder(runtime), 0o700)
-    files.replace(holds_folder(runtime) / f"{hold.name}.json", msgspec.json.encode(hold))
+    files.save(_file_of(runtime, hold.name), msgspec.json.encode(hold))
 
 
 def prolong(runtime: Runtime, hold: Hold) -> None:
     """Keep a program held for another gap. A write could bring back a hold that was just undone."""
-    os.utime(holds_folder(runtime) / f"{hold.name}.json")
+    os.utime(_file_of(runtime, hold.name))
 
 
 def armed_mark(runtime: Runtime, name: str) -> Path:
     """Return the file with which the watch says that it has taken a hold on."""
-    return holds_folder(runtime) / f"{name}.armed"
+    return _file_of(runtime, name, ".armed")
 
 
 def has_hold(runtime: Runtime, name: str) -> bool:
-    return os.path.exists(holds_folder(runtime) / f"{name}.json")
+    return os.path.exists(_file_of(runtime, name))
 
 
 def release_hold(runtime: Runtime, name: str) -> None:
-    files.discard(holds_folder(runtime) / f"{name}.json")
+    files.discard(_file_of(runtime, name))
     files.discard(armed_mark(runtime, name))
 
 
 def held_status(suspect: Suspect, commands: Commands) -> HeldStatus:
-    return HeldStatus(
-        suspect.pid, suspect.name, suspect.folder, commands.line("cancel", "--pid", str(suspect.pid))
-    )
+    return HeldStatus(suspect.pid, suspect.name, suspect.folder, hints.stop_process(commands, suspect.pid))

@@ -22,9 +22,8 @@ def named_runners(runtime: Runtime, table: ProcessTable, agents: Sequence[Proces
     runners: dict[Process, Runner] = {}
     for adapter, rule in _rules(runtime):
         for process, folder in _matches(rule, table, agents):
-            runner = Runner(
-                "program", process, folder, host=adapter.name, rule=rule, name=rule.title or adapter.title
-            )
+            name = rule.title or adapter.title
+            runner = Runner("program", process, folder, host=adapter.name, rule=rule, name=name)
             runners.setdefault(process, runner)
     return runners
 
@@ -57,9 +56,7 @@ def hidden_runners(runtime: Runtime, folders: Iterable[Path]) -> Iterator[Proble
 
 
 def _rules(runtime: Runtime) -> Iterator[tuple[Adapter, RunnerRule]]:
-    for adapter in runtime.adapters.all:
-        for rule in adapter.runners:
-            yield adapter, rule
+    return ((adapter, rule) for adapter in runtime.adapters.all for rule in adapter.runners)
 
 
 def _matches(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from omx.clients.driver import Session
 from omx.errors import Problem
+from omx.project import hints
 from omx.project.roots import ProjectRoots
 from omx.project.runners import Runner, RunnerListing
 from omx.recognise import client_of, has_callers_home, is_headless, recognise, role_of
@@ -51,13 +52,9 @@ def find_runners(
             runners.append(runner)
         else:  # only its present agent works here, so it is not this project's to end
             runners += [
-                _lone_agent(agent, runner) for agent in runner.agents if agent.cwd and is_here(agent.cwd)
+                _lone(each, each.cwd, runner) for each in runner.agents if each.cwd and is_here(each.cwd)
             ]
-    hidden = [
-        *hidden_runners(runtime, record_folders),
-        *finder.opaque_agents(),
-        *finder.unproven_agents(is_here),
-    ]
+    hidden = [*hidden_runners(runtime, record_folders), *finder.doubtful_agents(is_here)]
     return RunnerListing(runners, daemons, hidden)
 
 
@@ -67,9 +64,8 @@ def as_runner(runtime: Runtime, table: ProcessTable, process: Process) -> Runner
     folder = next(filter(None, (member.cwd for member in (*below, process))), runtime.home)
     if job_control.is_interactive_shell(process, table):
         return Runner("prompt", process, folder, prompt=process, may_be_restarted=True)
-    return _Finder(runtime, table, ()).with_launcher(
-        Runner("parent", process, folder, (process,), tuple(below))
-    )
+    runner = Runner("parent", process, folder, (process,), tuple(below))
+    return _Finder(runtime, table, ()).with_launcher(runner)
 
 
 class _Finder:
@@ -91,25 +87,20 @@ class _Finder:
         runners = [self._with_scripts_above(runner) for runner in runners]
         return [self.with_launcher(self._with_agents(runner, agents)) for runner in self._merged(runners)]
 
-    def opaque_agents(self) -> Iterator[Problem]:
-        """Yield the agents of which omx may not read where they work."""
-        for process in self.table.running(lambda each: role_of(self.runtime, each) in _RUNS_AN_AGENT):
-            is_ours = process.is_opaque or (process.cwd is None and has_callers_home(self.runtime, process))
-            if is_ours and process.pid not in self.table.own_line and process.alive():
-                name = f"{programs.name_of(process)} (pid {process.pid})"
-                cause = f"{name} is running, and omx may not read where it works."
-                yield Problem("agent", name, cause, "Run omx in a terminal outside any sandbox.")
-
-    def unproven_agents(self, is_here: IsHere) -> Iterator[Problem]:
-        for process in self.table.running(self._is_unproven):
-            if process.cwd and is_here(process.cwd) and has_callers_home(self.runtime, process):
-                name = f"{programs.name_of(process)} (pid {process.pid})"
+    def doubtful_agents(self, is_here: IsHere) -> Iterator[Problem]:
+        """Yield the agents of which omx may not read where they work, or whose they are."""
+        runtime = self.runtime
+        for process in self.table.running(lambda each: role_of(runtime, each) in _RUNS_AN_AGENT):
+            name, folder = programs.describe(process), process.cwd
+            if process.is_opaque or (folder is None and has_callers_home(runtime, process)):
+                if process.pid not in self.table.own_line and process.alive():
+                    cause = f"{name} is running, and omx may not read where it works."
+                    yield Problem("agent", name, cause, "Run omx in a terminal outside any sandbox.")
+            elif folder and is_here(folder) and self._is_unproven(process):
+                if not has_callers_home(runtime, process):
+                    continue
                 cause = f"{name} is running, and may have another HOME: it hides its variables."
-                command = (
-                    Commands(self.runtime.program)
-                    .inside(process.cwd)
-                    .line("cancel", "--pid", str(process.pid))
-                )
+                command = hints.stop_process(Commands(runtime.program).inside(folder), process.pid)
                 yield Problem("agent", name, cause, f"To end it: {command}")
 
     def _is_unproven(self, process: Process) -> bool:
@@ -137,9 +128,8 @@ class _Finder:
     def _running_agents(self) -> list[Process]:
         """Return the caller's headless agents, without those that another one has started."""
         headless = self.table.running(lambda process: process in self.headless or self.is_headless(process))
-        agents = [
-            each for each in headless if is_callers_own(self.runtime, each) and not self._is_unproven(each)
-        ]
+        own = [process for process in headless if is_callers_own(self.runtime, process)]
+        agents = [process for process in own if not self._is_unproven(process)]
         return [agent for agent in agents if set(agents).isdisjoint(self._ancestors_beside_omx(agent))]
 
     def _ancestors_beside_omx(self, process: Process) -> list[Process]:
@@ -171,10 +161,10 @@ class _Finder:
                 return
             if not is_callers_own(self.runtime, ancestor):
                 return
-            may_poll = (runner.kind == "agent" and child == runner.process) or job_control.is_fork(
-                child, self.table
-            )
-            if self._has_moved_on(ancestor, child, may_poll=may_poll):
+            is_own_agent = runner.kind == "agent" and child == runner.process
+            if self._has_moved_on(
+                ancestor, child, may_poll=is_own_agent or job_control.is_fork(child, self.table)
+            ):
                 return
             yield ancestor
             child = ancestor
@@ -263,20 +253,11 @@ def is_wrapper(process: Process) -> bool:
     return programs.name_of(process) in WRAPPERS and process.program not in SHELLS
 
 
-def _lone_agent(agent: Process, runner: Runner) -> Runner:
-    assert agent.cwd is not None
+def _lone(agent: Process, folder: Path, runner: Runner) -> Runner:
     if runner.kind == "prompt":
-        return runner._replace(folder=agent.cwd)
-    return Runner(
-        kind="agent",
-        process=agent,
-        folder=agent.cwd,
-        agents=(agent,),
-        parent=runner.process,
-        may_be_restarted=True,
-        holds_caller=runner.holds_caller,
-        client=runner.client,
-    )
+        return runner._replace(folder=folder)
+    lone = Runner("agent", agent, folder, agents=(agent,), parent=runner.process, client=runner.client)
+    return lone._replace(may_be_restarted=True, holds_caller=runner.holds_caller)
 
 
 def runners_of_project(

@@ -9,7 +9,7 @@ from omx.project.snapshot import HostSnapshot, ProjectSnapshot
 from omx.project.targets import Selection
 from omx.runners.steps import StopRunner
 from omx.sessions.steps import StopSession
-from omx.tasks.task import Key, Task
+from omx.tasks.task import Task
 
 
 def may_stop(snapshot: ProjectSnapshot, request: Request, runner: Runner) -> bool:
@@ -42,25 +42,21 @@ def with_runners(
     """
     first, last, replaced = [], [], set()
     for runner in snapshot.runners.runners:
-        own = _halts_of_its_sessions(runner, halts)
+        own = {
+            task.key
+            for task in halts
+            if isinstance(step := task.first_step, StopSession) and runner.runs(step.session.process)
+        }
         if not _is_in_scope(snapshot, request, selections, picked, runner, runs_a_halted_session=bool(own)):
             continue
+        key = runner.listed_under, None, f"runner {runner.pid}"
         if own and not runner.is_loop:
-            last.append(_task(snapshot, runner, watches_only=True))
+            last.append(Task(key, "in the scope", (StopRunner(runner, watches_only=True),)))
         else:
-            first.append(_task(snapshot, runner, watches_only=False))
+            first.append(Task(key, "in the scope", (StopRunner(runner),), goes_first=True))
             replaced.update(own)
     kept = [task for task in halts if task.key not in replaced]
     return [*first, *kept, *last]
-
-
-def _halts_of_its_sessions(runner: Runner, halts: Sequence[Task]) -> set[Key]:
-    return {
-        task.key
-        for task in halts
-        for step in task.steps
-        if isinstance(step, StopSession) and runner.runs(step.session.process)
-    }
 
 
 def _is_in_scope(
@@ -96,9 +92,3 @@ def _its_mode_ends(
             return all(record.path in targeted for record in records)
         return any(mode.name == runner.mode for mode in host.adapter.modes_called(request.modes))
     return False
-
-
-def _task(snapshot: ProjectSnapshot, runner: Runner, *, watches_only: bool) -> Task:
-    step = StopRunner(runner, watches_only)
-    key = runner.listed_under, None, f"runner {runner.pid}"
-    return Task(key, "in the scope", (step,), goes_first=not watches_only)

@@ -15,7 +15,7 @@ from omx.runners.observe import note_of
 from omx.runners.stop import RunnerStopped, stop_runners
 from omx.runners.text import add_runner
 from omx.runtime import Runtime
-from omx.system import command_lines, files, ownership, processes
+from omx.system import command_lines, files, processes
 from omx.system.processes import Process
 from omx.tasks.task import Executor, JointStep, Outcome, Step, Task, Walk
 from omx.text import shorten
@@ -91,12 +91,11 @@ def _withdraw(store: Store, path: Path, origin: Origin) -> None:
 def _note_parent(runtime: Runtime, parent: Process) -> None:
     """Remember that omx has named this parent, and forget those that have exited."""
     note = note_of(runtime, parent)
-    ownership.make_folders(note.parent, 0o700)
     for name in files.names(note.parent):
         pid, _, mark = name.partition("-")
         if pid.isdecimal() and not processes.is_running(int(pid), mark):
             files.discard(note.parent / name)
-    files.replace(note, b"")
+    files.save(note, b"")
 
 
 def _subject(runner: Runner) -> str:

@@ -107,11 +107,9 @@ class _RunnerTree(Tree):
 
     def notice(self, table: ProcessTable) -> Iterable[Process]:
         """Take what the runner started just before it exited, and what has come to run an agent."""
-        yield from [process for process in self.left if self._leads_to_agent(process, table)]
-        if self.older and self.leaders:
-            yield from [
-                process for process in table.started_since(self.older) if self._is_its_orphan(process, table)
-            ]
+        new = table.started_since(self.older) if self.older and self.leaders else []
+        orphans = [process for process in new if self._is_its_orphan(process, table)]
+        return [*(process for process in self.left if self._leads_to_agent(process, table)), *orphans]
 
     def interrupt_prompt(self, follower: Follower, *, again: bool = False) -> bool:
         """Make the user's shell drop its command line, and take on the job that it is waiting for.
@@ -121,15 +119,12 @@ class _RunnerTree(Tree):
         prompt, table = self.runner.prompt, follower.table
         if prompt is None or prompt.pid in table.own_line:
             return False
-        running = [
-            job
-            for job in self._foreground_jobs(table)
-            if job.program in platform.pauses or self._leads_to_agent(job, table)
-        ]
+        jobs = self._foreground_jobs(table)
+        running = [job for job in jobs if job.program in platform.pauses or self._leads_to_agent(job, table)]
         if again and not running:
             return False
         shells = [each for each in table.ancestors_of(prompt) if each.program in SHELLS]
-        along = [prompt, *shells, *table.with_descendants(self._foreground_jobs(table))]
+        along = [prompt, *shells, *table.with_descendants(jobs)]
         self.has_missed_prompt = not prompt.interrupt(along) and prompt.alive()
         self.members.update(running)
         follower.look()
@@ -188,21 +183,16 @@ class _RunnerTree(Tree):
         table = shell.look_below()
         steps = [child for child in table.children_of(shell) if not self.seen.has(child)]
         if job_control.is_interactive_shell(shell, table):
-            is_looping = any(
-                step.program in platform.pauses and job_control.is_in_foreground(step) for step in steps
-            )
-        else:
-            is_looping = bool(steps)
-        return shell if is_looping else None
+            pauses = [step for step in steps if step.program in platform.pauses]
+            steps = list(filter(job_control.is_in_foreground, pauses))
+        return shell if steps else None
 
     def _is_its_orphan(self, process: Process, table: ProcessTable) -> bool:
         if process.cwd not in self.folders or not job_control.is_orphan(process):
             return False
-        ends_whole = not self.scripts or self.runner.program is not None
-        is_part = process.program in platform.pauses or any(
-            process.argv == shell.argv for shell in self.scripts
-        )
-        if (ends_whole or is_part) and platform.terminal_session_of(process.pid) in self.terminal_sessions:
+        is_part = not self.scripts or self.runner.program is not None or process.program in platform.pauses
+        is_copy = any(process.argv == shell.argv for shell in self.scripts)
+        if (is_part or is_copy) and platform.terminal_session_of(process.pid) in self.terminal_sessions:
             return True
         return self._leads_to_agent(process, table)
 

@@ -9,10 +9,10 @@ from omx.recognise import recognise
 from omx.results.cancel import Action, Active, Report, RunnerStatus
 from omx.runners.observe import is_script, is_suspect, is_wrapper
 from omx.runners.stop import RunnerStopped
-from omx.system import programs
 from omx.system.clock import Clock
 from omx.system.platforms import platform
 from omx.system.processes import Process
+from omx.system.programs import describe
 from omx.text import count, shorten, some_of
 
 _LAUNCHERS_EXIT = 1  # second
@@ -26,20 +26,19 @@ def add_runner(
     *,
     was_only_watched: bool,
 ) -> None:
-    action = Action(runner.listed_under, None, None, "done", None, "in the scope", [], [], [])
+    action = Action(runner.listed_under, None)
     if error := _failure(snapshot, runner, result):
-        action.status, action.message = "failed", error
-        report.errors.append(error)
+        report.fail(action, error)
     elif runner.parent and not (runner.is_proven_loop or result.parent_has_exited):
         report.notes.append(
-            f"{_describe(runner.parent)} started the agent, and was left: it may be an editor or a server."
+            f"{describe(runner.parent)} started the agent, and was left: it may be an editor or a server."
             f" If it is a loop, end it too: {hints.stop_runner(snapshot, runner, runner.parent.pid)}"
         )
     if result.ended.left:
-        left = some_of(list(map(_describe, result.ended.left)))
+        left = some_of(list(map(describe, result.ended.left)))
         report.notes.append(f"{runner.title} had also started {left}, which omx left running.")
     if result.lost:
-        lost = some_of(list(map(_describe, result.lost)))
+        lost = some_of(list(map(describe, result.lost)))
         report.notes.append(
             f"{runner.title} had also started {lost}, which went with it. omx sent that no signal."
         )
@@ -114,7 +113,7 @@ def unseen_prompts(snapshot: ProjectSnapshot) -> Iterator[str]:
         return
     table = snapshot.table
     prompts = table.running(lambda each: each.program in ("powershell", "pwsh") and each.is_prompt)
-    if names := [_describe(prompt) for prompt in prompts if prompt.pid not in table.own_line]:
+    if names := [describe(prompt) for prompt in prompts if prompt.pid not in table.own_line]:
         yield f"omx cannot see a loop that sleeps in {some_of(names, 5)}. If one does, press Ctrl-C there."
 
 
@@ -133,34 +132,30 @@ def _details(runner: Runner, result: RunnerStopped) -> list[str]:
 
 def _failure(snapshot: ProjectSnapshot, runner: Runner, result: RunnerStopped) -> str | None:
     if result.ended.survivors:
-        return f"Still running after SIGKILL: {', '.join(map(_describe, result.ended.survivors))}"
+        return f"Still running after SIGKILL: {', '.join(map(describe, result.ended.survivors))}"
     if runner.prompt and result.prompt_runs:
         return (
-            f"{_describe(runner.prompt)} went on with {_describe(result.prompt_runs)}, and may start another"
+            f"{describe(runner.prompt)} went on with {describe(result.prompt_runs)}, and may start another"
             " agent. Press Ctrl-C in its terminal."
         )
     if runner.prompt and result.has_missed_prompt:
         return (
-            f"The agent ended, but {_describe(runner.prompt)} may start another. Ctrl-C would also reach the"
+            f"The agent ended, but {describe(runner.prompt)} may start another. Ctrl-C would also reach the"
             " other programs in its console, so omx sent none. If it runs a loop, press Ctrl-C there."
         )
     if result.looping:
         return (
-            f"{runner.title} (pid {runner.pid}) ended, but {_describe(result.looping)} goes on, and may start"
+            f"{runner.title} (pid {runner.pid}) ended, but {describe(result.looping)} goes on, and may start"
             f" another agent. To end it: {hints.stop_runner(snapshot, runner, result.looping.pid)}"
         )
     if result.restarted is None:
         return None
-    error = f"{runner.title} (pid {runner.pid}) ended, but {_describe(result.restarted)} has taken its place."
+    error = f"{runner.title} (pid {runner.pid}) ended, but {describe(result.restarted)} has taken its place."
     if result.restarted_by is None:
         return f"{error} omx cannot end what started it, which may be a service manager. Stop it there."
     command = hints.stop_runner(snapshot, runner, result.restarted_by.pid)
-    parent = _describe(result.restarted_by)
+    parent = describe(result.restarted_by)
     return f"{error} {parent} started it, and may be an editor or a server. To end it: {command}"
-
-
-def _describe(process: Process) -> str:
-    return f"{shorten(programs.name_of(process), 64)} (pid {process.pid})"
 
 
 def scripts_left_by_closing(snapshot: ProjectSnapshot, closed: Collection[str]) -> Iterator[str]:
@@ -174,8 +169,8 @@ def scripts_left_by_closing(snapshot: ProjectSnapshot, closed: Collection[str]) 
         if script is None or not (script.alive() and is_script(script, snapshot.table)):
             continue
         if is_suspect(runtime, script, snapshot.table) and _stays(script):
-            command = hints.stop_process(snapshot.commands_for(session), script.pid)
-            yield f"{_describe(script)} had started the client, and may start it again. To end it: {command}"
+            command = hints.stop_process(snapshot.commands_in(session.folder), script.pid)
+            yield f"{describe(script)} had started the client, and may start it again. To end it: {command}"
 
 
 def _stays(script: Process) -> bool:

@@ -33,13 +33,7 @@ def check_client(client: Client, file: Path, sample: Path | None) -> CheckResult
         result.notes.append("No transcript was read. To try [rows] on those of a project: --sample DIR")
     if not (client.driver or client.interrupt):
         result.notes.append("Without [interrupt], only closing it stops an interactive session.")
-    if result.errors:
-        result.summary, result.exit_code = f"{file} is valid, but it does not work yet.", 1
-    else:
-        result.summary = (
-            f"{file} is valid. To use it: {join([program_name('omx'), 'hosts', 'add', str(file)])}"
-        )
-    return result
+    return concluded(result, file, "is valid")
 
 
 def _wrong_programs(runtime: Runtime, client: Client) -> Iterator[str]:
@@ -52,8 +46,6 @@ def _wrong_programs(runtime: Runtime, client: Client) -> Iterator[str]:
 
 
 def _try_transcripts(result: CheckResult, driver: Driver, sample: Path) -> None:
-    if not sample.is_dir():
-        raise UsageError(f"--sample: {sample} is not a folder.")
     if driver.conversations is None:
         raise UsageError("--sample tries [rows], and this adapter has none.")
     written = driver.conversations.written_in(driver.home, files.real(sample), since=0)
@@ -69,3 +61,10 @@ def _try_transcripts(result: CheckResult, driver: Driver, sample: Path) -> None:
     else:
         used = f"{count(newest.calls, 'call')} and {count(newest.tokens, 'token')}"
         result.notes.append(f"Session {newest.id} has used {used} since {shorten(newest.prompt, 40)!r}.")
+
+
+def concluded(result: CheckResult, file: Path, verdict: str) -> CheckResult:
+    result.summary = f"{file} {verdict}. To use it: {join([program_name('omx'), 'hosts', 'add', str(file)])}"
+    if result.errors:
+        result.summary, result.exit_code = f"{file} is valid, but it does not work yet.", 1
+    return result

@@ -1,6 +1,7 @@
 """Asks each client for its sessions, and works out which of a host's sessions each one is."""
 
 import copy
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -57,24 +58,20 @@ def with_closed_sessions(runtime: Runtime, living: Listing, folders: Sequence[Pa
     """Add a session in the state `gone` for each one that has exited and left a schedule in these folders."""
     listing = copy.copy(living)
     listing.sessions, listing.problems = list(living.sessions), list(living.problems)
-    for client in runtime.adapters.clients_with_schedules:
-        for folder in folders if client.schedules else ():
-            assert client.schedules is not None
-            path = folder / client.schedules.file
-            try:
-                by_session = _schedules_in(path, client.schedules)
-            except Unreadable as cause:
-                warning = f"{path} may hold scheduled prompts, but was not read: {cause}."
-                listing.problems.append(Problem("skipped", client.name, warning))
-                continue
-            for owner, loops in sorted(by_session.items(), key=lambda item: item[0]):
-                if not living.with_id(owner):
-                    driver = driver_of(runtime, client)
-                    is_callers = any(runtime.env.get(name) == owner for name in client.session_variables)
-                    session = Session(
-                        driver, owner, folder, "gone", loops=tuple(loops), is_callers=is_callers
-                    )
-                    listing.sessions.append(session._replace(active_at=files.modified(path)))
+    for client, folder in itertools.product(runtime.adapters.clients_with_schedules, folders):
+        assert client.schedules is not None
+        path = folder / client.schedules.file
+        try:
+            by_session = _schedules_in(path, client.schedules)
+        except Unreadable as cause:
+            warning = f"{path} may hold scheduled prompts, but was not read: {cause}."
+            listing.problems.append(Problem("skipped", client.name, warning))
+            continue
+        for owner in sorted(by_session.keys() - {session.id for session in living.sessions}):
+            driver, loops = driver_of(runtime, client), tuple(by_session[owner])
+            session = Session(driver, owner, folder, "gone", loops=loops, active_at=files.modified(path))
+            is_callers = owner in map(runtime.env.get, client.session_variables)
+            listing.sessions.append(session._replace(is_callers=is_callers))
     return listing
 
 
@@ -155,9 +152,7 @@ def _link_the_unknown_agent(host: HostSnapshot, living: Sequence[Session]) -> No
     """Give the only agent here that no record explains the mode whose session omx does not see."""
     here = [each for each in living if each.is_unexplained and host.host_roots.project.holds(each.folder)]
     seen = {*host.owners, *host.exited, *(host.name_of(session.id) for session in living)}
-    unseen = [
-        record for record in host.records if record.active and record.owner and record.owner not in seen
-    ]
+    unseen = [each for each in host.records if each.active and each.owner and each.owner not in seen]
     fresh = [record for record in unseen if not host.is_stale(record)]
     owners = {str(record.owner) for record in fresh or unseen}
     if len(here) == 1 and len(owners) == 1:

@@ -26,23 +26,15 @@ def sessions_in(
     """List the clients' sessions that these scopes reach. `picked` was inferred or chosen."""
     if any(scope.is_whole_project for scope in scopes):
         return snapshot.sessions_here
-    return [
-        session
-        for session in snapshot.sessions
-        if session.id == snapshot.caller.named_session
-        or _is_picked(session, picked)
-        or any(
-            host.name_of(session.id) == scope.session
-            for host, scope in zip(snapshot.hosts, scopes, strict=True)
-        )
-    ]
+    pairs = list(zip(snapshot.hosts, scopes, strict=True))
 
+    def is_reached(session: Session) -> bool:
+        # If nobody was picked, that leaves the caller's own.
+        is_picked = picked and (session.id == picked.session or (session.is_callers and not picked.name))
+        is_named = session.id == snapshot.caller.named_session
+        return is_picked or is_named or any(host.name_of(session.id) == its.session for host, its in pairs)
 
-def _is_picked(session: Session, picked: Scope | None) -> bool:
-    """Say whether this session was picked. If nobody was, that leaves the caller's own."""
-    if picked is None:
-        return False
-    return session.id == picked.session or (session.is_callers and not picked.name)
+    return list(filter(is_reached, snapshot.sessions))
 
 
 def halt_tasks(snapshot: ProjectSnapshot, request: Request, sessions: Iterable[Session]) -> list[Task]:

@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from omx.adapter import fields
 from omx.clients.driver import Session, driver_of
-from omx.clients.protocol import Halted, Loop, Route, RouteFailed, StoredEntry
+from omx.clients.protocol import Halted, Route, RouteFailed, StoredEntry
 from omx.errors import OmxError, Unreadable
 from omx.journal.history import Origin
 from omx.journal.operation import Operation
@@ -33,9 +33,8 @@ class StopSession(JointStep):
     def foresee(self, walk: Walk, outcome: Outcome) -> None:
         """Name the route that a halt would try first."""
         routes, session = _routes(self), self.session
-        self._note(
-            outcome, Halted("idle", session.loops, route=routes[0].name) if routes else Halted(session.state)
-        )
+        halted = Halted("idle", session.loops, route=routes[0].name) if routes else Halted(session.state)
+        self._note(outcome, halted)
 
     def perform(self, executor: Executor, outcome: Outcome) -> None:
         halted: Halted = executor.perform_jointly(self)
@@ -58,12 +57,16 @@ class StopSession(JointStep):
                 " One that was held at a tool call goes on by itself.",
             )
         executor.runtime.progress("Stopping the agent")
+
+        def halt(step: StopSession) -> Halted:
+            return _try_routes(executor.runtime, _routes(step), Halted(step.session.state))
+
         if len(batch) == 1:
-            return [_halt(executor.runtime, self)]
+            return [halt(self)]
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(len(batch)) as pool:
-            return list(pool.map(functools.partial(_halt, executor.runtime), [step for _, step in batch]))
+            return list(pool.map(halt, [step for _, step in batch]))
 
     def describe(self, report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> None:
         if outcome.stop:
@@ -77,17 +80,17 @@ class StopSession(JointStep):
             outcome.status = "failed"
 
 
-def _halt(runtime: Runtime, step: StopSession) -> Halted:
-    return _try_routes(runtime, _routes(step), Halted(step.session.state))
-
-
 def _try_routes(runtime: Runtime, routes: Sequence[Route], halted: Halted) -> Halted:
     """Try one route after another, and add what each has seen to what the earlier ones had ended."""
     for route in routes:
         try:
-            seen = _guarded(runtime, route.attempt)
-        except RouteFailed as failure:
-            halted = halted._replace(failures=(*halted.failures, f"{route.name}: {failure}"))
+            seen = route.attempt()
+        except Exception as error:  # The client's interface may have changed.
+            if not isinstance(error, RouteFailed):
+                crash_log.record(runtime.state_folder, "halting a session", error)
+            halted = halted._replace(
+                failures=(*halted.failures, f"{route.name}: {crash_log.describe(error)}")
+            )
             continue
         ended = tuple(dict.fromkeys([*halted.ended, *seen.ended]))
         commands = tuple(dict.fromkeys([*halted.commands, *seen.commands]))
@@ -99,33 +102,20 @@ def _try_routes(runtime: Runtime, routes: Sequence[Route], halted: Halted) -> Ha
 
 
 def _routes(step: StopSession) -> list[Route]:
-    driver, session = step.session.driver, step.session
+    session = step.session
     try:
-        routes = list(driver.routes(session))
+        routes = session.driver.routes(session)
     except Exception as error:
         routes = [Route("finding a route", functools.partial(_fail, error))]
-    if step.kill and step.session.goes_on:
-        routes.append(_closing(session))
-    return routes
-
-
-def _closing(session: Session) -> Route:
-    return Route(KILL, functools.partial(session.driver.kill, session))
+    return [*routes, _closing(session)] if step.kill and session.goes_on else routes
 
 
 def _fail(error: Exception) -> Halted:
     raise error
 
 
-def _guarded(runtime: Runtime, action: Callable[[], Halted]) -> Halted:
-    """Turn any failure of a driver into a failed route, since the client's interface may have changed."""
-    try:
-        return action()
-    except RouteFailed:
-        raise
-    except Exception as error:
-        crash_log.record(runtime.state_folder, "halting a session", error)
-        raise RouteFailed(crash_log.describe(error)) from None
+def _closing(session: Session) -> Route:
+    return Route(KILL, functools.partial(session.driver.kill, session))
 
 
 class RemoveEntry(PathStep):
@@ -168,7 +158,12 @@ def save_halts(operation: Operation, tasks: Sequence[Task]) -> None:
     for task in tasks:
         if isinstance(step := task.first_step, StopSession):
             session = step.session
-            loops.setdefault((session.client.name, session.id), []).extend(map(_stored, session.loops))
+            loops.setdefault((session.client.name, session.id), []).extend(
+                StoredLoop(
+                    loop.kind, loop.name, loop.text, loop.start_with, loop.entry and str(loop.entry.path)
+                )
+                for loop in session.loops
+            )
     operation.attach(HALTS_FILE, [StoredHalt(*key, tuple(dict.fromkeys(its))) for key, its in loops.items()])
 
 
@@ -178,11 +173,6 @@ def read_halts(operation: Operation) -> list[StoredHalt]:
         return operation.attached(HALTS_FILE, list[StoredHalt])
     except Unreadable:
         return []
-
-
-def _stored(loop: Loop) -> StoredLoop:
-    path = str(loop.entry.path) if loop.entry else None
-    return StoredLoop(loop.kind, loop.name, loop.text, loop.start_with, path)
 
 
 def lift_halts(runtime: Runtime, operation: Operation, restored: Collection[str]) -> list[str]:

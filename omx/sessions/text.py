@@ -37,15 +37,14 @@ def add_halt(
         report.notes += _shell_notes(session, "They may be a server or a build of yours.")
     report.halts.append(halt)
 
-    action = Action(session.client.name, session.id, None, "done", None, "in the scope", [], [], [])
+    action = Action(session.client.name, session.id)
     if halted.has_stopped:
         action.message = f"Stopped {describe_session(session)}."
         action.details = [f"ended {describe_loop(loop)}" for loop in halted.ended if not loop.entry]
         if not report.dry_run:
             action.notes = [*halted.notes, _way_on(halt)]
     else:
-        action.status, action.message = "failed", _failure(snapshot, session, halted, tried_kill=tried_kill)
-        report.errors.append(action.message)
+        report.fail(action, _failure(snapshot, session, halted, tried_kill=tried_kill))
     action.details += [f"ended the running command: {shorten(command, 200)}" for command in halt.commands]
     report.manual_steps += map(_suspended_step, halted.suspended)
     report.actions.append(action)
@@ -64,7 +63,10 @@ def sessions_going_on(
             continue
         command = hints.stop_session(snapshot, session)
         if halt := halt_of.get(session.id):
-            session = _after(session, halt)
+            loops = tuple(
+                loop for loop in session.loops if LoopStatus(loop.kind, loop.name) not in halt.ended
+            )
+            session = session._replace(state=cast(State, halt.state), loops=loops)
             command = hints.stop_session(snapshot, session, "--kill")  # the plain one has just failed
         elsewhere = None if snapshot.works_here(session) else str(session.folder)
         things = []
@@ -76,11 +78,6 @@ def sessions_going_on(
             things.append(describe_loop(loop) + how)
         for what in things:
             yield Active(session.client.name, session.id, what, None, command, elsewhere, session.client.name)
-
-
-def _after(session: Session, halt: HaltReport) -> Session:
-    loops = tuple(loop for loop in session.loops if LoopStatus(loop.kind, loop.name) not in halt.ended)
-    return session._replace(state=cast(State, halt.state), loops=loops)
 
 
 def loop_statuses(loops: Sequence[Loop]) -> list[LoopStatus]:
@@ -119,22 +116,15 @@ def _suspended_step(loop: Loop) -> str:
 
 
 def _failure(snapshot: ProjectSnapshot, session: Session, halted: Halted, *, tried_kill: bool) -> str:
-    causes, running = list(halted.failures), halted.running
-    steps = []
-    for loop in running:
-        causes.append(f"{describe_loop(loop)} goes on")
-        if loop.end_with:
-            steps.append(f"To end {describe_loop(loop)}, {loop.end_with}.")
-    message = f"{describe_session(session)} did not stop"
-    if causes:
-        message += f" ({'; '.join(causes)})"
+    running, causes = halted.running, list(halted.failures)
+    causes += [f"{describe_loop(loop)} goes on" for loop in running]
+    steps = [f"To end {describe_loop(loop)}, {loop.end_with}." for loop in running if loop.end_with]
     if not running or len(steps) < len(running):
         steps.append(session.driver.manual_step(session))
-    message += f". {' '.join(steps)}"
     if not tried_kill:
-        kill = hints.stop_session(snapshot, session, "--kill")
-        message += f" Or close the client: {kill}"
-    return message
+        steps.append(f"Or close the client: {hints.stop_session(snapshot, session, '--kill')}")
+    why = f" ({'; '.join(causes)})" if causes else ""
+    return f"{describe_session(session)} did not stop{why}. {' '.join(steps)}"
 
 
 def _shell_notes(session: Session, remark: str) -> list[str]:

@@ -4,6 +4,7 @@ An entry is one line with the time, omx's version, the source and the message, s
 traceback follows it, indented.
 """
 
+import contextlib
 import os
 import re
 import time
@@ -60,9 +61,7 @@ def record(state_folder: Path, source: str, error: BaseException) -> Path | None
 
 def record_if_unexpected(state_folder: Path, source: str, error: Exception) -> Path | None:
     """Add a failure to the log, unless its own message tells the user all that there is to know."""
-    if isinstance(error, OmxError | OSError):
-        return None
-    return record(state_folder, source, error)
+    return None if isinstance(error, OmxError | OSError) else record(state_folder, source, error)
 
 
 def with_pointer(message: str, log: Path | None) -> str:
@@ -72,20 +71,15 @@ def with_pointer(message: str, log: Path | None) -> str:
 
 def recent(state_folder: Path, since: float = 0) -> list[Failure]:
     """List the failures from this time on, newest first. A missing or unreadable log has none."""
-    try:
+    content = b""
+    with contextlib.suppress(OSError, Unreadable):
         content = files.read(state_folder / FILE)
-    except (OSError, Unreadable):
-        return []
     failures = []
     for headline in reversed(re.findall(_HEADLINE, content)):
-        when, version, source, message = (field.decode(errors="replace") for field in headline)
-        try:
-            moment = datetime.fromisoformat(when).timestamp()
-        except ValueError:
-            continue
-        if moment >= since:
-            failures.append(Failure(moment, version, source, message))
-    return failures
+        when, *facts = (field.decode(errors="replace") for field in headline)
+        with contextlib.suppress(ValueError):
+            failures.append(Failure(datetime.fromisoformat(when).timestamp(), *facts))
+    return [failure for failure in failures if failure.time >= since]
 
 
 def _open_without_blocking(path: str, flags: int) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from omx.errors import Unreadable, UsageError
+from omx.errors import OmxError, Unreadable
 from omx.system import files
 
 if TYPE_CHECKING:
@@ -85,9 +85,7 @@ def parse_front_matter(raw: bytes) -> dict[str, Any]:
     The hosts do not escape the values, so this is not YAML.
     """
     lines = iter(raw.decode("utf-8-sig", errors="replace").splitlines())
-    for line in lines:
-        if line.strip() == "---":
-            break
+    next((line for line in lines if line.strip() == "---"), None)  # passes over all before the block
     data: dict[str, Any] = {}
     for line in lines:
         if line.strip() == "---":
@@ -133,24 +131,25 @@ def read_settled(path: Path, wait: Callable[[float], None], format: str = "json"
 
 
 def peek(path: Path) -> dict[str, Any]:
-    """Read a JSON file that only adds detail. One that is missing or broken counts as empty."""
+    """Read a JSON or TOML file that only adds detail. One that is missing or broken counts as empty."""
     try:
-        return read_document(path)
-    except (FileNotFoundError, Unreadable):
+        return read_toml(path) if path.name.endswith(".toml") else read_document(path)
+    except (FileNotFoundError, OmxError):
         return {}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Raises OmxError naming the file and the cause."""
     import rtoml  # With tomllib, the bundled adapters would be a twentieth of a cancel.
 
     try:
         return rtoml.loads(files.read(path).decode("utf-8-sig"))
     except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
+        raise OmxError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise UsageError(f"{path}: it is not UTF-8, which TOML requires") from None
+        raise OmxError(f"{path}: it is not UTF-8, which TOML requires") from None
     except (ValueError, Unreadable) as error:
-        raise UsageError(f"{path}: {error}") from None
+        raise OmxError(f"{path}: {error}") from None
 
 
 @contextlib.contextmanager

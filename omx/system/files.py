@@ -7,13 +7,14 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from omx.errors import Unreadable
 from omx.system import ownership, processes
 from omx.system.platforms import platform
+from omx.text import unique
 
 SIZE_LIMIT = 16 * 1024 * 1024
 _MORE = 16 * 1024
@@ -102,6 +103,19 @@ def replace(path: Path, content: bytes, mode: int = 0o600) -> None:
         platform.patiently(lambda: os.replace(ready, path))
 
 
+def save(path: Path, content: bytes) -> None:
+    """Write one of omx's own files, and the private folders that it needs."""
+    ownership.make_folders(path.parent, 0o700)
+    replace(path, content)
+
+
+def prune(folder: Path, before: float, keep: Collection[str] = ()) -> None:
+    """Delete omx's own files that have not changed since a moment. `keep` has names up to their first dot."""
+    for name in names(folder):
+        if name.partition(".")[0] not in keep and modified(folder / name) < before:
+            discard(folder / name)
+
+
 def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
@@ -185,4 +199,4 @@ def expand(template: str, env: Mapping[str, str]) -> Path:
 
 def expand_in(folders: Sequence[Path], templates: Iterable[str], env: Mapping[str, str]) -> list[Path]:
     """Expand each path, and look for a relative one in each of these folders."""
-    return list(dict.fromkeys(folder / expand(template, env) for template in templates for folder in folders))
+    return unique(folder / expand(template, env) for template in templates for folder in folders)

@@ -1,5 +1,6 @@
 """Asks git about checkouts. They are found from the files alone, so a plain cancel needs no git program."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -17,13 +18,17 @@ def checkout_of(path: Path) -> Path | None:
     return next((folder for folder in (path, *path.parents) if is_checkout(folder)), None)
 
 
+def _text_of(path: Path) -> str:
+    """Read one of git's small files. One that cannot be used counts as empty."""
+    with contextlib.suppress(OSError, Unreadable):
+        return os.fsdecode(files.read(path)).replace("\0", "\n").strip()
+    return ""
+
+
 def _git_folder(checkout: Path) -> Path:
     """Return `.git`, or the folder that it points to in a submodule or a linked worktree."""
-    try:
-        pointer = os.fsdecode(files.read(checkout / ".git"))
-        return files.real(checkout / pointer.removeprefix("gitdir:").strip())
-    except (OSError, ValueError, Unreadable):
-        return checkout / ".git"
+    pointer = _text_of(checkout / ".git").removeprefix("gitdir:").strip()
+    return files.real(checkout / pointer) if pointer else checkout / ".git"
 
 
 def primary_of(checkout: Path) -> Path:
@@ -45,30 +50,16 @@ def outermost(checkout: Path) -> Path:
 
 def linked_worktrees(checkout: Path) -> list[Path]:
     """List the worktrees that were made from this checkout, and still point back to it."""
-    folders = []
-    for name in files.names(checkout / ".git/worktrees"):
-        entry = checkout / ".git/worktrees" / name
-        try:
-            worktree = files.real(entry / os.fsdecode(files.read(entry / "gitdir")).strip()).parent
-        except (OSError, ValueError, Unreadable):
-            continue
-        if primary_of(worktree) == checkout:
-            folders.append(worktree)
-    return folders
+    entries = [checkout / ".git/worktrees" / name for name in files.names(checkout / ".git/worktrees")]
+    folders = [files.real(entry / link).parent for entry in entries if (link := _text_of(entry / "gitdir"))]
+    return [folder for folder in folders if primary_of(folder) == checkout]
 
 
 def submodules(checkout: Path) -> list[Path]:
     """List the submodules that are checked out. A clone brings their list along, so none may lead outside."""
-    try:
-        text = os.fsdecode(files.read(checkout / ".gitmodules"))
-    except (OSError, Unreadable):
-        return []
-    folders = []
-    for name in re.findall(r'^[ \t]*path[ \t]*=[ \t]*"?([^"\0\r\n]+)', text, re.MULTILINE):
-        folder = files.real(checkout / name.strip())
-        if checkout in folder.parents and os.path.lexists(folder / ".git"):
-            folders.append(folder)
-    return folders
+    names = re.findall(r'(?m)^[ \t]*path[ \t]*=[ \t]*"?([^"\r\n]+)', _text_of(checkout / ".gitmodules"))
+    folders = [files.real(checkout / name.strip()) for name in names]
+    return [folder for folder in folders if checkout in folder.parents and is_checkout(folder)]
 
 
 def origin(checkout: Path) -> str | None:

@@ -132,11 +132,7 @@ def foreground_jobs(shell: Process, table: ProcessTable) -> list[Process]:
 
 def in_terminal_of(first: Process) -> list[Process]:
     """Return a terminal's first process and all that it started, even if their parents are gone."""
-    members = [
-        process
-        for process in first.table.by_pid.values()
-        if platform.terminal_session_of(process.pid) == first.pid
-    ]
+    members = first.table.running(lambda each: platform.terminal_session_of(each.pid) == first.pid)
     return first.table.with_descendants([first, *members])
 
 

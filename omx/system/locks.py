@@ -20,6 +20,7 @@ from omx.text import fill, timestamp
 Owner = Mapping[str, str | int]  # the fields of a lock's owner record, with placeholders as values
 _OWNERLESS_LIMIT = 30  # seconds after which hosts give up on a lock folder that never got an owner
 _USUAL_HOLD = 1  # seconds within which a living owner lets go
+_UNNAMED = "a process that it does not name. If no agent is running, delete the lock."
 
 
 class OwnerRecords:
@@ -61,45 +62,28 @@ class Lock(NamedTuple):
     state: str  # the root's state folder
 
 
-class Holder(NamedTuple):
-    """Says who keeps omx from taking a lock."""
-
-    pid: int | None = None
-    is_hidden: bool = False
-
-
-def _wait_until_free(lock: Lock, attempt: Callable[[], Holder | None]) -> None:
-    """Repeat an attempt until it meets no holder. Raises OmxError naming the last one."""
-    holder: Holder | None = None
+def _wait_until_free(lock: Lock, attempt: Callable[[], str | None]) -> None:
+    """Repeat an attempt until it names no holder. Raises OmxError naming the last one."""
+    holder: str | None = None
 
     def is_free() -> bool:
         nonlocal holder
         holder = attempt()
         return holder is None
 
-    if lock.clock.wait(lock.patience, is_free, every=0.005) or holder is None:
-        return
-    if holder.pid is None:
-        advice = "If no agent is running, delete the lock."
-        raise OmxError(f"{lock.path} is held by a process that it does not name. {advice}")
-    if holder.is_hidden:
-        advice = "Run the command from a terminal outside the sandbox, or delete the lock if that has exited."
-        raise OmxError(
-            f"{lock.path} is held by process {holder.pid}, which omx cannot see from here. {advice}"
-        )
-    raise OmxError(f"{lock.path} is held by process {holder.pid}")
+    if not lock.clock.wait(lock.patience, is_free, every=0.005):
+        raise OmxError(f"{lock.path} is held by {holder}")
 
 
-def _living_holder(lock: Lock, pid: int, start_mark: object = None) -> Holder | None:
-    """Return the holder that a lock names, or None if it has certainly exited."""
+def _living_holder(lock: Lock, pid: int, start_mark: object = None) -> str | None:
+    """Name the holder that a lock gives, or return None if it has certainly exited."""
     liveness = visibility.liveness(pid, start_mark, record=lock.path)
-    if liveness != "gone":
-        return Holder(pid, is_hidden=liveness == "hidden")
     # A lock that is younger than omx's sandbox can still come from outside it. Its owner will let go.
     is_young = 0 <= lock.clock.now() - files.modified(lock.path) < min(_USUAL_HOLD, lock.patience / 2)
-    if is_young and visibility.is_in_private_pid_namespace():
-        return Holder(pid, is_hidden=True)
-    return None
+    if liveness == "gone" and not (is_young and visibility.is_in_private_pid_namespace()):
+        return None
+    advice = "Run the command from a terminal outside the sandbox, or delete the lock if that has exited."
+    return f"process {pid}" + ("" if liveness == "alive" else f", which omx cannot see from here. {advice}")
 
 
 @contextlib.contextmanager
@@ -125,7 +109,7 @@ def hard_link(lock: Lock) -> Iterator[None]:
                 os.unlink(lock.path)
 
 
-def _try_link(lock: Lock, ready: Path) -> Holder | None:
+def _try_link(lock: Lock, ready: Path) -> str | None:
     while True:
         with contextlib.suppress(FileExistsError):
             os.link(ready, lock.path)
@@ -134,12 +118,12 @@ def _try_link(lock: Lock, ready: Path) -> Holder | None:
             return holder
 
 
-def _holder_of_link(lock: Lock) -> Holder | None:
+def _holder_of_link(lock: Lock) -> str | None:
     """Say who holds a linked lock. If its owner has exited, remove it."""
     record = documents.peek(lock.path)
     pid, start_mark = _recorded_process(record, lock.owner)
     if pid is None:
-        return Holder() if os.path.lexists(lock.path) else None
+        return _UNNAMED if os.path.lexists(lock.path) else None
     if holder := _living_holder(lock, pid, start_mark):
         return holder
     aside = files.temporary(lock.path.parent)
@@ -149,7 +133,7 @@ def _holder_of_link(lock: Lock) -> Holder | None:
             if documents.peek(aside) != record:  # A living owner got in between, so hand it back.
                 os.link(aside, lock.path)
     files.discard(aside)
-    return Holder() if os.path.lexists(lock.path) else None
+    return _UNNAMED if os.path.lexists(lock.path) else None
 
 
 @contextlib.contextmanager
@@ -173,17 +157,17 @@ def directory(lock: Lock) -> Iterator[None]:
         yield
 
 
-def _try_folder(lock: Lock) -> Holder | None:
+def _try_folder(lock: Lock) -> str | None:
     if holder := _holder_of_folder(lock):
         return holder
     try:
         ownership.make_folder(lock.path)
     except FileExistsError:
-        return Holder()
+        return _UNNAMED
     return None
 
 
-def _holder_of_folder(lock: Lock) -> Holder | None:
+def _holder_of_folder(lock: Lock) -> str | None:
     """Say who holds a lock folder. If its owner has exited or let go, remove it."""
     path = lock.path
     if not os.path.lexists(path):
@@ -195,7 +179,7 @@ def _holder_of_folder(lock: Lock) -> Holder | None:
         if holder := _living_holder(lock, pid):
             return holder
     elif not _is_abandoned(lock, has_receipt=bool(receipts)):
-        return Holder()
+        return _UNNAMED
     _move_away(path)
     for receipt in receipts:
         files.discard(receipt)
@@ -252,15 +236,10 @@ def _owner_record(owner: Owner, clock: Clock) -> bytes:
 
 def _recorded_process(record: documents.Data, owner: Owner) -> tuple[int | None, object]:
     """Return the pid and the start mark in another owner's record."""
-    pid = _field(record, owner, "{pid}")
-    if not isinstance(pid, int):
-        return None, None
-    return pid, _field(record, owner, "{start}", "{tagged_start}")
-
-
-def _field(record: documents.Data, owner: Owner, *placeholders: str) -> object:
-    """Return what another owner's record holds where omx's has one of these placeholders."""
-    return next((record.get(key) for key, value in owner.items() if value in placeholders), None)
+    by_placeholder = {placeholder: record.get(key) for key, placeholder in owner.items()}
+    if isinstance(pid := by_placeholder.get("{pid}"), int):
+        return pid, by_placeholder.get("{start}", by_placeholder.get("{tagged_start}"))
+    return None, None
 
 
 def has_dead_owner(protocol: str, path: Path, owner: Owner) -> bool:
@@ -273,12 +252,8 @@ def has_dead_owner(protocol: str, path: Path, owner: Owner) -> bool:
     return pid is not None and visibility.liveness(pid, start_mark, record=path) == "gone"
 
 
-def kernel_lock(lock: Lock) -> contextlib.AbstractContextManager[None]:
-    return flock.hold(lock.path, lock.clock, lock.patience)
-
-
 PROTOCOLS: dict[str, Callable[[Lock], contextlib.AbstractContextManager[None]]] = {
     "hard-link": hard_link,
     "directory": directory,
-    "flock": kernel_lock,
+    "flock": lambda lock: flock.hold(lock.path, lock.clock, lock.patience),
 }

@@ -182,9 +182,7 @@ class Process:
     def listening_addresses(self) -> list[tuple[str, int]]:
         """List its TCP servers' hosts and ports. Those in another network namespace do not show."""
         connections = _ask(lambda: self._handle.net_connections("tcp")) or ()
-        return [
-            (each.laddr[0], each.laddr[1]) for each in connections if each.status == "LISTEN" and each.laddr
-        ]
+        return [each.laddr for each in connections if each.status == "LISTEN" and each.laddr]
 
     def socket_paths(self) -> list[Path]:
         """List the files of its Unix sockets."""
@@ -259,9 +257,8 @@ class ProcessTable:
 
     def started_since(self, earlier: ProcessTable) -> list[Process]:
         """Return this user's processes that an earlier look did not have."""
-        changed = (
-            process for pid, process in self._listed.items() if earlier._listed.get(pid) is not process
-        )
+        pairs = self._listed.items()
+        changed = (process for pid, process in pairs if earlier._listed.get(pid) is not process)
         return [process for process in changed if process.is_own and not earlier.has(process)]
 
     def settled(self) -> ProcessTable:
@@ -275,10 +272,8 @@ class ProcessTable:
     @cached_property
     def of_other_users(self) -> list[Process]:
         """Return the processes that omx may report, but never touches."""
-        others = [
-            process for process in self._listed.values() if process.users not in ((), platform.own_user())
-        ]
-        return [process for process in others if process.alive()]
+        own_or_unknown = (platform.own_user(), ())
+        return [each for each in self._listed.values() if each.users not in own_or_unknown and each.alive()]
 
     @cached_property
     def callers(self) -> list[Process]:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from omx.system.platforms import platform
 from omx.system.processes import Process
 from omx.system.shells import SHELLS, source_of
+from omx.text import shorten
 
 _INTERPRETER = re.compile(r"node|nodejs|bun|deno|tsx|ruby|perl|py|[Pp]ython[\d.]*w?")
 # A `.py` or a `.sh` with a program's name is the user's own script, so those two are not listed.
@@ -53,10 +54,13 @@ def is_among(path: str, programs: Sequence[str]) -> bool:
 
 def name_of(process: Process) -> str:
     """Return the file name of a process's script, or else of its program."""
-    script = _script_index(process.argv)
-    if script is None:
-        return process.program.partition(" ")[0]  # some programs put their whole title into argv[0]
-    return os.path.basename(process.argv[script])
+    script = script_of(process)
+    # Some programs put their whole title into argv[0].
+    return process.program.partition(" ")[0] if script is None else os.path.basename(script)
+
+
+def describe(process: Process) -> str:
+    return f"{shorten(name_of(process), 64)} (pid {process.pid})"
 
 
 def script_of(process: Process) -> str | None:
@@ -67,9 +71,8 @@ def script_of(process: Process) -> str | None:
 
 def option_value(arguments: Sequence[str], option: str) -> str | None:
     """Return the value of `option VALUE` or `option=VALUE`."""
-    for index, word in enumerate(arguments):
-        if word == "--":
-            break
+    words = _before_dashes(arguments)
+    for index, word in enumerate(words):
         if word == option and index + 1 < len(arguments):
             return arguments[index + 1]
         if word.startswith(f"{option}="):
@@ -79,14 +82,9 @@ def option_value(arguments: Sequence[str], option: str) -> str | None:
 
 def has_option(arguments: Sequence[str], options: Sequence[str]) -> bool:
     """True if one of these words is an argument, alone, with `=VALUE`, or among joined short options."""
-    for word in arguments:
-        if word == "--":
-            break
-        if word.partition("=")[0] in options:
-            return True
-        if re.fullmatch(r"-[a-z]{2,3}", word) and any(f"-{letter}" in options for letter in word[1:]):
-            return True
-    return False
+    words = _before_dashes(arguments)
+    joined = [f"-{letter}" for word in words if re.fullmatch(r"-[a-z]{2,3}", word) for letter in word[1:]]
+    return any(word.partition("=")[0] in options for word in (*words, *joined))
 
 
 def has_command(arguments: Sequence[str], command: str, value_options: Collection[str] = ()) -> bool:
@@ -132,3 +130,7 @@ def _script_index(argv: tuple[str, ...]) -> int | None:
         elif word != "run" or program not in ("bun", "deno"):
             return index
     return None
+
+
+def _before_dashes(arguments: Sequence[str]) -> Sequence[str]:
+    return arguments[: arguments.index("--")] if "--" in arguments else arguments

@@ -67,9 +67,6 @@ def _of_powershell(argv: Sequence[str]) -> ShellSource:
         if is_value or word.startswith("-"):
             is_value = not is_value and re.fullmatch(_POWERSHELL_OPTION_WITH_A_VALUE, word) is not None
         else:
-            return (
-                ShellSource(script=index)
-                if word.endswith(".ps1")
-                else ShellSource(text=" ".join(argv[index:]))
-            )
+            is_script = word.endswith(".ps1")
+            return ShellSource(script=index) if is_script else ShellSource(text=" ".join(argv[index:]))
     return ShellSource()

@@ -1,5 +1,6 @@
 """Runs tmux, on this user's own sockets. Targets are ids, since tmux matches names by prefix."""
 
+import contextlib
 import os
 import re
 import stat
@@ -52,9 +53,7 @@ class Pane(NamedTuple):
 
     def may_be_read_by(self, candidates: Iterable[Process]) -> bool:
         """True if keys can reach one of these processes, and not just a shell that is in the foreground."""
-        if self.program not in SHELLS:
-            return True
-        return any(process.program == self.program for process in candidates)
+        return self.program not in SHELLS or any(process.program == self.program for process in candidates)
 
 
 def socket_of(env: Mapping[str, str]) -> Path | None:
@@ -63,12 +62,8 @@ def socket_of(env: Mapping[str, str]) -> Path | None:
 
 
 def default_socket(env: Mapping[str, str]) -> Path | None:
-    owner = platform.file_owner()
-    return (
-        None
-        if owner is None
-        else files.real(Path(env.get("TMUX_TMPDIR") or "/tmp", f"tmux-{owner}", "default"))
-    )
+    owner, top = platform.file_owner(), env.get("TMUX_TMPDIR") or "/tmp"
+    return None if owner is None else files.real(Path(top, f"tmux-{owner}", "default"))
 
 
 def panes(socket: Path, extra: Sequence[str] = ()) -> list[Pane]:
@@ -96,12 +91,9 @@ def is_in_our_namespace(server_panes: Sequence[Pane], table: ProcessTable) -> bo
     server = table.own(server_panes[0].server)
     if server is None:
         return False
-    parents = {
-        table.by_pid[pane.pid].parent for pane in server_panes if not pane.dead and pane.pid in table.by_pid
-    }
-    if parents:
-        return parents == {server.pid}
-    return server.is_tmux
+    firsts = [table.own(pane.pid) for pane in server_panes if not pane.dead]
+    parents = {first.parent for first in firsts if first}
+    return parents == {server.pid} if parents else server.is_tmux
 
 
 def send_keys(pane: Pane, *keys: str) -> bool:
@@ -126,10 +118,8 @@ def kill_session_command(pane: Pane) -> str:
 
 def _run(socket: Path, *arguments: str) -> str | None:
     """Return tmux's output, or None if it failed, is not installed or the socket is not this user's."""
-    try:
+    with contextlib.suppress(OSError):
         status = os.stat(socket)
-        if not stat.S_ISSOCK(status.st_mode) or status.st_uid != platform.file_owner():
-            return None
-    except OSError:
-        return None
-    return children.answer_of(["tmux", "-u", "-S", socket, *arguments], 2)
+        if stat.S_ISSOCK(status.st_mode) and status.st_uid == platform.file_owner():
+            return children.answer_of(["tmux", "-u", "-S", socket, *arguments], 2)
+    return None

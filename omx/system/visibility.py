@@ -20,7 +20,6 @@ Liveness = Literal["alive", "gone", "hidden"]
 
 _PASSING_SECONDS = 60
 IN_SANDBOX = "omx runs in a sandbox or container that hides other processes"
-_ELSEWHERE = "it runs in another container or on another machine"
 _PID_NAMESPACE = r"pid:\[\d+\]"
 
 
@@ -29,16 +28,16 @@ def liveness(pid: int, mark: object = None, *, record: Path | None, pid_space: o
 
     `pid_space` is the PID namespace that the record gives for it, if it gives one.
     """
-    if re.search(_PID_NAMESPACE, str(pid_space)):
-        if why_pid_space_is_hidden(str(pid_space)):
+    if recorded := re.search(_PID_NAMESPACE, str(pid_space)):
+        own = platform.namespace("pid")
+        if not platform.lists_processes():
             return "hidden"
-        if str(platform.namespace("pid")) not in str(pid_space):
-            return "gone"
-    elif record is not None and why_hidden_at(change_times([record])):
+        if recorded[0] != own:
+            may_live = own is None or is_in_private_pid_namespace() or platform.has_processes_in(recorded[0])
+            return "hidden" if may_live else "gone"
+    elif record is not None and why_writer_is_hidden(record):
         # Here the same pid is another process, unless the start mark matches too.
-        if mark is not None and processes.is_running(pid, mark):
-            return "alive"
-        return "hidden"
+        return "alive" if mark is not None and processes.is_running(pid, mark) else "hidden"
     if processes.is_running(pid, mark):
         return "alive"
     if record is not None and platform.hides_other_users() and other_owner(record) is not None:
@@ -59,33 +58,22 @@ def why_hidden_at(moments: Iterable[float]) -> str | None:
     return next((IN_SANDBOX for moment in moments if booted < moment < namespace_began), None)
 
 
+def why_writer_is_hidden(*paths: Path) -> str | None:
+    """Check whether omx would see the process that last changed one of these files."""
+    return why_hidden_at(_change_times(paths))
+
+
 def why_hidden_since_last_change(paths: Iterable[Path]) -> str | None:
     """Check whether even the last change to these files was made out of omx's sight."""
-    return why_hidden_at(sorted(change_times(paths))[-1:])
+    return why_hidden_at(sorted(_change_times(paths))[-1:])
 
 
 def why_in_a_passing_sandbox(paths: Iterable[Path]) -> str | None:
     """Check for a PID namespace that was made for this one command, as a container that stays is not."""
-    reason = why_hidden_since_last_change(paths)
-    is_young = (
-        not platform.lists_processes()
-        or time.time() - platform.boot_and_namespace_times()[1] < _PASSING_SECONDS
+    is_lasting = platform.lists_processes() and (
+        time.time() - platform.boot_and_namespace_times()[1] >= _PASSING_SECONDS
     )
-    return reason if is_young else None
-
-
-def why_pid_space_is_hidden(pid_space: str) -> str | None:
-    """Check whether omx can judge the pids of a namespace that is recorded as text with `pid:[N]` in it."""
-    recorded, own = re.search(_PID_NAMESPACE, pid_space), platform.namespace("pid")
-    if not platform.lists_processes():
-        return IN_SANDBOX
-    if recorded is None or recorded[0] == own:
-        return None
-    if is_in_private_pid_namespace():
-        return IN_SANDBOX
-    if own is None or platform.has_processes_in(recorded[0]):
-        return _ELSEWHERE
-    return None
+    return None if is_lasting else why_hidden_since_last_change(paths)
 
 
 def is_in_private_pid_namespace() -> bool:
@@ -93,7 +81,7 @@ def is_in_private_pid_namespace() -> bool:
     return platform.is_confined("pid") or not platform.lists_processes()
 
 
-def change_times(paths: Iterable[Path]) -> list[float]:
+def _change_times(paths: Iterable[Path]) -> list[float]:
     """Return when these files last changed. Unlike a timestamp in a file, that is true of a copy too."""
     times = []
     for path in paths:
@@ -123,6 +111,4 @@ def why_environments_are_hidden(table: ProcessTable) -> str | None:
     if not platform.is_confined("user"):
         return None
     others = [process for process in table.by_pid.values() if process.pid not in table.own_line]
-    if others and all(process.is_opaque for process in others):
-        return IN_SANDBOX
-    return None
+    return IN_SANDBOX if others and all(process.is_opaque for process in others) else None

@@ -14,9 +14,10 @@ from omx.journal.recording import RootLock
 from omx.journal.store import Store
 from omx.project import hints
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
-from omx.project.teams import NativeOutcome, Team
-from omx.results.cancel import Action, Report
+from omx.project.teams import Team
+from omx.results.cancel import Action, Report, TeamReport
 from omx.schema import Value
+from omx.text import unique
 
 ROUNDS = 5  # of applying a plan and observing again
 Key = tuple[str, str | None, str]  # the host or the client, the session, the subject
@@ -37,10 +38,28 @@ class Step(Value):
 
     def perform(self, executor: Executor, outcome: Outcome) -> None:
         """Do it. Raises OmxError or OSError if it fails."""
+        self.foresee(executor, outcome)
 
     def describe(self, report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> None:
         """Report on the task that begins with this step."""
-        _add_action(report, snapshot, outcome)
+        task, status, paths = outcome.task, outcome.status, list(map(str, outcome.paths))
+        if status == "superseded":
+            return
+        action = Action(task.host, task.session, task.mode, status, reason=task.reason, paths=paths)
+        if status == "done":
+            action.message, action.details = task.message, [*task.details, *outcome.details]
+            action.notes = _notes_of(snapshot, task)
+            report.errors += task.errors
+            report.manual_steps += task.manual
+        elif status == "failed":
+            report.fail(action, str(outcome.error))
+        elif task.mode:
+            action.message = f"{task.mode} was left as it is, because {outcome.error} did not end."
+        if status == "left" or (status == "failed" and task.is_linked):
+            report.dependencies_cleared = False
+        report.manual_steps += outcome.manual
+        if action.message or paths:
+            report.actions.append(action)
 
 
 class JointStep(Step):
@@ -60,9 +79,6 @@ class Refuse(Step):
     why: str
 
     def foresee(self, walk: Walk, outcome: Outcome) -> None:
-        raise OmxError(self.why)
-
-    def perform(self, executor: Executor, outcome: Outcome) -> None:
         raise OmxError(self.why)
 
 
@@ -87,7 +103,7 @@ class Task(NamedTuple):
     can_resume: bool = False
     manual: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
-    natives: tuple[NativeOutcome, ...] = ()
+    natives: tuple[TeamReport, ...] = ()
     is_linked: bool = False  # whether its mode ends because another does
 
     @property
@@ -118,7 +134,7 @@ class Outcome(Struct):
     stop: Any = None  # how its first step has stopped a session, a runner or workers, in that step's terms
 
     def add_paths(self, paths: Iterable[Path]) -> None:
-        self.paths = list(dict.fromkeys([*self.paths, *paths]))
+        self.paths = unique([*self.paths, *paths])
 
 
 class Walk:
@@ -210,29 +226,6 @@ def would_have_effect(tasks: Sequence[Task]) -> bool:
     walk = Walk()
     walk.run(tasks)
     return any(outcome.paths or outcome.stop for outcome in walk.outcomes.values())
-
-
-def _add_action(report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> None:
-    task, status = outcome.task, outcome.status
-    if status == "superseded":
-        return
-    paths = list(map(str, outcome.paths))
-    action = Action(task.host, task.session, task.mode, status, None, task.reason, [], [], paths)
-    if status == "done":
-        action.message, action.notes = task.message, _notes_of(snapshot, task)
-        action.details = [*task.details, *outcome.details]
-        report.errors += task.errors
-        report.manual_steps += [*task.manual, *(team.cleanup for team in task.natives if team.cleanup)]
-    elif status == "failed":
-        action.message = outcome.error
-        report.errors.append(str(outcome.error))
-    elif task.mode:
-        action.message = f"{task.mode} was left as it is, because {outcome.error} did not end."
-    if status == "left" or (status == "failed" and task.is_linked):
-        report.dependencies_cleared = False
-    report.manual_steps += outcome.manual
-    if action.message or paths:
-        report.actions.append(action)
 
 
 def _notes_of(snapshot: ProjectSnapshot, task: Task) -> list[str]:

@@ -7,17 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.adapter.host import Adapter, TmuxTeams
 from omx.adapter.records import is_plain_name
 from omx.project.records import Record, RecordReader
 from omx.project.root_rules import Root
-from omx.project.roots import HostRoots, find_roots
+from omx.project.roots import HostRoots, find_project
+from omx.project.snapshot import HostSnapshot
 from omx.project.teams import Team, read_teams, team_name
 from omx.recognise import is_server, recognise
 from omx.runtime import Runtime
 from omx.system import files, job_control, processes, programs, tmux
 from omx.system.processes import Marks, Process, ProcessTable
 from omx.system.tmux import Pane, PaneIdentity
+from omx.text import unique
 
 
 class OtherHosts:
@@ -39,29 +40,25 @@ class OtherHosts:
                 if any(os.path.exists(folder / team / native.config_file) for folder in folders):
                     return True
         return any(
-            record.active and record.team_kind == "native" and team_name(adapter, record) == team
-            for adapter, _, records in self._records
+            record.active and record.team_kind == "native" and team_name(reader.adapter, record) == team
+            for reader, records in self._records
             for record in records
         )
 
     @cached_property
     def teams(self) -> list[Team]:
-        teams: list[Team] = []
-        for adapter, root, records in self._records:
-            if adapter.teams.tmux and adapter.name != self.host:
-                teams += read_teams(self.runtime, adapter, adapter.teams.tmux, root, records, {})
-        return teams
+        others = [each for each in self._records if each[0].adapter.name != self.host]
+        return [team for reader, records in others for team in read_teams(reader, records)]
 
     @cached_property
-    def _records(self) -> list[tuple[Adapter, Root, list[Record]]]:
-        adapters = [
-            adapter for adapter in self.runtime.adapters.all if adapter.teams.tmux or adapter.teams.native
-        ]
-        return [
-            (host.adapter, root, RecordReader(self.runtime, host.adapter, root, {}).read())
-            for host in find_roots(self.runtime, self.cwd, adapters)
+    def _records(self) -> list[tuple[RecordReader, list[Record]]]:
+        hosts = [each for each in self.runtime.adapters.all if each.teams.tmux or each.teams.native]
+        readers = [
+            RecordReader(self.runtime, host.adapter, root, {})
+            for host in find_project(self.runtime, self.cwd, hosts).hosts
             for root in host.roots
         ]
+        return [(reader, reader.read()) for reader in readers]
 
 
 class Label(NamedTuple):
@@ -83,21 +80,16 @@ class LiveView:
     """
 
     def __init__(
-        self,
-        runtime: Runtime,
-        host_roots: HostRoots,
-        layout: TmuxTeams,
-        table: ProcessTable,
-        teams: Sequence[Team],
-        former_leaders: Marks,
+        self, runtime: Runtime, host: HostSnapshot, table: ProcessTable, former_leaders: Marks
     ) -> None:
+        host_roots, layout = host.host_roots, host.adapter.teams.tmux
+        self.teams = teams = [*host.teams, *host.foreign_teams]  # other projects' too, in a shared root
+        assert layout is not None
         self.runtime, self.host_roots, self.layout, self.table = runtime, host_roots, layout, table
         self.other_hosts = OtherHosts(runtime, host_roots)
         self._inside: dict[PaneIdentity, list[Process]] = {}
 
-        self.labels: dict[Process, Label] = {
-            process: label for process in table.by_pid.values() if (label := self.label_of(process))
-        }
+        self.labels = {each: label for each in table.by_pid.values() if (label := self.label_of(each))}
 
         self.panes: list[Pane] = []
         self.hidden_panes: list[Pane] = []  # their pids are those of another PID namespace
@@ -127,12 +119,11 @@ class LiveView:
         return Label(named, None, self._root_of(process), is_argument=True)
 
     def root_holding(self, path: str) -> Root | None:
-        place = files.absolute(path)
-        roots = self.host_roots.roots
-        return next(
-            (root for root in roots if place and (place == root.path or place.is_relative_to(root.state))),
-            None,
+        place, roots = files.absolute(path), self.host_roots.roots
+        holding = (
+            each for each in roots if place and (place == each.path or place.is_relative_to(each.state))
         )
+        return next(holding, None)
 
     def inside(self, pane: Pane) -> list[Process]:
         """Return a pane's processes, its own first."""
@@ -161,9 +152,7 @@ class LiveView:
         return sum(other.identity == pane.identity for other in self.panes) > 1
 
     def serves_another_team(self, pane: Pane, team: Team) -> bool:
-        return any(
-            process in self.labels and not self.labels[process].is_for(team) for process in self.inside(pane)
-        )
+        return any(not label.is_for(team) for label in filter(None, map(self.labels.get, self.inside(pane))))
 
     def _team_argument(self, process: Process) -> str | None:
         if not self.layout.argument or not programs.option_value(process.argv, self.layout.argument):
@@ -182,17 +171,11 @@ class LiveView:
         sockets = [tmux.socket_of(self.runtime.env), tmux.default_socket(self.runtime.env)]
         sockets += [team.socket for team in teams]
         sockets += [tmux.socket_of(process.env) for process, label in self.labels.items() if label.root]
-        return list(dict.fromkeys(filter(None, sockets)))
+        return unique(filter(None, sockets))
 
     def _list_panes(self, socket: Path) -> None:
-        extra = list(self.layout.worker_variables)
-        if self.layout.pane_tag:
-            extra.append(self.layout.pane_tag[0])
-        panes = tmux.panes(socket, extra)
-        if tmux.is_in_our_namespace(panes, self.table):
-            self.panes += panes
-        else:
-            self.hidden_panes += panes
+        panes = tmux.panes(socket, [*self.layout.worker_variables, *(self.layout.pane_tag or ())[:1]])
+        (self.panes if tmux.is_in_our_namespace(panes, self.table) else self.hidden_panes).extend(panes)
 
     def _leader_panes(self, teams: Sequence[Team], former_leaders: Marks) -> set[PaneIdentity]:
         former = {pid for pid, mark in former_leaders if self.table.find(pid, mark)}

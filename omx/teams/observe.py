@@ -2,17 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from omx.adapter.host import TmuxTeams
-from omx.project.roots import HostRoots
 from omx.project.snapshot import HostSnapshot
 from omx.project.teams import Team, TeamKey, remnants
 from omx.project.workers import (
     Leftovers,
     Orphan,
     TeamRun,
-    TeamSurvey,
     UnrecordedSession,
     Worker,
     Workers,
@@ -30,47 +27,32 @@ from omx.text import shorten
 
 
 def survey_teams(
-    runtime: Runtime,
-    host_roots: HostRoots,
-    layout: TmuxTeams,
-    table: ProcessTable,
-    teams: Sequence[Team],
-    foreign_teams: Sequence[Team],
-    earlier: Sequence[TeamRun],
-) -> tuple[TeamSurvey, Leftovers]:
-    """Find the workers of each team, and the orphans.
-
-    `foreign_teams` are other projects' in a shared root, and `earlier` is what earlier snapshots proved.
-    """
-    all_teams = [*teams, *foreign_teams]
-    former_leaders = tuple(mark for run in earlier for mark in run.leaders)
-    live = LiveView(runtime, host_roots, layout, table, all_teams, former_leaders)
-    survey = TeamSurvey(why_orphans_are_hidden=why_orphans_are_hidden(live))
-    taken: set[Process] = set()
-    for team in teams:
-        workers = survey.workers[team.key] = find_workers(live, team, _proven_earlier(team, earlier))
-        taken.update(workers.processes)
+    runtime: Runtime, host: HostSnapshot, table: ProcessTable, earlier: Sequence[TeamRun]
+) -> None:
+    """Add each team's workers to the snapshot, and the orphans. `earlier` is what other snapshots proved."""
+    live = LiveView(runtime, host, table, tuple(mark for run in earlier for mark in run.leaders))
+    layout, survey = live.layout, host.survey
+    survey.why_orphans_are_hidden = why_orphans_are_hidden(live)
+    for team in host.teams:
+        same_run = [run for run in earlier if (run.key, run.id) == (team.key, team.run)]
+        proven = tuple(mark for run in same_run for mark in run.processes)
+        survey.workers[team.key] = find_workers(live, team, proven)
         survey.remnants[team.key] = remnants(layout, team.root, team.name)
         if layout.backup:
             paths = files.matching(team.folder / layout.workers_folder, f"*/{layout.backup.file}")
             survey.backups[team.key] = {path.parent.name: path for path in paths}
-        if _is_led_by_caller(live, team, workers):
+        if _is_led_by_caller(live, team, survey.workers[team.key]):
             survey.led_by_caller.add(team.key)
 
-    recorded = {team.key for team in all_teams}
-    for root in host_roots.roots:
+    recorded = {team.key for team in live.teams}
+    for root in host.host_roots.roots:
         for name in files.names(root.state / layout.folder):
             if (root.state, name) not in recorded:
                 survey.remnants[root.state, name] = remnants(layout, root, name)
         if layout.overlay and root.shared_with != "anyone":
-            survey.overlays[root] = read_overlay(layout.overlay, root, host_roots.project.top)
-    return survey, find_leftovers(live, all_teams, taken)
-
-
-def _proven_earlier(team: Team, earlier: Sequence[TeamRun]) -> Marks:
-    return tuple(
-        mark for run in earlier if (run.key, run.id) == (team.key, team.run) for mark in run.processes
-    )
+            survey.overlays[root] = read_overlay(layout.overlay, root, host.host_roots.project.top)
+    taken = {process for workers in survey.workers.values() for process in workers.processes}
+    host.leftovers = find_leftovers(live, taken)
 
 
 def _is_led_by_caller(live: LiveView, team: Team, workers: Workers) -> bool:
@@ -105,17 +87,12 @@ def find_workers(live: LiveView, team: Team, proven_earlier: Marks = ()) -> Work
         workers.append(make_worker(live, "what workers left behind", left_behind)._replace(main=()))
     unproven += _unproven_pids(live, team, workers)
 
-    leaders = [
-        first
-        for pane in panes.values()
-        if pane.identity in live.leader_panes
-        for first in live.inside(pane)[:1]
-    ]
+    leader_panes = [pane for pane in panes.values() if pane.identity in live.leader_panes]
     return Workers(
         all=tuple(sorted(workers, key=lambda worker: worker.name)),
         session=next(iter(session.values()), None),
         unproven=tuple(unproven),
-        leaders=tuple(leaders),
+        leaders=tuple(first for pane in leader_panes for first in live.inside(pane)[:1]),
         hidden=why_workers_are_hidden(live, team, has_seen_workers=bool(workers or proven_earlier)),
     )
 
@@ -153,16 +130,14 @@ def _worker_in_pane(
     return None
 
 
-def _unproven_pids(live: LiveView, team: Team, workers: Sequence[Worker]) -> list[str]:
-    lines = []
+def _unproven_pids(live: LiveView, team: Team, workers: Sequence[Worker]) -> Iterator[str]:
     for member in team.members:
-        process = live.table.own(member.pid or 0)
+        process = live.table.own(member.pid)
         if process and not member.pane and _not_among([process], workers):
-            lines.append(
+            yield (
                 f"The team's record gives pid {process.pid} to {member.name}, but that pid may have been"
                 " reused. It was left: look at it, and end it if it is the worker."
             )
-    return lines
 
 
 def _topmost(members: Sequence[Process]) -> tuple[Process, ...]:
@@ -175,31 +150,28 @@ def _not_among(members: Iterable[Process], workers: Iterable[Worker]) -> list[Pr
     return [process for process in members if process not in taken]
 
 
-def find_leftovers(live: LiveView, teams: Sequence[Team], taken: set[Process]) -> Leftovers:
+def find_leftovers(live: LiveView, taken: set[Process]) -> Leftovers:
     """Find the orphans, and the tmux sessions that no team has recorded.
 
-    `teams` has every team in the roots, other projects' too, and `taken` has their workers' processes.
+    `taken` has the processes of the recorded teams' workers.
     """
-    orphaned = {
-        process: label
-        for process, label in live.labels.items()
-        if process not in taken and _works_here(live, process, label) and not _has_record(live, teams, label)
-    }
-
     by_worker: dict[tuple[str, str], list[Process]] = defaultdict(list)
-    for process, label in orphaned.items():
-        by_worker[label.team, label.worker or f"process {process.pid}"].append(process)
+    for process, label in live.labels.items():
+        if process not in taken and _works_here(live, process, label) and not _has_record(live, label):
+            by_worker[label.team, label.worker or f"process {process.pid}"].append(process)
     orphans = [
         Orphan(shorten(team, 64), make_worker(live, shorten(name, 64), members))
         for (team, name), members in by_worker.items()
     ]
-    return Leftovers(tuple(orphans), tuple(_unrecorded_sessions(live, teams, taken, set(orphaned))))
+    return Leftovers(
+        tuple(orphans), tuple(_unrecorded_sessions(live, taken, set().union(*by_worker.values())))
+    )
 
 
-def _has_record(live: LiveView, teams: Sequence[Team], label: Label) -> bool:
+def _has_record(live: LiveView, label: Label) -> bool:
     if label.is_argument:  # An argument names neither the host nor the root.
-        return any(team.name == label.team for team in (*teams, *live.other_hosts.teams))
-    return any(map(label.is_for, teams))
+        return any(team.name == label.team for team in (*live.teams, *live.other_hosts.teams))
+    return any(map(label.is_for, live.teams))
 
 
 def _works_here(live: LiveView, process: Process, label: Label) -> bool:
@@ -212,25 +184,25 @@ def _works_here(live: LiveView, process: Process, label: Label) -> bool:
 
 
 def _unrecorded_sessions(
-    live: LiveView, teams: Sequence[Team], taken: set[Process], orphaned: set[Process]
+    live: LiveView, taken: set[Process], orphaned: set[Process]
 ) -> list[UnrecordedSession]:
     prefixes = live.layout.session_prefixes
     sessions = []
     for panes in by_session(pane for pane in live.panes if pane.session.startswith(prefixes)):
-        name, recorded = panes[0].session, [*teams, *live.other_hosts.teams]
+        name, recorded = panes[0].session, [*live.teams, *live.other_hosts.teams]
         if any(name == team.tmux_session or name in session_names(team) for team in recorded):
             continue
         if any(taken.intersection(live.inside(pane)) for pane in panes):
             continue
         workers = None
-        if all(_is_an_orphans_pane(live, pane, teams, orphaned) for pane in panes):
+        if all(_is_an_orphans_pane(live, pane, orphaned) for pane in panes):
             in_panes = [make_worker(live, pane.id, live.inside(pane), pane) for pane in panes]
             workers = Workers(tuple(in_panes), session=panes[0])
         sessions.append(UnrecordedSession(panes[0], workers, _namesakes(name, prefixes, recorded)))
     return sessions
 
 
-def _is_an_orphans_pane(live: LiveView, pane: Pane, teams: Sequence[Team], orphaned: set[Process]) -> bool:
+def _is_an_orphans_pane(live: LiveView, pane: Pane, orphaned: set[Process]) -> bool:
     if live.is_shown_twice(pane) or live.is_protected(pane):
         return False
     labelled = [process for process in live.inside(pane) if process in live.labels]
@@ -239,7 +211,7 @@ def _is_an_orphans_pane(live: LiveView, pane: Pane, teams: Sequence[Team], orpha
         return is_theirs and orphaned.issuperset(labelled)
     for root in live.host_roots.roots:
         if root.shared_with == "none" and (name := proof.team_in_start_command(live.layout, pane, root)):
-            return not _has_record(live, teams, Label(name, None, root))
+            return not _has_record(live, Label(name, None, root))
     return False
 
 

@@ -30,17 +30,11 @@ class TeamPlanner:
         self.targets = list(filter(self._is_tmux_target, context.selection.targets))
         self.runs: dict[TeamKey, TeamRun] = {run.key: run for target in self.targets for run in target.teams}
 
-        self.teams: dict[TeamKey, Team] = {}
-        self.spared: set[TeamKey] = set()  # among them, a team that has started since under the same name
-        for team in context.snapshot.teams:
-            if team.key in self.runs and team.run == self.runs[team.key].id:
-                self.teams[team.key] = team
-            else:
-                self.spared.add(team.key)
-
-        self.stops: list[Task] = [
-            task for target in self.targets for run in target.teams if (task := self._stop(target, run))
-        ]
+        teams, ids = context.snapshot.teams, {(run.key, run.id) for run in self.runs.values()}
+        self.teams = {team.key: team for team in teams if (team.key, team.run) in ids}
+        # Among the spared is a team that has started since under the same name.
+        self.spared = {team.key for team in teams} - self.teams.keys()
+        self.stops = [task for each in self.targets for run in each.teams if (task := self._stop(each, run))]
         self.stops += self._end_leftovers()
         self.overlays = list(filter(None, map(self._strip_overlay, self.survey.overlays)))
 
@@ -101,9 +95,7 @@ class TeamPlanner:
             of_team=run.label if run.processes else None,
             manual=workers.unproven,
         )
-        if workers.hidden:
-            return self._unconfirmed(task, team, workers, workers.hidden)
-        return task
+        return self._unconfirmed(task, team, workers, workers.hidden) if workers.hidden else task
 
     def _unconfirmed(self, task: Task, team: Team, workers: Workers, hidden: Hidden) -> Task:
         """Keep the records of a team whose workers omx cannot see. With --force, only say so."""
@@ -136,14 +128,12 @@ class TeamPlanner:
         for member in team.members:
             if member.heartbeat is None:
                 folder = team.folder / layout.workers_folder / member.name
-                yield ShutdownRequest(
-                    team.root, folder / layout.request_file, _request_json(layout.request, now)
-                )
-                yield ShutdownRequest(team.root, folder / layout.inbox, _INBOX_TEXT)
+                yield ShutdownRequest(folder / layout.request_file, _request_json(layout.request, now))
+                yield ShutdownRequest(folder / layout.inbox, _INBOX_TEXT)
             elif member.name in living and member.request_file and layout.bridge:
                 content = _request_json(layout.bridge.content, now)
                 outlives = not member.request_file.is_relative_to(team.folder)
-                yield ShutdownRequest(team.root, member.request_file, content, outlives_team=outlives)
+                yield ShutdownRequest(member.request_file, content, outlives_team=outlives)
 
     def _keep_backups(self, root: Root, run: TeamRun) -> Iterator[Preserve]:
         if backup := self.layout.backup:
@@ -175,25 +165,19 @@ class TeamPlanner:
     def _strip_overlay(self, root: Root) -> Task | None:
         """Plan to remove the workers' instructions, if the last team of a root is ending."""
         context, overlay, path = self.context, self.layout.overlay, self.survey.overlays[root].path
-        if not (overlay and path):
-            return None
-        if not (context.resets_project or root.state in self._targeted_states()):
+        if not (overlay and path and (context.resets_project or root.state in self._targeted_states())):
             return None
         all_teams = [*context.snapshot.teams, *context.snapshot.foreign_teams]
         teams_here = [team for team in all_teams if team.root.base == root.base]
         if not all(map(self._is_ending, teams_here)):
             return None
-        needs, of_team = list(self._first_modes(*self.targets)), None
-        for task in self.stops:
-            if task.team in teams_here:
-                needs.append(task.key)
-                of_team = of_team or task.of_team
+        stops = [task for task in self.stops if task.team in teams_here]
         return Task(
             key=self._overlay_key(root),
             reason="its last team has ended",
             steps=(StripOverlay(root, path, root.base / overlay.file, overlay.markers),),
-            needs=tuple(needs),
-            of_team=of_team,
+            needs=(*self._first_modes(*self.targets), *(task.key for task in stops)),
+            of_team=next(filter(None, (task.of_team for task in stops)), None),
             message=f"Removed the team's instructions from {path}.",
         )
 
@@ -209,15 +193,11 @@ class TeamPlanner:
 def leftover_tasks(host: str, leftovers: Leftovers, needs: tuple[Key, ...] = ()) -> list[Task]:
     tasks = []
     for orphan in leftovers.orphans:
-        task = Task(
-            key=(host, None, f"orphan {orphan.pid}"),
-            reason="its team has no record",
-            steps=(StopWorkers(Workers((orphan.worker,)), interrupt=False),),
-            needs=needs,
-            message=f"Ended an orphan of team {orphan.team}: {orphan.worker.name}.",
-            details=(f"pid {orphan.pid}",),
-        )
-        tasks.append(task)
+        key = (host, None, f"orphan {orphan.pid}")
+        step = StopWorkers(Workers((orphan.worker,)), interrupt=False)
+        message = f"Ended an orphan of team {orphan.team}: {orphan.worker.name}."
+        task = Task(key, "its team has no record", (step,), needs, message=message)
+        tasks.append(task._replace(details=(f"pid {orphan.pid}",)))
     for pane, workers, _ in leftovers.sessions:
         if workers:
             key = (host, None, f"tmux session {pane.session} on {pane.socket}")

@@ -40,11 +40,7 @@ def proven_processes(live: LiveView, team: Team) -> dict[str, list[Process]]:
 
 def still_running(live: LiveView, marks: Marks) -> list[Process]:
     """Return the processes that have these pids and start times, unless they are protected."""
-    return [
-        process
-        for pid, mark in marks
-        if pid not in live.protected and (process := live.table.find(pid, mark))
-    ]
+    return [each for pid, mark in marks if pid not in live.protected and (each := live.table.find(pid, mark))]
 
 
 def process_proves_pane(live: LiveView, team: Team, pane: Pane, name: str, proven: Sequence[Process]) -> bool:
@@ -193,18 +189,15 @@ def why_workers_are_hidden(live: LiveView, team: Team, *, has_seen_workers: bool
 
 def why_orphans_are_hidden(live: LiveView) -> str | None:
     """Check whether everything that a host has done in this project happened out of omx's sight."""
-    places = [live.host_roots.project.top]
-    for root in live.host_roots.roots:
-        places += [root.state, root.state / live.layout.folder]
-    return visibility.why_hidden_since_last_change(places) or visibility.why_environments_are_hidden(
-        live.table
-    )
+    states = [root.state for root in live.host_roots.roots]
+    places = [live.host_roots.project.top, *states, *(state / live.layout.folder for state in states)]
+    reason = visibility.why_hidden_since_last_change(places)
+    return reason or visibility.why_environments_are_hidden(live.table)
 
 
 def _why_a_running_worker_is_out_of_reach(live: LiveView, team: Team) -> str | None:
-    for pane in on_server_of(team, live.hidden_panes):
-        if _looks_like_a_worker(team, pane):
-            return visibility.IN_SANDBOX
+    if any(_looks_like_a_worker(team, pane) for pane in on_server_of(team, live.hidden_panes)):
+        return visibility.IN_SANDBOX
     for pane in on_server_of(team, live.panes):
         if live.is_another_users(pane) and _looks_like_a_worker(team, pane):
             return f"pane {pane.id} runs as another user"
@@ -221,7 +214,7 @@ def _why_a_running_worker_is_out_of_reach(live: LiveView, team: Team) -> str | N
 def _why_none_would_be_seen(live: LiveView, team: Team) -> str | None:
     # The host rewrites a config as the team works, but a worker's folder dates from its start.
     paths = [*team.sources, *files.matching(team.folder / team.layout.workers_folder, "*")]
-    if reason := visibility.why_hidden_at(visibility.change_times(paths)):
+    if reason := visibility.why_writer_is_hidden(*paths):
         return reason
     for path in team.sources[:1]:
         owner = visibility.other_owner(path)

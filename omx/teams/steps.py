@@ -13,7 +13,6 @@ from omx.ending import Ended, Follower, Tree, end_processes
 from omx.errors import OmxError, naming
 from omx.journal.history import Origin
 from omx.journal.store import Store, Verdict
-from omx.project.root_rules import Root
 from omx.project.snapshot import HostSnapshot
 from omx.project.workers import Leftovers, Worker, Workers
 from omx.recognise import client_of, is_server, role_of
@@ -33,15 +32,6 @@ _LOOK_EVERY = 0.5  # seconds between two searches for new children
 Place = tuple[str | None, Path | None]  # a client, and a folder that it works in
 
 
-class Order(NamedTuple):
-    """Says how some workers are to be stopped."""
-
-    workers: Workers
-    grace: float
-    notice: str
-    interrupt: bool
-
-
 class WorkersStopped(NamedTuple):
     signaled: Sequence[str] = ()
     graceful: Sequence[str] = ()
@@ -55,7 +45,7 @@ class WorkersStopped(NamedTuple):
 
 
 class _WorkerTree(Tree):
-    def __init__(self, worker: Worker, order: Order) -> None:
+    def __init__(self, worker: Worker, order: "StopWorkers") -> None:
         super().__init__(others=worker.processes)
         self.name, self.main, self.pane, self.order = worker.name, worker.main, worker.pane, order
         self.served_in: set[Place] = set()  # where its turns run in a server, which outlives it
@@ -83,16 +73,27 @@ class _WorkerTree(Tree):
         return ()
 
 
-def stop_workers(runtime: Runtime, orders: Sequence[Order]) -> list[WorkersStopped]:
-    """Stop the workers of all these orders under one deadline, and return a result for each order."""
+def stop_workers(runtime: Runtime, orders: Sequence["StopWorkers"]) -> list[WorkersStopped]:
+    """Stop the workers of all these steps under one deadline, and return a result for each step."""
     groups = [[_WorkerTree(worker, order) for worker in order.workers.all] for order in orders]
     everyone = [worker for group in groups for worker in group]
     ended = dict(zip(everyone, _Shutdown(runtime, everyone).run() if everyone else (), strict=True))
     panes_left = _current_panes(everyone)
-    return [
-        _with_served_sessions(runtime, _result(order, group, ended, panes_left), group)
-        for order, group in zip(orders, groups, strict=True)
-    ]
+    others = panes_left.values()
+
+    def result(session: Pane | None, workers: list[_WorkerTree]) -> WorkersStopped:
+        signaled = [worker for worker in workers if worker.main]
+        return WorkersStopped(
+            signaled=[worker.name for worker in signaled],
+            graceful=[worker.name for worker in signaled if not worker.was_forced],
+            forced=[worker.name for worker in signaled if worker.was_forced and not worker.is_running()],
+            survivors=[f"{each.name} (pid {left.pid})" for each in workers for left in ended[each].survivors],
+            session_destroyed=bool(session and not any(map(session.shares_session_with, others))),
+            kept_panes=[each.pane.id for each in workers if each.pane and each.pane.identity in panes_left],
+        )
+
+    pairs = zip(orders, groups, strict=True)
+    return [_with_served_sessions(runtime, result(order.workers.session, its), its) for order, its in pairs]
 
 
 class _Shutdown:
@@ -118,7 +119,7 @@ class _Shutdown:
         if typed := self._type(asked, lambda worker: ["-l", worker.order.notice]):
             self.clock.sleep(_PASTE_GAP)
             self._type(typed, lambda worker: ["Enter"])
-        self._wait("Asked to exit", max(worker.order.grace for worker in asked), asked)
+        self._wait("Asked to exit", max(worker.order.grace or 0 for worker in asked), asked)
 
     def _end_served_turns(self) -> None:
         """Press Escape where a turn would outlive its terminal. The first may only send a waiting message."""
@@ -187,28 +188,6 @@ def _current_panes(workers: Iterable[_WorkerTree]) -> dict[PaneIdentity, Pane]:
     return {pane.identity: pane for socket in sockets for pane in tmux.panes(socket)}
 
 
-def _result(
-    order: Order,
-    workers: list[_WorkerTree],
-    ended: dict[_WorkerTree, Ended],
-    panes_left: dict[PaneIdentity, Pane],
-) -> WorkersStopped:
-    signaled, session = [worker for worker in workers if worker.main], order.workers.session
-    return WorkersStopped(
-        signaled=[worker.name for worker in signaled],
-        graceful=[worker.name for worker in signaled if not worker.was_forced],
-        forced=[worker.name for worker in signaled if worker.was_forced and not worker.is_running()],
-        survivors=[
-            f"{each.name} (pid {process.pid})" for each in workers for process in ended[each].survivors
-        ],
-        session_destroyed=session is not None
-        and not any(map(session.shares_session_with, panes_left.values())),
-        kept_panes=[
-            worker.pane.id for worker in workers if worker.pane and worker.pane.identity in panes_left
-        ],
-    )
-
-
 def _served_terminals(runtime: Runtime, table: ProcessTable) -> dict[Process, Place]:
     """Find the interactive processes of those clients that have a server running."""
     served = {client_of(runtime, server) for server in table.running(lambda each: is_server(runtime, each))}
@@ -240,13 +219,9 @@ def _with_served_sessions(
 class ShutdownRequest(NamedTuple):
     """Describes a file that asks a worker to exit."""
 
-    root: Root
     path: Path
     content: bytes
     outlives_team: bool = False  # so it is withdrawn, or it would stop the next worker of the same name
-
-    def origin(self, task: Task) -> Origin:
-        return Origin(task.host, str(self.root.state), task.of_team)
 
 
 class StopWorkers(JointStep):
@@ -284,11 +259,14 @@ class StopWorkers(JointStep):
         self, executor: Executor, batch: Sequence[tuple[Task, "StopWorkers"]]
     ) -> list[WorkersStopped]:
         store, runtime = executor.store, executor.runtime
-        orders, requests = [], []
-        for task, step in batch:
-            grace = runtime.settings.grace if step.grace is None else step.grace
-            orders.append(Order(step.workers, grace, step.notice, step.interrupt))
-            requests += [(request, request.origin(task)) for request in step.requests if grace]
+        usual = runtime.settings.grace
+        orders = [step.replace(grace=usual) if step.grace is None else step for _, step in batch]
+        requests = [
+            (request, Origin(task.host, str(task.team.root.state), task.of_team))
+            for (task, _), order in zip(batch, orders, strict=True)
+            for request in order.requests
+            if order.grace and task.team
+        ]
         for request, origin in requests:
             with contextlib.suppress(OmxError, OSError):  # A worker that cannot be asked is still stopped.
                 store.write(request.path, origin, request.content)

@@ -1,10 +1,11 @@
 """Builds the part of a report that is about teams."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from omx.project.snapshot import ProjectSnapshot
 from omx.project.targets import Context
-from omx.project.teams import NativeOutcome, Team
+from omx.project.teams import Team
 from omx.results.cancel import KeptWorktree, Report, TeamReport
 from omx.tasks.task import Outcome
 from omx.teams.steps import WorkersStopped
@@ -17,8 +18,8 @@ def add_teams(report: Report, context: Context, outcomes: Sequence[Outcome]) -> 
     for outcome in outcomes:
         if outcome.status == "left":
             continue
-        for native in outcome.task.natives:
-            report.teams.append(_native_report(context, native, is_cleared=outcome.status == "done"))
+        is_cleared = outcome.status == "done"
+        report.teams += [replace(native, state_cleared=is_cleared) for native in outcome.task.natives]
         team = outcome.task.team
         if team and team.key not in reported:  # a team's first task is the one that stops its workers
             reported.add(team.key)
@@ -32,21 +33,6 @@ def unseen_processes(snapshot: ProjectSnapshot, verb: str) -> str | None:
             command = snapshot.commands.inside(snapshot.project.folder).line(verb)
             return f"Agents may be running unseen: {reason}. Run this in a terminal instead: {command}"
     return None
-
-
-def _native_report(context: Context, native: NativeOutcome, *, is_cleared: bool) -> TeamReport:
-    return TeamReport(
-        host=context.adapter.name,
-        name=native.name,
-        kind="native",
-        signaled=list(native.signaled),
-        state_cleared=is_cleared,
-        members=list(native.members),
-        responded=list(native.responded),
-        unresponsive=list(native.unresponsive),
-        manual_cleanup=native.cleanup is not None,
-        unconfirmed=native.cleanup is not None,
-    )
 
 
 def _add_tmux_team(report: Report, context: Context, team: Team, outcomes: Sequence[Outcome]) -> None:
@@ -71,10 +57,7 @@ def _add_tmux_team(report: Report, context: Context, team: Team, outcomes: Seque
         unsaved = None if worktree.unsaved is None else list(worktree.unsaved)
         team_report.worktrees.append(KeptWorktree(str(worktree.path), unsaved))
         line = f"Kept {worktree.path}: {worktree.verdict}"
-        if unsaved == []:
-            report.notes.append(line)
-        else:
-            report.manual_steps.append(line)
+        (report.notes if unsaved == [] else report.manual_steps).append(line)
         if worktree.warning:
             report.manual_steps.append(worktree.warning)
     # A team that is only a name in its mode's record, and had no worker, has nothing to report.

@@ -14,7 +14,7 @@ from omx.project.root_rules import Root
 from omx.project.teams import Team
 from omx.project.workers import OverlaidFile
 from omx.system import command_lines, files, git
-from omx.text import fill
+from omx.text import fill, unique
 
 _FENCE = rb"(?s) {0,3}(`{3,}(?=[^`]*$)|~{3,})(.*)"
 
@@ -32,27 +32,21 @@ class Worktree(NamedTuple):
 
 
 def team_worktrees(team: Team) -> list[Worktree]:
-    paths: list[Path | None] = []
-    if is_plain_name(team.name):
-        for pattern in team.layout.worktrees:
-            paths += files.matching(team.root.path, fill(pattern, {"team": team.name}))
-    paths += [member.worktree for member in team.members]
-    folders = [path for path in dict.fromkeys(paths) if path and os.path.isdir(path)]
-    if not folders:
-        return []
-    registered = git.worktrees(team.root.base)
-    worktrees = []
-    for path in folders:
-        unsaved = git.unsaved(path) if path in registered else None
-        if unsaved is None:
-            worktrees.append(Worktree(path, None))
-        else:
-            worktrees.append(_with_hidden_files(path, unsaved, team.layout.worktree_instructions))
-    return worktrees
+    patterns = [fill(each, {"team": team.name}) for each in team.layout.worktrees if is_plain_name(team.name)]
+    named = [path for pattern in patterns for path in files.matching(team.root.path, pattern)]
+    paths = unique([*named, *(member.worktree for member in team.members)])
+    folders = [path for path in paths if path and os.path.isdir(path)]
+    registered = git.worktrees(team.root.base) if folders else []
+    instructions = team.layout.worktree_instructions
+    return [
+        _inspected(path, instructions) if path in registered else Worktree(path, None) for path in folders
+    ]
 
 
-def _with_hidden_files(path: Path, unsaved: list[str], instructions: str) -> Worktree:
+def _inspected(path: Path, instructions: str) -> Worktree:
     """Add what `git status` does not show. A host hides the instructions that it wrote for its worker."""
+    if (unsaved := git.unsaved(path)) is None:
+        return Worktree(path, None)
     skipped = git.skipped_files(path)
     if set(skipped) - {instructions}:
         unsaved = [*unsaved, "files whose changes git is told to skip"]

@@ -84,14 +84,11 @@ class Backstop:
             return started
         self.poller.observe_afresh()
         for reading, reached in list(self._over_the_limit()):
-            if (claimed := claim(self.runtime, reading.agent.key, seen_at)) is None:
-                continue
-            report = self._pool.submit(
-                self._cancel, reading.agent, reached, *self._way_to_stop(reading), claimed
-            )
-            cancel = Cancel(reading, reached, report, self._program_of.get(reading.agent.key))
-            self.running[reading.agent.key] = cancel
-            started.append(cancel)
+            if claimed := claim(self.runtime, reading.agent.key, seen_at):
+                way, program = self._way_to_stop(reading), self._program_of.get(reading.agent.key)
+                report = self._pool.submit(self._cancel, reading.agent, reached, *way, claimed)
+                self.running[reading.agent.key] = Cancel(reading, reached, report, program)
+                started.append(self.running[reading.agent.key])
         for key in suspects:
             if key in self._memories and key not in self.running:
                 self._memories[key].not_before = self.runtime.clock.elapsed() + _FALSE_ALARM_SECONDS
@@ -174,9 +171,8 @@ class Backstop:
         is_typed = runner.prompt is not None if runner else not (own and own.is_headless)
         if is_typed and (work.seconds or 0) < _PAST_THE_DAILY_TOTAL:
             return None
-        return Reached(
-            "daily_cost", f"{dollars(today)} for all agents today, and the limit is {dollars(most)}"
-        )
+        reason = f"{dollars(today)} for all agents today, and the limit is {dollars(most)}"
+        return Reached("daily_cost", reason)
 
     def _way_to_stop(self, reading: Reading) -> tuple[Request, Holding | None]:
         key = reading.agent.key
@@ -195,14 +191,9 @@ class Backstop:
         if reading.work.calls == memory.calls_at_failure or not self.limits.reached_by(reading.work):
             return False
         last_input = terminal.last_input(own.process.terminal())
-        is_unattended = (
-            last_input is not None and self.runtime.clock.now() - last_input > _UNATTENDED_TERMINAL
-        )
-        return (
-            is_unattended
-            and role_of(self.runtime, own.process) == "interactive"
-            and job_control.has_raw_input(own.process)
-        )
+        if last_input is None or self.runtime.clock.now() - last_input <= _UNATTENDED_TERMINAL:
+            return False
+        return role_of(self.runtime, own.process) == "interactive" and job_control.has_raw_input(own.process)
 
     def _may_cancel(self, reading: Reading, memory: _Memory) -> bool:
         """Bring the memory up to date, and say whether a limit applies to the agent now."""
@@ -303,9 +294,7 @@ def claim(runtime: Runtime, key: object, seen_at: float) -> contextlib.ExitStack
     path = folder / f"{zlib.crc32(os.fsencode(repr(key))):08x}"
     try:
         ownership.make_folders(folder, 0o700)
-        for name in files.names(folder):
-            if files.modified(folder / name) < seen_at - _KEPT_SECONDS:
-                files.discard(folder / name)
+        files.prune(folder, seen_at - _KEPT_SECONDS)
         stack.enter_context(flock.hold(path, runtime.clock, patience=0))
         if path.stat().st_size and seen_at < files.modified(path) <= time.time():
             stack.close()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from omx.agents.meter import Reading, machine_status, status_of
-from omx.clients.driver import Session
 from omx.results.cancel import Report
 from omx.results.lines import Line, Tone
 from omx.results.status import AgentStatus, EventKind, MachineStatus, WatchEvent
@@ -163,10 +162,8 @@ class Watch:
         if key in self._backstop.running or now < self._next_route_check.setdefault(key, first_check):
             return
         self._next_route_check[key] = now + _ROUTE_CHECK_SECONDS
-        agent = self._shown[key]
-        if (gap := gap_in_protection(reading, self._limits, may_close=self._in_background)) and self._is_new(
-            (key, gap)
-        ):
+        agent, gap = self._shown[key], gap_in_protection(reading, self._limits, may_close=self._in_background)
+        if gap and self._is_new((key, gap)):
             yield self._event("unprotected", f"Not protected: {who(agent)}. {gap}", agent)
 
     def _is_new(self, remark: object) -> bool:
@@ -183,14 +180,17 @@ class Watch:
 def gap_in_protection(reading: Reading, limits: Limits, *, may_close: bool) -> str | None:
     own, runner = reading.members.own, reading.agent.runner
     if not reading.is_alive:
-        if reading.agent.is_gone:
-            return None
-        return "omx sees no session that runs it, so no limit applies."
+        return None if reading.agent.is_gone else "omx sees no session that runs it, so no limit applies."
     if runner and runner.holds_caller:
         return "omx runs inside it, and cannot end it. Start the watch in another terminal."
     if own and own.is_unexplained and not runner:
         return "omx has no record that says whether it is at work, so no limit applies."
-    if own and own.is_alive and not runner and not _can_be_halted(own):
+    if (
+        own
+        and own.is_alive
+        and not runner
+        and not any(route.serves_when_busy for route in own.driver.routes(own))
+    ):
         step = own.driver.manual_step(own)
         if may_close and own.process and job_control.has_raw_input(own.process):
             return "At a limit, omx can only close it, once its terminal has had no input for ten minutes."
@@ -199,21 +199,14 @@ def gap_in_protection(reading: Reading, limits: Limits, *, may_close: bool) -> s
 
 
 def _gap_in_counting(reading: Reading, limits: Limits) -> str | None:
-    if (
-        reading.work.calls is None
-        and (limits.max_calls or limits.max_tokens or limits.prices)
-        and reading.goes_on
-    ):
+    needs_figures = reading.goes_on and (limits.max_tokens or limits.prices)
+    if reading.work.calls is None and (needs_figures or (reading.goes_on and limits.max_calls)):
         return "omx cannot count its calls and tokens yet, so only --max-time applies."
-    if reading.work.tokens is None and (limits.max_tokens or limits.prices) and reading.goes_on:
+    if reading.work.tokens is None and needs_figures:
         return "Its calls have no figures that omx can read, so no limit on tokens or cost applies."
     if limits.prices and (models := limits.prices.unpriced(reading.work.spent)):
         return f"No limit on cost applies to {some_of(models)}. The settings can give a price."
     return None
-
-
-def _can_be_halted(session: Session) -> bool:
-    return any(route.serves_when_busy for route in session.driver.routes(session))
 
 
 def event_lines(event: WatchEvent) -> Iterator[Line]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from omx.errors import OmxError, Unreadable
 from omx.journal.operation import Operation
-from omx.project.roots import project_with_bases
+from omx.project.roots import find_project
 from omx.project.runners import Runner
 from omx.recognise import recognise, recognise_command
 from omx.results.status import EventKind
@@ -70,10 +70,8 @@ class _Family:
             return True
         if not self.suspect.is_prompt:
             return False
-        return (
-            now - self._busy_at > _BACK_AT_PROMPT
-            or terminal.last_input(self.terminal) != self.suspect.last_input
-        )
+        has_new_input = terminal.last_input(self.terminal) != self.suspect.last_input
+        return has_new_input or now - self._busy_at > _BACK_AT_PROMPT
 
 
 class Keeper:
@@ -132,16 +130,12 @@ class Keeper:
                 self._holds[hold.name] = hold, earlier[hold.name][1]
                 new += [] if holds.armed_mark(runtime, hold.name).exists() else [hold.name]
             else:
-                self._holds[hold.name] = (
-                    hold,
-                    self._families_of(hold, now, is_first=not (earlier or self._holds)),
-                )
+                is_first = not (earlier or self._holds)
+                self._holds[hold.name] = hold, self._families_of(hold, now, is_first=is_first)
                 new.append(hold.name)
         if self._holds and now - self._looked_at > 10 * _YOUNG:  # so that the look at a new agent is quick
             self._table, self._looked_at = self._table.settled(), now
-            self._handled = {
-                process: argv for process, argv in self._handled.items() if self._table.has(process)
-            }
+            self._handled = {each: argv for each, argv in self._handled.items() if self._table.has(each)}
             self._endings = [ending for ending in self._endings if ending.is_alive()]
         return new
 
@@ -150,8 +144,8 @@ class Keeper:
             self._births = Births()
         self._table, self._looked_at = ProcessTable(), now
         find_runners(self.runtime, self._table)  # It reads now what an ending would have to wait for.
-        found = [(suspect, self._table.find(suspect.pid, suspect.mark)) for suspect in hold.suspects]
-        return [_Family(suspect, process, now) for suspect, process in found if process]
+        tops = [(suspect, self._table.find(suspect.pid, suspect.mark)) for suspect in hold.suspects]
+        return [_Family(suspect, process, now) for suspect, process in tops if process]
 
     def _end_if_agent(self, hold: Hold, family: _Family, seen: Process) -> None:
         runtime = self.runtime
@@ -163,10 +157,8 @@ class Keeper:
         is_orphan = family.is_its_orphan(agent)
         if not (is_orphan or top in line) or not self._is_meant(hold, agent, agent.cwd):
             return
-        if not all(
-            is_script(each, table) or is_wrapper(each)
-            for each in ([] if is_orphan else line[1 : line.index(top)])
-        ):
+        between = [] if is_orphan else line[1 : line.index(top)]
+        if not all(is_script(each, table) or is_wrapper(each) for each in between):
             return
         runner = self._runner_of(hold, agent)
         if is_orphan and not hold.reason:
@@ -198,11 +190,9 @@ class Keeper:
         except Exception as error:
             crash_log.record(runtime.state_folder, "ending a held loop", error)
             has_stopped = False
-        message = (
-            f"The hold ended {what} as it started an agent."
-            if has_stopped
-            else f"The hold could not end {what}."
-        )
+        message = f"The hold could not end {what}."
+        if has_stopped:
+            message = f"The hold ended {what} as it started an agent."
         message += " A model call may have begun." * is_late
         with contextlib.suppress(OSError, OmxError, Unreadable):
             if hold.reason:
@@ -214,17 +204,14 @@ class Keeper:
 
     def _is_meant(self, hold: Hold, agent: Process, folder: Path) -> bool:
         recognised = recognise(self.runtime, agent)
-        if not recognised or recognised.role not in (
-            ("headless", "driven") if hold.reason else ("headless",)
-        ):
-            return False
-        if not is_callers_own(self.runtime, agent):
+        roles = ("headless", "driven") if hold.reason else ("headless",)
+        if not (recognised and recognised.role in roles and is_callers_own(self.runtime, agent)):
             return False
         if hold.clients is not None and recognised.client.name not in hold.clients:
             return False
         if hold.project is None or str(folder) == hold.project:
             return True
-        return project_with_bases(self.runtime, Path(hold.project), []).holds(folder)
+        return find_project(self.runtime, Path(hold.project), bases=[]).holds(folder)
 
 
 def _add_to_log(runtime: Runtime, folder: Path, message: str) -> None:

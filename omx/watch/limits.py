@@ -63,9 +63,8 @@ class Limits(NamedTuple):
     def is_near(self, work: Work, earlier: Work) -> bool:
         """Say whether an agent will reach a limit in a moment, if it keeps the pace since `earlier`."""
         calls, tokens = _ahead(work.calls, earlier.calls), _ahead(work.tokens, earlier.tokens)
-        foreseen = work._replace(
-            calls=calls, tokens=tokens, seconds=work.seconds and work.seconds + _SECONDS_AHEAD
-        )
+        seconds = work.seconds and work.seconds + _SECONDS_AHEAD
+        foreseen = work._replace(calls=calls, tokens=tokens, seconds=seconds)
         growth = tokens / work.tokens if tokens and work.tokens else 1
         return not self.reached_by(work) and bool(self.reached_by(foreseen, growth))
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from omx.agents.agent import Agent, list_agents
 from omx.agents.cost import Prices, spent_today
 from omx.agents.machine import MachineSnapshot, observe_machine
-from omx.agents.meter import Meter, Reading, quick_search
+from omx.agents.meter import SHARE_OF_SEARCH_TIME, Meter, Reading
 from omx.clients.driver import Listing, Session
-from omx.project.search import Search
+from omx.project.search import Search, search_around
 from omx.recognise import recognise_command
 from omx.runtime import Runtime
 from omx.sessions.observe import list_sessions
@@ -83,14 +83,12 @@ class Poller:
         return min(most, max(least, self._sessions_poll.cost / _SESSIONS_SHARE))
 
     def update(self, *, in_a_hurry: bool = False) -> None:
-        is_search_due = not in_a_hurry and self._search_poll.is_due(
-            _SEARCH_SHARE * self._thrift, _SEARCH_SECONDS
-        )
+        is_due = self._search_poll.is_due(_SEARCH_SHARE * self._thrift, _SEARCH_SECONDS)
         # To set the clock moves the start time of every process, so none can be taken over.
-        if self.meter.timeline.has_jumped() or is_search_due:
+        if self.meter.timeline.has_jumped() or (is_due and not in_a_hurry):
             with self._search_poll.timed():
                 if self.folder:
-                    self._search = quick_search(self.runtime, self.folder)
+                    self._search = search_around(self.runtime, self.folder, SHARE_OF_SEARCH_TIME)
                 self._read_projects(ProcessTable(), self._search)
         elif self._are_projects_due():
             self.poll_projects()

@@ -68,7 +68,7 @@ class Programs:
         return {suspect.pid for hold in holds for suspect in hold.suspects}
 
     def _programs_of(self, reading: Reading) -> Iterator[Program]:
-        runner, meter = reading.agent.runner, self.meter
+        runner = reading.agent.runner
         if runner is None:
             return
         starters = [Runner("script", runner.process, runner.folder)] if runner.kind == "script" else []
@@ -76,34 +76,26 @@ class Programs:
             starters.append(Runner("parent", parent, runner.folder))
         for starter in starters:
             if starter.process not in self._known:
-                tally = Tally(list(meter.drivers.values()), meter.usage_of, meter.timeline)
-                self._known[starter.process] = Program(
-                    starter, runner.started, tally, self.runtime.clock.elapsed(), [], reading
-                )
+                tally, now = self.meter.new_tally(), self.runtime.clock.elapsed()
+                self._known[starter.process] = Program(starter, runner.started, tally, now, [], reading)
             yield self._known[starter.process]
 
     def _members(self, program: Program, listed: Listing, table: ProcessTable) -> Members:
         runners = filter(None, (reading.agent.runner for reading in program.readings))
         runner = program.runner._replace(agents=tuple(agent for each in runners for agent in each.agents))
         rounds = rounds_of(runner, listed, table)
-        others = [
-            each
-            for each in self._known.values()
-            if each is not program and (each.runner.folder, each.runner.kind) == (runner.folder, runner.kind)
-        ]
+        places = [(each.runner.folder, each.runner.kind) for each in self._known.values()]
         strangers = [session.id for session in listed.sessions if session not in rounds]
-        return Members(None, runner, rounds, (), strangers, shares_folder=bool(others), began=program.began)
+        shares_folder = places.count((runner.folder, runner.kind)) > 1
+        return Members(None, runner, rounds, (), strangers, shares_folder, program.began)
 
     def _program_of(self, runner: Runner) -> Process | None:
         """Return the program that has started an agent, itself or through a script."""
         parent = runner.parent
         if parent is None or runner.kind not in ("agent", "script"):
             return None
-        if (
-            parent.program in SHELLS
-            or platform.program_in(parent.name).lower() in SCHEDULERS
-            or is_persons_own(parent)
-        ):
+        is_scheduler = platform.program_in(parent.name).lower() in SCHEDULERS
+        if is_scheduler or parent.program in SHELLS or is_persons_own(parent):
             return None
         editors = self.runtime.adapters.client(runner.client).editors if runner.client else None
         return None if editors and editors.include("", parent.argv) else parent

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import omx
 from omx import background
-from omx.errors import OmxError, UsageError
+from omx.errors import OmxError
+from omx.journal.history import fingerprint
 from omx.options import make_runtime
 from omx.runners.holds import read_holds, release_hold
 from omx.runtime import Runtime
@@ -30,7 +31,6 @@ from omx.watch.poller import Poller
 _GLANCE_EVERY = 1
 _SAVING_SECONDS = 1
 _ROUNDS_TO_NOTICE_AN_UPGRADE = 10
-Stamp = tuple[object, ...]
 
 
 class Service:
@@ -39,7 +39,7 @@ class Service:
         self.limits, self.has_lock = Limits(), False
         self._poller = Poller(runtime, None)
         self._watch = Watch(runtime, self.limits, self._poller, None, in_background=True)
-        self._settings_stamp: Stamp | None = None
+        self._settings_stamp: object = ()
         self._program_stamp = _stamp_of_program()
         self._next_poll = 0.0
 
@@ -127,11 +127,7 @@ def main() -> None:
         return  # Another watch has the lock.
     service.has_lock = False
     # A command that has seen the lock held has left its hold or its limit to this watch.
-    if (
-        not is_stopping.is_set()
-        and service.is_wanted()
-        and not kernel_locks.is_watch_running(str(runtime.home))
-    ):
+    if not is_stopping.is_set() and service.is_wanted() and not background.is_running(runtime):
         platform.detach([sys.executable, *sys.orig_argv[1:]])
 
 
@@ -156,7 +152,7 @@ def _with_earlier_limits(settings: Settings, valid: Limits, earlier: object) -> 
     if settings.warnings and not table:
         try:
             documents.read_toml(settings_file())
-        except UsageError:
+        except OmxError:
             return earlier
     wrong = [name for name, value in table.items() if value != "none" and not getattr(valid, name, None)]
     return table | {name: earlier[name] for name in wrong if name in earlier}
@@ -172,17 +168,15 @@ def _sign(lock: Path, limits: Mapping[str, object]) -> None:
         )
 
 
-def _stamp_of_program() -> Stamp:
+def _stamp_of_program() -> object:
     adapters = config_folder() / "adapters"
     return tuple(map(_stamp_of, (Path(omx.__file__), adapters, adapters / "clients")))
 
 
-def _stamp_of(path: Path) -> Stamp:
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return status.st_ino, status.st_mtime_ns, status.st_size
+def _stamp_of(path: Path) -> object:
+    with contextlib.suppress(OSError):
+        return fingerprint(files.real(path))
+    return None
 
 
 if __name__ == "__main__":

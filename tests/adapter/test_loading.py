@@ -3,7 +3,7 @@
 import pytest
 from support.box import ADAPTERS, load, save
 
-from omx.adapter.loading import load_adapter
+from omx.adapter.loading import load_any
 from omx.errors import OmxError
 
 SMALLEST = """
@@ -102,7 +102,7 @@ def test_a_users_adapter_replaces_the_bundled_one(box):
 def test_a_fault_names_the_file_and_the_field(box, old, new, fault):
     file = save(box.folder / "tiny.toml", SMALLEST.replace(old, new))
     with pytest.raises(OmxError) as raised:
-        load_adapter(file)
+        load_any(file)
     assert str(raised.value).startswith(f"{file}: {fault}")
 
 
@@ -134,10 +134,10 @@ def test_a_nested_active_flag_is_written_where_it_is_read(box):
 
 @pytest.mark.parametrize("name", ADAPTERS.bundled)
 def test_a_bundled_host_is_the_same_under_the_full_check_that_a_users_file_gets(name):
-    assert load_adapter(ADAPTERS.files[name]) == ADAPTERS.get(name)
+    assert load_any(ADAPTERS.files[name]) == ADAPTERS.get(name)
 
 
 def test_a_number_or_a_switch_may_be_written_as_text(box):
     text = SMALLEST + 'binds_everyone = "yes"\n[records]\nstale_hours = ".5"'
-    adapter = load_adapter(save(box.folder / "tiny.toml", text))
+    adapter = load_any(save(box.folder / "tiny.toml", text))
     assert (adapter.modes[0].binds_everyone, adapter.records.stale_hours) == (True, 0.5)

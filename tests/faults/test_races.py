@@ -11,6 +11,7 @@ from support.box import OMX, SkippingClock, iso, load, save, tree, wait_for
 from support.real import HERE
 
 from omx import api
+from omx.agents.address import Address
 from omx.commands import state
 from omx.system import visibility
 from omx.system.clock import Clock
@@ -188,7 +189,7 @@ def test_no_update_is_lost_between_omx_and_the_host(box, claude):
     host = box.spawn("node", "--input-type=module", "-e", script, env=claude.env, stdout=subprocess.PIPE)
     assert host.stdout.readline() == "up\n"
     for number in range(60):
-        state.write("autopilot", {f"key{number}": number}, host="claude", options=box.options(clock=Clock()))
+        state.write("autopilot", {f"key{number}": number}, Address("claude"), box.options(clock=Clock()))
     save(box.folder / "enough", "")
     assert 0 < int(host.stdout.read()) == load(path)["host_count"]
     assert [load(path)[f"key{number}"] for number in range(60)] == list(range(60))

@@ -9,6 +9,7 @@ from support.box import load, save, tree
 
 from omx import api
 from omx.adapter.loading import Adapters
+from omx.agents.address import Address
 from omx.commands import state
 
 
@@ -47,7 +48,7 @@ def test_an_edit_keeps_each_byte_that_is_not_utf8(box):
     path = save(box.path("kimi", "ralph"), content)
     assert box.status().hosts[0].sessions[0].modes[0].task == 'caf\ufffd "au" lait'
     assert box.cancel(host="kimi").cancelled == ["ralph"]
-    state.write("ralph", {"note": 1}, host="kimi", session="A", options=box.options())
+    state.write("ralph", {"note": 1}, Address("kimi", session="A"), box.options())
     after = path.read_bytes()
     assert json.loads(after.decode("latin-1"))["active"] is False
     assert [after.index(text) for text in texts] == sorted(after.index(text) for text in texts)
@@ -68,7 +69,7 @@ def test_large_records_cost_the_memory_of_one(box):
     one = peak_of_a_cancel(["A"])
     assert peak_of_a_cancel(list("BCDEFG")) < 1.3 * one
     assert len(load(box.path("kimi", "ralph", "B"))["log"]) == 60_000
-    whole = state.read("ralph", host="kimi", session="C", options=box.options()).state
+    whole = state.read("ralph", Address("kimi", session="C"), box.options()).state
     assert whole == load(box.path("kimi", "ralph", "C"))
 
 

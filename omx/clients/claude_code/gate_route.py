@@ -22,6 +22,7 @@ from omx.system import documents
 from omx.system.platforms import platform
 from omx.system.processes import Process
 
+_SETTINGS = "settings.json"
 _PLUGIN_LOAD_SECONDS = 3
 _RESULT_SECONDS = 5  # for the client to record what a command has printed
 
@@ -47,13 +48,8 @@ def why_hooks_are_off(run: Run) -> str | None:
     if run.process and "--bare" in run.process.argv:
         return "it was started with --bare"
     project = run.entry.folder / ".claude"
-    for path in (
-        project / "settings.local.json",
-        project / "settings.json",
-        run.places.home / "settings.json",
-    ):
-        value = documents.peek(path).get("disableAllHooks")
-        if isinstance(value, bool):
+    for path in (project / "settings.local.json", project / _SETTINGS, run.places.home / _SETTINGS):
+        if isinstance(value := documents.peek(path).get("disableAllHooks"), bool):
             return f"{path} sets disableAllHooks" if value else None
     return None
 
@@ -69,16 +65,11 @@ def halt(run: Run, seconds: float) -> Halted:
         return run.has_plugin or run.is_gone() or not run.files.marker.read() or stays_idle(run)
 
     if not clock.wait(seconds, is_over):
-        if run.has_gate:
-            raise RouteFailed(
-                f"its model call or tool has not ended in {seconds:g} s; it will stop after that"
-            )
-        raise RouteFailed(f"the client has not run omx's hook in {seconds:g} s")
+        late = f"its model call or tool has not ended in {seconds:g} s; it will stop after that"
+        raise RouteFailed(late if run.has_gate else f"the client has not run omx's hook in {seconds:g} s")
     if run.is_gone():
         return after_exit(run)
-    if not run.files.marker.read():
-        return LIFTED
-    return finish(run)
+    return finish(run) if run.files.marker.read() else LIFTED
 
 
 def step_holder(run: Run) -> StepHolder | None:
@@ -91,7 +82,7 @@ def step_holder(run: Run) -> StepHolder | None:
     def hold() -> Callable[[], bool]:
         list_automatic_prompts(run, run.listed)
         run.files.place(run.runtime.clock.now(), after_step=True)
-        background = {loop.text for _, loop in run.listed if loop.kind == "shell"}
+        background = {loop.text for loop in run.listed if loop.kind == "shell"}
         awaited = [process for process, text in run.commands().items() if text not in background]
 
         def is_over() -> bool:
@@ -115,7 +106,5 @@ def finish(run: Run) -> Halted:
     if (halted.suspended or halted.running) and not run.is_inside:
         run.runtime.clock.wait(_PLUGIN_LOAD_SECONDS, lambda: run.has_plugin)
     if run.has_plugin:
-        if run.files.marker.read() is None:
-            return LIFTED
-        return plugin_route.halt(run)
+        return plugin_route.halt(run) if run.files.marker.read() else LIFTED
     return halted

@@ -11,10 +11,11 @@ import contextlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
+from omx.clients import marker
 from omx.clients.marker import FORMAT, Marker
-from omx.clients.protocol import RouteFailed
-from omx.errors import OmxError, explain
+from omx.errors import OmxError
 from omx.system import documents, files, flock, ownership
 from omx.system.clock import Clock
 
@@ -52,18 +53,13 @@ _LONGEST_ROUTE_SECONDS = 20
 class Mailbox:
     def __init__(self, folder: Path, session_id: str) -> None:
         self.marker = Marker(folder, session_id)
-        self._automatic = folder / f"{session_id}.automatic"
-        self._ended = folder / f"{session_id}.ended"
-        self._ending = folder / f"{session_id}.ending"
-        self._running = folder / f"{session_id}.running"
-        self._refusal = folder / f"{session_id}.refusal"
-        self._plugin = folder / f"{session_id}.plugin"
-        self._gate = folder / f"{session_id}.gate"
-        self._lock = folder / f"{session_id}.lock"
 
-    def has_plugin(self, started_at: float) -> bool:
-        """Say whether the plugin has run in the client that started at this time."""
-        return files.modified(self._plugin) > max(0, started_at - 1)
+    def _file(self, suffix: str) -> Path:
+        return self.marker.path.with_suffix(suffix)
+
+    def has_run(self, hook: Literal["plugin", "gate"], started_at: float) -> bool:
+        """Say whether this hook has run in the client that started at this time."""
+        return files.modified(self._file(f".{hook}")) > max(0, started_at - 1)
 
     def has_first_plugin(self) -> bool:
         """Say whether the plugin is that of omx 0.2.0, which leaves its file empty."""
@@ -72,7 +68,7 @@ class Mailbox:
     def leave_reason(self, now: float, text: str) -> None:
         with contextlib.suppress(OSError):
             content = documents.dump_json({"text": text, "at_ms": round(now * 1000)})
-            files.replace(self.marker.path.with_name(f"{self.marker.path.name}.why"), content)
+            files.replace(self._file(".why"), content)
 
     def has_plugin_that_waits(self) -> bool:
         """Say whether the plugin can let a command finish, as those of omx 0.2 cannot."""
@@ -80,37 +76,34 @@ class Mailbox:
 
     def _revision(self) -> bytes | None:
         try:
-            return self._plugin.read_bytes()
+            return self._file(".plugin").read_bytes()
         except OSError:
             return None
-
-    def has_gate(self, started_at: float) -> bool:
-        return files.modified(self._gate) > max(0, started_at - 1)
 
     @contextlib.contextmanager
     def one_at_a_time(self, clock: Clock) -> Iterator[None]:
         """Wait for another omx that is halting this session, as its orders or keys would mix with ours."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError, OmxError):  # a halt without the lock is better than none
-                ownership.make_folders(self._lock.parent, 0o700)
-                stack.enter_context(flock.hold(self._lock, clock, _LOCK_SECONDS))
+                ownership.make_folders(self.marker.path.parent, 0o700)
+                stack.enter_context(flock.hold(self._file(".lock"), clock, _LOCK_SECONDS))
             yield
 
     @contextlib.contextmanager
     def ending_turn(self, now: float) -> Iterator[None]:
         """Have the gate hold what comes from the client's queue. That expires, in case omx is killed."""
         with contextlib.suppress(OSError):
-            files.replace(self._ending, b'{"until":%d}\n' % (now + _LONGEST_ROUTE_SECONDS))
+            files.replace(self._file(".ending"), b'{"until":%d}\n' % (now + _LONGEST_ROUTE_SECONDS))
         try:
             yield
         finally:
-            files.discard(self._ending)
+            files.discard(self._file(".ending"))
 
     def word_refusal(self, undo: str) -> None:
         """Write the answer to a program's prompts. Without it the hooks give a plainer one."""
         reply = {"decision": "block", "reason": f"Stopped by omx. To let this session go on, run: {undo}"}
         with contextlib.suppress(OSError):
-            files.replace(self._refusal, json.dumps(reply).encode())
+            files.replace(self._file(".refusal"), json.dumps(reply).encode())
 
     def is_held_by_plugin(self) -> bool:
         """Say whether the plugin has answered the halt that is in force, with no turn left running."""
@@ -129,36 +122,31 @@ class Mailbox:
         for prompt in scheduled_prompts:
             pattern = _as_json(prompt[:_LONGEST_PATTERN])
             patterns.append(pattern[:-1] if len(prompt) > _LONGEST_PATTERN else pattern)
-        try:
-            ownership.make_folders(self._automatic.parent, 0o700)
-            files.replace(self._automatic, b"".join(b'"prompt":%s\n' % pattern for pattern in patterns))
-        except OSError as error:
-            raise RouteFailed(f"the halt could not be written ({explain(error)})") from None
+        marker.write(self._file(".automatic"), b"".join(b'"prompt":%s\n' % pattern for pattern in patterns))
 
     def commands_met_by(self, halt_id: str) -> list[str]:
         """Return the commands that a headless turn was running when the plugin took up this halt."""
-        noted = documents.peek(self._running)
+        noted = documents.peek(self._file(".running"))
         return list(map(str, noted.get("commands", ()))) if noted.get("id") == halt_id else []
 
     def ended_ids(self) -> list[object]:
-        match documents.peek(self._ended):
+        match documents.peek(self._file(".ended")):
             case {"format": 1, "ids": list(ids)}:
                 return ids
         return []
 
     def note_ended(self, ids: Iterable[str], orders_on_resume: Iterable[Order]) -> None:
         """Add to the record of ended loops. Without it they are only listed again, so a failure passes."""
-        earlier = documents.peek(self._ended).get("orders")
+        earlier = documents.peek(self._file(".ended")).get("orders")
         orders = [*(earlier if isinstance(earlier, list) else ()), *orders_on_resume]
         content = {"format": FORMAT, "ids": [*self.ended_ids(), *ids], "orders": orders}
         with contextlib.suppress(OSError):
-            files.replace(self._ended, documents.dump_json(content, indent=None))
+            files.replace(self._file(".ended"), documents.dump_json(content, indent=None))
 
     def lift(self) -> None:
         self.marker.lift()
-        files.discard(self._automatic)
-        files.discard(self._refusal)
-        files.discard(self._running)
+        for suffix in (".automatic", ".refusal", ".running"):
+            files.discard(self._file(suffix))
 
 
 def _as_json(text: str) -> bytes:

@@ -1,13 +1,15 @@
 """Describes what keeps a session going, in the words with which a user starts and ends each loop."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from omx.adapter import fields
 from omx.clients.claude_code.registry import Entry, Teammate
-from omx.clients.protocol import Loop, StoredEntry
+from omx.clients.protocol import Loop, LoopKind, StoredEntry
 from omx.clients.transcripts import Summary
 from omx.system import documents
+from omx.system.documents import Data
 from omx.text import shorten
 
 _NAME_WIDTH = 60
@@ -15,67 +17,52 @@ _STOP_AGENTS = "press Ctrl+X Ctrl+K twice"
 _LATE_SECONDS = 90  # an idle client has fired a wakeup by this long after it was due
 
 
-class ListedLoop(NamedTuple):
-    """Pairs a loop with the id by which the client and omx's record of ended loops know it."""
-
-    id: str
-    loop: Loop
-
-
-def schedule(cron: str, prompt: str, *, recurring: bool, entry: StoredEntry | None = None) -> Loop:
+def schedule(job_id: str, job: Data, entry: StoredEntry | None = None) -> Loop:
+    prompt, when = str(job.get("prompt")), "at" if job.get("recurring") is True else "once, at"
     name = shorten(prompt, _NAME_WIDTH)
-    start_with = None  # an undo restores a durable schedule's entry
-    if entry is None:
-        start_with = f'Schedule this prompt {"at" if recurring else "once, at"} cron "{cron}": {prompt}'
-    return Loop("schedule", name, prompt, start_with, f'type: Delete the scheduled task "{name}"', entry)
+    # An undo restores a durable schedule's entry.
+    start_with = None if entry else f'Schedule this prompt {when} cron "{job["cron"]}": {prompt}'
+    end_with = f'type: Delete the scheduled task "{name}"'
+    return Loop("schedule", name, prompt, start_with, end_with, entry, job_id)
 
 
-def agent(name: str) -> Loop:
-    return Loop("agent", shorten(name, _NAME_WIDTH), end_with=_STOP_AGENTS)
+def agent(agent_id: str, name: str, kind: LoopKind = "agent") -> Loop:
+    return Loop(kind, shorten(name, _NAME_WIDTH), end_with=_STOP_AGENTS, id=agent_id)
 
 
-def teammate(name: str) -> Loop:
-    return Loop("teammate", shorten(name, _NAME_WIDTH), end_with=_STOP_AGENTS)
+def of_teammates(teammates: Iterable[Teammate]) -> list[Loop]:
+    return [agent(member.id, member.name, "teammate") for member in teammates if not member.is_gone()]
 
 
-def in_history(history: Summary, entry: Entry, now: float) -> list[ListedLoop]:
-    """List the loops and background shells that the transcript leaves open and that this run still has."""
-    listed = []
+def in_history(history: Summary, entry: Entry, now: float) -> Iterator[Loop]:
+    """Yield the loops and background shells that the transcript leaves open and that this run still has."""
+
+    def with_text(kind: LoopKind, loop_id: str, text: str, start_with: str | None, end_with: str) -> Loop:
+        return Loop(kind, shorten(text, _NAME_WIDTH), text, start_with, end_with, id=loop_id)
+
     if goal := history.get("goal"):
         text = goal["condition"]
-        loop = Loop("goal", shorten(text, _NAME_WIDTH), text, f"/goal {text}", "type: /goal clear")
-        listed.append(ListedLoop(f"goal at {goal['at']}", loop))
+        yield with_text("goal", f"goal at {goal['at']}", text, f"/goal {text}", "type: /goal clear")
     for schedule_id, job in history.get("schedules", {}).items():
         if job["expires"] is None or job["expires"] > now:
-            listed.append(
-                ListedLoop(schedule_id, schedule(job["cron"], job["prompt"], recurring=job["recurring"]))
-            )
+            yield schedule(schedule_id, job)
     if (wakeup := history.get("wakeup")) and _is_pending(wakeup, entry, now):
-        text = wakeup["prompt"]
+        text, step = wakeup["prompt"], "press Escape while it is idle"
         start_with = text if text.startswith("/loop") else f"/loop {text}"
-        loop = Loop("wakeup", shorten(text, _NAME_WIDTH), text, start_with, "press Escape while it is idle")
-        listed.append(ListedLoop(f"wakeup due {wakeup['due']}", loop))
+        yield with_text("wakeup", f"wakeup due {wakeup['due']}", text, start_with, step)
     for task_id, task in history.get("tasks", {}).items():
         if task["at"] < entry.started_at:
             continue
         if task["kind"] == "agent" and not entry.is_idle:
-            listed.append(ListedLoop(task_id, agent(task["name"])))
+            yield agent(task_id, task["name"])
         elif task["kind"] == "shell" and entry.status != "idle":
-            name = shorten(task["name"], _NAME_WIDTH)
-            listed.append(
-                ListedLoop(task_id, Loop("shell", name, task["name"], end_with="stop it under /tasks"))
-            )
-    return listed
+            yield with_text("shell", task_id, task["name"], None, "stop it under /tasks")
 
 
 def _is_pending(wakeup: dict[str, Any], entry: Entry, now: float) -> bool:
     if wakeup["at"] < entry.started_at:
         return False
     return not entry.is_idle or now < max(wakeup["due"], entry.status_at) + _LATE_SECONDS
-
-
-def of_teammates(teammates: list[Teammate]) -> list[ListedLoop]:
-    return [ListedLoop(member.id, teammate(member.name)) for member in teammates if not member.is_gone()]
 
 
 def durable_file(entry: Entry) -> Path:
@@ -88,14 +75,10 @@ def durable_jobs(entry: Entry) -> list[dict[str, Any]]:
     return [job for job in jobs if isinstance(job.get("id"), str)]
 
 
-def durable(entry: Entry) -> list[ListedLoop]:
-    """List the stored schedules that this session made, also under the id that it had before a /clear."""
-    listed = []
+def durable(entry: Entry) -> Iterator[Loop]:
+    """Yield the stored schedules that this session made, also under the id that it had before a /clear."""
     for job in durable_jobs(entry):
         creator = job.get("createdByPid"), job.get("createdByProcStart")
         is_same_run = entry.start_mark is not None and creator == (entry.pid, entry.start_mark)
         if is_same_run or job.get("createdBySessionId") == entry.session_id:
-            stored = StoredEntry(durable_file(entry), "tasks", "id", job["id"])
-            loop = schedule(str(job.get("cron")), str(job.get("prompt")), recurring=True, entry=stored)
-            listed.append(ListedLoop(job["id"], loop))
-    return listed
+            yield schedule(job["id"], job, StoredEntry(durable_file(entry), "tasks", "id", job["id"]))

@@ -1,11 +1,10 @@
 """Halts a session through omx's plugin, which carries out orders inside the client and says what it sees."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from omx.clients.claude_code import loops
 from omx.clients.claude_code.halt_files import Order
-from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.run import LIFTED, Run, after_exit, end_teammates, list_automatic_prompts
 from omx.clients.protocol import Halted, Loop, RouteFailed
 
@@ -16,11 +15,15 @@ _LIVING = ("pending", "running", "waiting", "idle")
 _LIST_SCHEDULES: Order = {"tool": "CronList"}
 
 
-class _Ending(NamedTuple):
-    """Says how to end one thing. The command of an aborted turn is no loop of its own."""
-
-    order: Order
-    loop: Loop | None = None
+def _order_to_end(loop: Loop) -> Order:
+    match loop.kind:
+        case "goal":
+            return {"command": "goal", "args": "clear"}
+        case "wakeup":
+            return {"tool": "ScheduleWakeup", "stop": True}
+        case "schedule":
+            return {"tool": "CronDelete", "id": loop.id}
+    return {"tool": "TaskStop", "task_id": loop.id}
 
 
 def halt(run: Run) -> Halted:
@@ -32,7 +35,7 @@ class _Exchange:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.clock = run.runtime.clock
-        self.endings: dict[str, _Ending] = {}  # by the id of what they end
+        self.endings: dict[str, Loop] = {}  # by their ids; a shell is the command of an aborted turn
         self.ordered: set[str] = set()
         self.ended: set[str] = set()
         self.commands: list[str] = []
@@ -85,16 +88,14 @@ class _Exchange:
             self._ask(pending, [], _PICK_UP_SECONDS if self.is_goal_queued else _ORDERS_SECONDS)
 
     def _pending(self, *, with_goal: bool = False) -> list[str]:
-        return [
-            ending_id
-            for ending_id, ending in self.endings.items()
-            if ending_id not in self.ordered and (with_goal or "command" not in ending.order)
-        ]
+        waiting = [loop for loop in self.endings.values() if loop.id not in self.ordered]
+        return [loop.id for loop in waiting if with_goal or loop.kind != "goal"]
 
     def _ask(self, ids: list[str], queries: list[Order], seconds: float) -> dict[str, Any] | None:
         """Order these endings, and learn from the answer. Returns None if none comes."""
         marker = self.run.files.marker
-        halt_id = self.run.files.place(self.clock.now(), [self.endings[key].order for key in ids] + queries)
+        orders = [_order_to_end(self.endings[key]) for key in ids]
+        halt_id = self.run.files.place(self.clock.now(), orders + queries)
         self.ordered.update(ids)
 
         def is_settled() -> bool:
@@ -111,72 +112,54 @@ class _Exchange:
         self._learn(answer)
         return answer
 
-    def _plan(self, listed: Sequence[ListedLoop]) -> None:
-        for loop_id, loop in listed:
-            order: Order
-            if loop.entry is not None or loop.kind == "shell":
-                continue
-            if loop.kind == "goal":
-                order = {"command": "goal", "args": "clear"}
-            elif loop.kind == "wakeup":
-                order = {"tool": "ScheduleWakeup", "stop": True}
-            elif loop.kind == "schedule":
-                order = {"tool": "CronDelete", "id": loop_id}
-            else:
-                order = {"tool": "TaskStop", "task_id": loop_id}
-            self.endings.setdefault(loop_id, _Ending(order, loop))
+    def _plan(self, listed: Sequence[Loop]) -> None:
+        for loop in listed:
+            if loop.entry is None and loop.kind != "shell":
+                self.endings.setdefault(loop.id, loop)
 
     def _learn(self, answer: dict[str, Any]) -> None:
         """Plan the end of whatever the client has that the transcript did not show."""
         self.commands += answer.get("ended_commands", ())
         for shell in answer["moved_shells"]:
             if shell["by_abort"] or self.run.was_moved_by_stop_word(shell["at_ms"] / 1000):
-                self.endings[shell["id"]] = _Ending({"tool": "TaskStop", "task_id": shell["id"]})
+                self.endings[shell["id"]] = Loop("shell", "", id=shell["id"])
         for agent in answer["agents"]:
             agent_id = agent.get("teammateId") or agent["id"]
             if agent["status"] not in _LIVING:
                 self.ended.add(agent_id)
                 self.ordered.add(agent_id)
             elif agent.get("teammateId"):
-                self._plan([ListedLoop(agent_id, loops.teammate(agent.get("name") or agent_id))])
+                self._plan([loops.agent(agent_id, agent.get("name") or agent_id, "teammate")])
             else:
-                self._plan([ListedLoop(agent_id, loops.agent(agent["description"]))])
+                self._plan([loops.agent(agent_id, agent["description"])])
         match answer["results"]:
             case [*_, {"result": {"jobs": list(jobs)}}]:
                 self._learn_schedules(jobs)
 
     def _learn_schedules(self, jobs: list[dict[str, Any]]) -> None:
         """Learn from the client's list. It has wakeups too, and its durable jobs lack the key `durable`."""
-        listed_ids = {job["id"] for job in jobs}
-        wakeups = []
-        for ending_id, (_, loop) in self.endings.items():
-            if loop and loop.kind == "wakeup":
-                wakeups.append(loop.text)
-            elif loop and loop.kind == "schedule" and ending_id not in listed_ids:
-                self.ended.add(ending_id)
-        for job in jobs:
-            if job.get("durable") is False and job["prompt"] not in wakeups:
-                loop = loops.schedule(job["cron"], job["prompt"], recurring=job.get("recurring") is True)
-                self._plan([ListedLoop(job["id"], loop)])
+        wakeups = [loop.text for loop in self.endings.values() if loop.kind == "wakeup"]
+        schedules = {loop.id for loop in self.endings.values() if loop.kind == "schedule"}
+        self.ended |= schedules - {job["id"] for job in jobs}
+        in_session = [job for job in jobs if job.get("durable") is False and job["prompt"] not in wakeups]
+        self._plan([loops.schedule(job["id"], job) for job in in_session])
 
     def _remember(self) -> None:
-        ended = {ending_id: ending for ending_id, ending in self.endings.items() if ending_id in self.ended}
-        orders_on_resume = [order for order, loop in ended.values() if loop and loop.kind == "schedule"]
-        if ended:
-            self.run.files.note_ended(ended, orders_on_resume)
+        if ended := [loop for loop in self.endings.values() if loop.id in self.ended]:
+            orders_on_resume = [_order_to_end(loop) for loop in ended if loop.kind == "schedule"]
+            self.run.files.note_ended([loop.id for loop in ended], orders_on_resume)
 
     def _conclude(self) -> Halted:
         """Say what has ended. Any other loop counts as suspended, since the plugin holds every model call."""
-        running = tuple(loops.teammate(member.name) for member in end_teammates(self.run))
+        running = end_teammates(self.run)
         self.ended.update(member.id for member in self.run.teammates if member.is_gone())
         ended, suspended, notes = [], [], []
-        for ending_id, (_, loop) in self.endings.items():
-            if loop in running:
+        for loop in self.endings.values():
+            if any(loop.id == teammate.id for teammate in running):
                 continue
-            if ending_id in self.ended:
-                if loop:
-                    ended.append(loop)
-            elif loop is None:
+            if loop.id in self.ended:
+                ended += [] if loop.kind == "shell" else [loop]
+            elif loop.kind == "shell":
                 notes.append("The command that it was running goes on. To end it, stop it under /tasks.")
             elif loop.kind == "goal" and self.is_goal_queued:
                 notes.append(f"Its goal {loop.name!r} is cleared right after this message.")

@@ -121,6 +121,7 @@ def read_entry(path: Path, clock: Clock) -> Entry | None:
     if status == "waiting" and data.get("waitingFor") == "dialog open":
         status = "idle"  # the user has opened a menu, which is no turn
     dialog: Dialog = "question" if data.get("waitingFor") == "input needed" else "permission"
+    job_id = fields.first_text(data, ["jobId"]) or data["sessionId"][:8]
     return Entry(
         path=path,
         pid=int(path.stem),
@@ -128,9 +129,7 @@ def read_entry(path: Path, clock: Clock) -> Entry | None:
         folder=folder,
         name=fields.first_text(data, ["name"]),
         status=status,
-        job_id=(fields.first_text(data, ["jobId"]) or data["sessionId"][:8])
-        if data.get("kind") == "bg"
-        else None,
+        job_id=job_id if data.get("kind") == "bg" else None,
         entrypoint=fields.first_text(data, ["entrypoint"]) or "",
         is_headless=str(data.get("entrypoint")).startswith("sdk"),
         started_at=_seconds(data, "startedAt"),
@@ -176,9 +175,7 @@ def may_be_running(path: Path, table: ProcessTable) -> bool:
 
 def uses_home(process: Process, client: Client, home: Path) -> bool:
     """Say whether a process keeps its sessions in this folder. A copied entry names one that does not."""
-    if not process.env or process.cwd is None:
-        return True
-    return home_used_by(process, client) == home
+    return not process.env or process.cwd is None or home_used_by(process, client) == home
 
 
 def _seconds(data: Data, key: str) -> float:
@@ -213,18 +210,13 @@ def find_teammates(entry: Entry, client: Client, home: Path, table: ProcessTable
 
 def pane_transcripts(entry: Entry, home: Path, lead: Path, since: float) -> list[Path]:
     """Find the transcripts that teammates in panes have written to since then. They lie beside the lead's."""
-    teams = _teams_led_by(entry, home)
-    if not teams:
-        return []
-    paths = []
-    for name in files.names(lead.parent):
-        path = lead.parent / name
-        if path == lead or path.suffix != ".jsonl" or files.modified(path) < since:
-            continue
-        with contextlib.suppress(OSError, Unreadable):
-            row = next(transcripts.rows_backwards(path, [b'"type":"user"'], _LAST_ROWS), {})
-            if row.get("agentName") and str(row.get("teamName")) in teams:
-                paths.append(path)
+    teams, paths = _teams_led_by(entry, home), []
+    for path in lead.parent.glob("*.jsonl") if teams else ():
+        if path != lead and files.modified(path) >= since:
+            with contextlib.suppress(OSError, Unreadable):
+                row = next(transcripts.rows_backwards(path, [b'"type":"user"'], _LAST_ROWS), {})
+                if row.get("agentName") and str(row.get("teamName")) in teams:
+                    paths.append(path)
     return paths
 
 
@@ -246,9 +238,6 @@ def _is_led_by(config: Data, entry: Entry) -> bool:
 
 
 def _process_of(agent_id: str, client: Client, home: Path, table: ProcessTable) -> Process | None:
-    for process in table.by_pid.values():
-        if option_value(process.argv, "--agent-id") != agent_id or not process.env:
-            continue
-        if option_value(process.argv, "--parent-session-id") and uses_home(process, client, home):
-            return process
-    return None
+    members = table.running(lambda each: option_value(each.argv, "--agent-id") == agent_id and each.env)
+    led = (member for member in members if option_value(member.argv, "--parent-session-id"))
+    return next((member for member in led if uses_home(member, client, home)), None)

@@ -14,7 +14,7 @@ from omx.clients.claude_code.run import (
     while_idle,
 )
 from omx.clients.protocol import Halted, Route, RouteFailed
-from omx.system import children, documents
+from omx.system import children, documents, files
 from omx.system.children import DidNotRun
 from omx.system.processes import Process
 from omx.text import shorten
@@ -35,8 +35,11 @@ _EXIT_SECONDS = 3
 
 def routes(run: Run) -> list[Route]:
     open_routes = _without_hooks(run)
+    has_lasting_loops = any(
+        each.kind in RESUMED_WITH_THE_CONVERSATION and not each.entry for each in run.listed
+    )
     if run.is_one_shot and run.process and not run.entry.job_id:
-        if _has_lasting_loops(run) and run.has_plugin and gate_route.holds_programs(run):
+        if has_lasting_loops and run.has_plugin and gate_route.holds_programs(run):
             end = functools.partial(end_loops_and_exit, run, run.process)
             open_routes.insert(0, Route("plugin", end))
     elif _may_use_hooks(run):
@@ -50,15 +53,8 @@ def routes(run: Run) -> list[Route]:
 
 def _may_use_hooks(run: Run) -> bool:
     """Say whether hooks may halt it. A program's run gets SIGTERM where they could let it seem a success."""
-    if gate_route.why_hooks_are_off(run):
-        return False
-    if run.process is None or not run.is_programs:
-        return True
-    return gate_route.holds_programs(run)
-
-
-def _has_lasting_loops(run: Run) -> bool:
-    return any(loop.kind in RESUMED_WITH_THE_CONVERSATION and not loop.entry for _, loop in run.listed)
+    is_safe = run.process is None or not run.is_programs or gate_route.holds_programs(run)
+    return is_safe and not gate_route.why_hooks_are_off(run)
 
 
 def _attempt(run: Run, route: Route) -> Halted:
@@ -74,7 +70,7 @@ def _attempt(run: Run, route: Route) -> Halted:
         living = {
             str(documents.peek(path).get("sessionId")) for path in registry.entry_paths(run.places.home)
         }
-        marker.prune(run.files.marker.path.parent, clock.now(), living)
+        files.prune(run.files.marker.path.parent, clock.now() - marker.KEPT_SECONDS, living)
     return halted
 
 
@@ -85,7 +81,7 @@ def _without_hooks(run: Run) -> list[Route]:
     if entry.job_id:
         return [Route("claude stop", lambda: stop_job(run, process))]
     if run.is_programs:
-        return [Route("SIGTERM", lambda: _end_headless(run, process))]
+        return [Route("SIGTERM", lambda: _terminate(run, process))]
     if not entry.is_idle and keys.find_pane(process):
         return [Route("Escape", lambda: halt_with_keys(run, process))]
     if entry.is_idle:
@@ -125,7 +121,7 @@ def halt_with_keys(run: Run, process: Process) -> Halted:
     One is not always enough: a queued prompt starts the next turn, and so does a stopped agent's report.
     """
     clock = run.runtime.clock
-    has_agents = any(loop.kind in ("agent", "teammate") for _, loop in run.listed)
+    has_agents = any(loop.kind in ("agent", "teammate") for loop in run.listed)
     for press in range(_MOST_PRESSES):
         if stays_idle(run):
             break
@@ -158,8 +154,9 @@ def stop_job(run: Run, process: Process) -> Halted:
     return after_exit(run)
 
 
-def _end_headless(run: Run, process: Process) -> Halted:
-    signals.terminate(run.runtime, process)
+def _terminate(run: Run, process: Process) -> Halted:
+    if process.alive():
+        signals.terminate(run.runtime, process)
     return after_exit(run)
 
 
@@ -171,7 +168,6 @@ def end_loops_and_exit(run: Run, process: Process) -> Halted:
     running = run.commands()
     with contextlib.suppress(RouteFailed):
         plugin_route.halt(run)
-    if process.alive():
-        signals.terminate(run.runtime, process)
+    halted = _terminate(run, process)
     run.files.lift()
-    return signals.with_ended(after_exit(run), running)
+    return signals.with_ended(halted, running)

@@ -8,7 +8,6 @@ from omx.clients import signals, transcripts
 from omx.clients.claude_code import loops, registry
 from omx.clients.claude_code.halt_files import Mailbox
 from omx.clients.claude_code.history import HISTORY
-from omx.clients.claude_code.loops import ListedLoop
 from omx.clients.claude_code.registry import Entry, Places, Teammate, find_teammates
 from omx.clients.driver import Driver, Listing, Session
 from omx.clients.protocol import HIDDEN_IS_DEAD_AFTER, Halted, Loop, RouteFailed, State
@@ -18,7 +17,7 @@ from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
 from omx.system import files
 from omx.system.command_lines import join
-from omx.system.processes import Process, ProcessTable
+from omx.system.processes import Process, ProcessTable, living
 from omx.text import duration
 
 _HOOK_START_SECONDS = 5
@@ -43,11 +42,11 @@ class Run:
     ) -> None:
         self.driver, self.client, self.runtime = driver, driver.client, runtime
         self.summaries, self.table = summaries, table
-        self.listed: list[ListedLoop] = []  # the loops that it had when it was listed
+        self.listed: list[Loop] = []  # the loops that it had when it was listed
         self.places = Places.of(runtime, self.client)
         self.process: Process | None = registry.find_process(entry, table)
         self.files = Mailbox(self.places.markers(), entry.session_id)
-        self.entry = entry
+        self.entry, self._began = entry, self.process.started if self.process else entry.started_at
         self.teammates = self._find_teammates(table)
         self.is_inside = self.process is not None and entry.pid in table.own_line
         self._is_stop_word = runtime.hook_session == entry.session_id
@@ -73,15 +72,11 @@ class Run:
 
     @property
     def has_plugin(self) -> bool:
-        return self.files.has_plugin(self._began)
+        return self.files.has_run("plugin", self._began)
 
     @property
     def has_gate(self) -> bool:
-        return self.files.has_gate(self._began)
-
-    @property
-    def _began(self) -> float:
-        return self.process.started if self.process else self.entry.started_at
+        return self.files.has_run("gate", self._began)
 
     def is_gone(self) -> bool:
         """Say whether omx has seen the client exit. It takes its entry along if it exits by itself."""
@@ -120,7 +115,7 @@ class Run:
             return self.summaries.glance(path, HISTORY)
         return self.summaries.summarize(path, HISTORY, limit) if path else {}
 
-    def loops(self, history: Summary) -> list[ListedLoop]:
+    def loops(self, history: Summary) -> list[Loop]:
         """List the session's loops and background shells."""
         ended = self.files.ended_ids()
         listed = []
@@ -137,13 +132,13 @@ class Run:
         """
         return self._is_stop_word and self.has_plugin and moment > self._seen_at - _HOOK_START_SECONDS
 
-    def look_again(self) -> list[ListedLoop]:
+    def look_again(self) -> list[Loop]:
         """List the loops from the whole transcript, but for those that omx removes from their file."""
         self.teammates = self._find_teammates(ProcessTable())
         history: Summary = {}
         with contextlib.suppress(OSError, Unreadable):  # the listing has warned of it
             history = self.history()
-        return [listed for listed in self.loops(history) if listed.loop.entry is None]
+        return [loop for loop in self.loops(history) if loop.entry is None]
 
     def _find_teammates(self, table: ProcessTable) -> list[Teammate]:
         return find_teammates(self.entry, self.client, self.places.home, table if self.process else None)
@@ -207,8 +202,8 @@ def add_session(listing: Listing, run: Run) -> None:
         name=entry.name,
         process=run.process,
         is_headless=entry.is_headless,
-        loops=tuple(loop for _, loop in run.listed if loop.kind != "shell"),
-        background_shells=tuple(loop.name for _, loop in run.listed if loop.kind == "shell"),
+        loops=tuple(loop for loop in run.listed if loop.kind != "shell"),
+        background_shells=tuple(loop.name for loop in run.listed if loop.kind == "shell"),
         task=(history.get("prompt") or {}).get("text"),
         active_at=max(entry.status_at, files.modified(transcript) if transcript else 0),
         details=run,
@@ -253,30 +248,28 @@ def _state(run: Run) -> State:
     if not run.entry.is_idle:
         # A headless run calls itself busy for as long as it waits for a background shell.
         return "held" if run.entry.is_headless and run.files.is_held_by_plugin() else "busy"
-    has_loops = any(loop.kind != "shell" for _, loop in run.listed)
+    has_loops = any(loop.kind != "shell" for loop in run.listed)
     if has_loops and run.files.marker.read() and (run.has_plugin or run.has_gate):
         return "held"
     return "idle"
 
 
-def list_automatic_prompts(run: Run, listed: Sequence[ListedLoop]) -> None:
+def list_automatic_prompts(run: Run, listed: Sequence[Loop]) -> None:
     """Tell the gate which prompts to hold. The session fires other sessions' durable schedules too."""
     prompts = [str(job.get("prompt")) for job in loops.durable_jobs(run.entry)]
-    prompts += [loop.text for _, loop in listed if loop.kind in ("schedule", "wakeup") and loop.text]
+    prompts += [loop.text for loop in listed if loop.kind in ("schedule", "wakeup") and loop.text]
     run.files.list_automatic(prompts)
     words = join(["undo", "--session", run.entry.session_id, "-C", str(run.entry.folder)])
     run.files.word_refusal(f"{run.runtime.program} {words}")
 
 
-def end_teammates(run: Run) -> list[Teammate]:
+def end_teammates(run: Run) -> tuple[Loop, ...]:
     """End the teammates that are processes of their own, and return those that live on."""
-    living = [member for member in run.teammates if member.process and member.process.alive()]
-    if not living:
-        return []
-    processes = [member.process for member in living if member.process]
-    trees = [Tree([process]) for process in processes]
-    end_processes(Follower(run.runtime, trees, processes[0].table), leaders_save=True)
-    return [member for member in living if not member.is_gone()]
+    with_process = [member for member in run.teammates if member.process]
+    if processes := living(member.process for member in with_process if member.process):
+        trees = [Tree([process]) for process in processes]
+        end_processes(Follower(run.runtime, trees, processes[0].table), leaders_save=True)
+    return tuple(loops.of_teammates(with_process))
 
 
 def stays_idle(run: Run) -> bool:
@@ -290,10 +283,9 @@ def stays_idle(run: Run) -> bool:
 
 def after_exit(run: Run) -> Halted:
     """Say what is left of a session whose client has exited."""
-    survivors = end_teammates(run)
-    running = tuple(loops.teammate(member.name) for member in survivors)
-    suspended = [loop for _, loop in run.look_again() if loop.kind in RESUMED_WITH_THE_CONVERSATION]
-    return Halted("gone", _ended(run, [*suspended, *running]), tuple(suspended), running)
+    running = end_teammates(run)
+    suspended = tuple(loop for loop in run.look_again() if loop.kind in RESUMED_WITH_THE_CONVERSATION)
+    return Halted("gone", _ended(run, [*suspended, *running]), suspended, running)
 
 
 def while_idle(run: Run) -> Halted:
@@ -304,8 +296,8 @@ def while_idle(run: Run) -> Halted:
         list_automatic_prompts(run, left)
     with_process = {member.id for member in run.teammates if member.process or run.process is None}
     suspended, running = [], []
-    for loop_id, loop in left:
-        if loop_id in with_process:
+    for loop in left:
+        if loop.id in with_process:
             running.append(loop)
         elif loop.kind in ("goal", "teammate"):  # an idle one does nothing before the next turn
             suspended.append(loop)
@@ -317,6 +309,7 @@ def while_idle(run: Run) -> Halted:
 
 
 def _ended(run: Run, left: Sequence[Loop]) -> tuple[Loop, ...]:
+    not_ended = {loop.id for loop in left}
     return tuple(
-        loop for _, loop in run.listed if loop not in left and loop.entry is None and loop.kind != "shell"
+        each for each in run.listed if not (each.id in not_ended or each.entry or each.kind == "shell")
     )

@@ -101,7 +101,14 @@ def _reader(span: Span, *, only_headless: bool = False) -> Reader:
 def _add(summary: Summary, call_id: str, message: Row) -> None:
     """Count a call once. Each block of its answer has a row, and the last one has the final figures."""
     usage = message.get("usage")
-    parts = _calls_in(usage if isinstance(usage, dict) else {})
+    parts = [
+        (usage if isinstance(usage, dict) else {}),
+        *(
+            part
+            for part in fields.tables((usage if isinstance(usage, dict) else {}).get("iterations"))
+            if part.get("type") in _SEPARATE_CALLS
+        ),
+    ]
     calls = [(part.get("model") or message.get("model"), _tokens_in(part)) for part in parts]
     count_once(summary, call_id, usage_of_calls(*calls))
 
@@ -117,14 +124,6 @@ def _tokens_in(figures: Row) -> Tokens:
         case {"ephemeral_1h_input_tokens": int(for_an_hour)} if 0 < for_an_hour <= tokens.cache_write:
             return tokens._replace(cache_write=tokens.cache_write - for_an_hour, cache_write_1h=for_an_hour)
     return tokens
-
-
-def _calls_in(usage: Row) -> list[Row]:
-    """Return the figures of an answer, and of each call that the server has made for it."""
-    return [
-        usage,
-        *(part for part in fields.tables(usage.get("iterations")) if part.get("type") in _SEPARATE_CALLS),
-    ]
 
 
 def _of_subagents(main: Path, span: Span) -> list[Path]:

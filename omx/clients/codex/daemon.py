@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import socket
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,8 +16,7 @@ from omx.clients.codex.threads import (
     by_session,
     goal_loop,
     is_awaited,
-    last_prompt,
-    open_dialog,
+    session_of,
 )
 from omx.clients.driver import Driver, Session, Wanted
 from omx.clients.protocol import Dialog, Halted, Loop, RouteFailed
@@ -27,6 +25,7 @@ from omx.system import files
 from omx.system.clock import Clock
 from omx.system.platforms import platform
 from omx.system.processes import Process
+from omx.text import unique
 
 if TYPE_CHECKING:
     import websocket
@@ -69,37 +68,26 @@ class Connection:
                         raise Refused(f"Codex's daemon refused {method}: {message}")
             raise TimeoutError
 
-    def notify(self, method: str) -> None:
-        with _as_route_failure():
-            self._link.send(json.dumps({"method": method}))
-
 
 @contextlib.contextmanager
 def connect(home: Path) -> Iterator[Connection]:
     """Open a connection to the daemon of this Codex folder. Raises NoDaemon, or another RouteFailed."""
-    with _open_socket(home / _SOCKET) as stream:
-        import websocket
+    try:
+        stream = platform.connect(str(home / _SOCKET), ANSWER_WAIT)
+    except ConnectionRefusedError:
+        raise NoDaemon("Codex's daemon is not running") from None
+    except OSError as error:
+        raise RouteFailed(f"Codex's daemon cannot be reached from here ({explain(error)})") from None
+    import websocket
 
+    with stream:
+        link = websocket.WebSocket(skip_utf8_validation=True)
+        connection, introduction = Connection(link), {"name": "omx", "version": __version__}
         with _as_route_failure():
-            link = websocket.WebSocket(skip_utf8_validation=True)
             link.connect("ws://localhost/", socket=stream, suppress_origin=True, redirect_limit=0)  # type: ignore[no-untyped-call]
-        connection = Connection(link)
-        introduction = {"name": "omx", "version": __version__}
-        connection.call("initialize", clientInfo=introduction, capabilities={"experimentalApi": True})
-        connection.notify("initialized")
+            connection.call("initialize", clientInfo=introduction, capabilities={"experimentalApi": True})
+            link.send(json.dumps({"method": "initialized"}))
         yield connection
-
-
-@contextlib.contextmanager
-def _open_socket(link: Path) -> Iterator[socket.socket]:
-    with contextlib.ExitStack() as stack:
-        try:
-            stream = stack.enter_context(platform.connect(str(link), ANSWER_WAIT))
-        except ConnectionRefusedError:
-            raise NoDaemon("Codex's daemon is not running") from None
-        except OSError as error:
-            raise RouteFailed(f"Codex's daemon cannot be reached from here ({explain(error)})") from None
-        yield stream
 
 
 @contextlib.contextmanager
@@ -125,28 +113,17 @@ class _Shell(NamedTuple):
 
 def list_sessions(driver: Driver, home: Path, holder: Process | None, wanted: Wanted) -> list[Session]:
     """Ask the daemon of this Codex folder for its sessions. Raises RouteFailed."""
-    sessions = []
     with connect(home) as connection:
-        for session_id, threads in by_session(_threads(connection)).items():
-            own = threads[0]
-            if not wanted(session_id, own.folder):
-                continue
-            session = Session(
-                driver=driver,
-                id=session_id,
-                folder=own.folder,
-                state="busy" if any(thread.is_busy for thread in threads) else "idle",
-                name=own.name,
+        return [
+            session_of(driver, Details(home, threads, holder, is_in_daemon=True))._replace(
+                name=threads[0].name,
                 loops=(*_goals(connection, threads).values(), *agent_loops(threads)),
                 background_shells=tuple(shell.command for shell in _background_shells(connection, threads)),
-                task=last_prompt(own.rollout) or own.first_prompt,
-                active_at=max(thread.active_at for thread in threads),
-                details=Details(home, threads, holder, is_in_daemon=True),
-                waiting_for=open_dialog(threads),
                 records_approvals=False,
             )
-            sessions.append(session)
-    return sessions
+            for session_id, threads in by_session(_threads(connection)).items()
+            if wanted(session_id, threads[0].folder)
+        ]
 
 
 def halt(clock: Clock, home: Path, session_id: str, spared: str | None = None) -> Halted:
@@ -182,7 +159,7 @@ def _stop_until_quiet(
         busy = [thread for thread in threads if thread.is_busy and thread.id != spared]
         is_quiet = not goals and not busy
         if is_quiet and was_quiet:
-            return list(dict.fromkeys(ended))
+            return unique(ended)
         was_quiet = is_quiet
         for thread_id in goals:
             connection.call("thread/goal/set", threadId=thread_id, status="paused", origin="user")
@@ -212,14 +189,11 @@ def _threads(connection: Connection) -> list[Thread]:
     threads = []
     for thread_id in _loaded(connection):
         try:
-            answer = connection.call("thread/read", threadId=thread_id)
+            threads.append(_parse_thread(connection.call("thread/read", threadId=thread_id)))
         except Refused:
             if thread_id in _loaded(connection):
                 raise
-            continue
-        if thread := _parse_thread(answer):
-            threads.append(thread)
-    return threads
+    return list(filter(None, threads))
 
 
 def _loaded(connection: Connection) -> list[object]:
@@ -276,15 +250,12 @@ def _background_shells(connection: Connection, threads: Sequence[Thread]) -> lis
     ]
 
 
-def _shells(connection: Connection, threads: Sequence[Thread]) -> list[_Shell]:
-    shells = []
+def _shells(connection: Connection, threads: Sequence[Thread]) -> Iterator[_Shell]:
     for thread in threads:
-        try:
+        listed = None
+        with contextlib.suppress(Refused):
             listed = connection.call("thread/backgroundTerminals/list", threadId=thread.id).get("data")
-        except Refused:
-            continue
         for entry in fields.tables(listed):
             match entry:
                 case {"processId": str(process_id), "itemId": str(call_id), "command": str(command)}:
-                    shells.append(_Shell(thread, process_id, call_id, command))
-    return shells
+                    yield _Shell(thread, process_id, call_id, command)

@@ -18,10 +18,9 @@ from omx.clients.codex.threads import (
     details_of,
     goal_loop,
     is_awaited,
-    last_prompt,
     latest_turn,
-    open_dialog,
     read_thread,
+    session_of,
 )
 from omx.clients.driver import Driver, Listing, Session, Wanted
 from omx.clients.protocol import HIDDEN_IS_DEAD_AFTER, Halted, Loop, RouteFailed
@@ -63,23 +62,14 @@ def add_sessions(driver: Driver, listing: Listing, home: Path, process: Process,
     if threads:
         listing.explained.add(process)
     listing.problems += [driver.unlisted(cause, BY_HAND) for cause in errors]
-    listing.sessions += [
-        Session(
-            driver=driver,
-            id=session_id,
-            folder=its_threads[0].folder,
-            state="busy" if role == "headless" or any(thread.is_busy for thread in its_threads) else "idle",
-            process=None if role == "server" else process,
-            is_headless=role == "headless",
-            loops=(*_goals(home, session_id), *agent_loops(its_threads)),
-            task=last_prompt(its_threads[0].rollout),
-            active_at=max(thread.active_at for thread in its_threads),
-            details=Details(home, its_threads, process, is_daemon(driver, process)),
-            waiting_for=open_dialog(its_threads),
-        )
-        for session_id, its_threads in by_session(threads).items()
-        if wanted(session_id, its_threads[0].folder)
-    ]
+    for session_id, own in by_session(threads).items():
+        if wanted(session_id, own[0].folder):
+            session = session_of(driver, Details(home, own, process, is_daemon(driver, process)))._replace(
+                process=None if role == "server" else process,
+                is_headless=role == "headless",
+                loops=(*_goals(home, session_id), *agent_loops(own)),
+            )
+            listing.sessions.append(session._replace(state="busy") if session.is_headless else session)
 
 
 def hidden_sessions(driver: Driver, home: Path, wanted: Wanted, seen: Collection[str]) -> list[Session]:
@@ -90,19 +80,17 @@ def hidden_sessions(driver: Driver, home: Path, wanted: Wanted, seen: Collection
         thread_id = name.removesuffix(".lock")
         if thread_id in seen or not marker.is_session_id(thread_id):
             continue
-        if visibility.why_hidden_at(visibility.change_times([locks / name])):
+        if visibility.why_writer_is_hidden(locks / name):
             for path in home.glob(f"sessions/*/*/*/rollout-*-{thread_id}.jsonl"):
                 with contextlib.suppress(OSError, Unreadable):
                     threads.append(read_thread(path))
-    sessions = []
-    for session_id, its_threads in by_session(threads).items():
-        folder, active_at = its_threads[0].folder, max(thread.active_at for thread in its_threads)
-        is_recent = time.time() - active_at < HIDDEN_IS_DEAD_AFTER
-        if is_recent and any(thread.is_busy for thread in its_threads) and wanted(session_id, folder):
-            details = Details(home, its_threads, None, is_in_daemon=False)
-            session = Session(driver, session_id, folder, "unknown", active_at=active_at, details=details)
-            sessions.append(session)
-    return sessions
+    recently = time.time() - HIDDEN_IS_DEAD_AFTER
+    sessions = [session_of(driver, Details(home, own, None, False)) for own in by_session(threads).values()]
+    return [
+        session._replace(state="unknown", task=None, waiting_for=None)
+        for session in sessions
+        if session.state == "busy" and session.active_at > recently and wanted(session.id, session.folder)
+    ]
 
 
 def open_threads(process: Process) -> tuple[list[Thread], list[str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.clients import transcripts
-from omx.clients.driver import Session
+from omx.clients.driver import Driver, Session
 from omx.clients.protocol import Dialog, Loop
 from omx.clients.transcripts import Row, text_of
 from omx.errors import Unreadable
@@ -54,9 +54,19 @@ def by_session(threads: Sequence[Thread]) -> dict[str, list[Thread]]:
     return sessions
 
 
-def open_dialog(threads: Sequence[Thread]) -> Dialog | None:
-    """Return what the session or one of its subagents waits for its user to answer."""
-    return next((thread.waiting_for for thread in threads if thread.waiting_for), None)
+def session_of(driver: Driver, details: Details) -> Session:
+    """Describe a session by what its threads say."""
+    threads, own = details.threads, details.threads[0]
+    return Session(
+        driver=driver,
+        id=own.session_id,
+        folder=own.folder,
+        state="busy" if any(thread.is_busy for thread in threads) else "idle",
+        task=last_prompt(own.rollout) or own.first_prompt,
+        active_at=max(thread.active_at for thread in threads),
+        details=details,
+        waiting_for=next((thread.waiting_for for thread in threads if thread.waiting_for), None),
+    )
 
 
 def goal_loop(objective: str) -> Loop:
@@ -66,10 +76,8 @@ def goal_loop(objective: str) -> Loop:
 def agent_loops(threads: Sequence[Thread]) -> list[Loop]:
     """Describe the subagents that are at work."""
     busy = [thread for thread in threads if thread.is_busy and thread.id != thread.session_id]
-    return [
-        Loop("agent", thread.name or thread.id, end_with="open it with /subagents and press Esc")
-        for thread in busy
-    ]
+    step = "open it with /subagents and press Esc"
+    return [Loop("agent", thread.name or thread.id, end_with=step) for thread in busy]
 
 
 class Header(NamedTuple):

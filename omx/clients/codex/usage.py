@@ -64,12 +64,8 @@ class UsageCounter:
         """Count the work of each session, with that of its subagents."""
         headers = self._written_in(home, span, _DAYS_RESUMED)
         for main, own in headers.items():
-            is_round = (
-                rounds
-                and own.is_headless
-                and own.folder == rounds.folder
-                and files.modified(main) >= rounds.written_after
-            )
+            is_recent = rounds and files.modified(main) >= rounds.written_after
+            is_round = rounds and is_recent and own.is_headless and own.folder == rounds.folder
             if own.thread_id != own.session_id or (rounds and not is_round):
                 continue
             paths = [
@@ -82,13 +78,9 @@ class UsageCounter:
 
     def _subagent_rollouts(self, home: Path, threads: Sequence[Thread], span: Span) -> set[Path]:
         """Find those of the living subagents, and of the ones that were started and closed since then."""
-        paths = {thread.rollout for thread in threads[1:] if thread.rollout}
-        paths.update(
-            path
-            for path, header in self._written_in(home, span).items()
-            if header.session_id == threads[0].session_id
-        )
-        return paths - {threads[0].rollout}
+        own, written = threads[0], self._written_in(home, span)
+        closed = {path for path, header in written.items() if header.session_id == own.session_id}
+        return closed.union(filter(None, (thread.rollout for thread in threads))) - {own.rollout}
 
     def _written_in(self, home: Path, span: Span, days_before: int = 0) -> dict[Path, Header]:
         """Find the rollouts that were written to within a span, and begun at most so many days before."""

@@ -11,6 +11,7 @@ from omx.clients.kimi_code.sessions import details_of
 from omx.clients.kimi_code.wire import Activity, Step, Wires
 from omx.clients.protocol import Halted, Loop, RouteFailed
 from omx.errors import Unreadable, explain
+from omx.system import files
 from omx.system.processes import Process
 
 _ESCAPE_WAIT = 2
@@ -99,7 +100,7 @@ class Interruption:
             raise RouteFailed(f"the hook's script {self.gate.script} is missing")
         now = self.runtime.clock.now()
         self.gate.marker(self.session.id).place(now)
-        marker.prune(self.gate.folder, now, {self.session.id})
+        files.prune(self.gate.folder, now - marker.KEPT_SECONDS, {self.session.id})
 
     def _activity(self) -> Activity:
         with _reading_log():
@@ -147,12 +148,9 @@ class Interruption:
         if not began or self.details.shares_process:
             return
         background = {shell.pid for shell in self._activity().shells}
-        tools = self.driver.running_commands(self.session, self.process)
-        awaited = {
-            tool: text
-            for tool, text in tools.items()
-            if tool.pid not in background and tool.started >= min(began) - 1
-        }
+        tools = self.driver.running_commands(self.session, self.process).items()
+        young = {tool: text for tool, text in tools if tool.started >= min(began) - 1}
+        awaited = {tool: text for tool, text in young.items() if tool.pid not in background}
         self.running |= awaited
         signals.end_tools(self.runtime, list(awaited))
 
@@ -167,14 +165,9 @@ class Interruption:
         if activity.is_in_turn:
             # No schedule fires and no shell wakes anyone while a turn is open.
             return Halted("held", suspended=activity.loops, notes=(_HELD,))
-        notes = []
-        if activity.agents:
-            notes.append(_AGENTS_HELD)
-        if activity.shells:
-            notes.append(_SHELLS_WAKE)
-        return Halted(
-            "idle", ended=ended, suspended=activity.agents, running=activity.schedules, notes=tuple(notes)
-        )
+        remarks = {_AGENTS_HELD: activity.agents, _SHELLS_WAKE: activity.shells}
+        notes = tuple(note for note, applies in remarks.items() if applies)
+        return Halted("idle", ended, activity.agents, activity.schedules, notes)
 
 
 @contextlib.contextmanager

@@ -82,11 +82,10 @@ class Search:
         """Add the busy sessions that began before omx's sandbox did, as their processes cannot be seen."""
         if not visibility.is_in_private_pid_namespace():
             return
-        recently = time.time() - HIDDEN_IS_DEAD_AFTER
-        for folder in home.glob("sessions/wd_*/*"):
-            if folder.name in self._placed or files.modified(wire.path_of(folder, wire.MAIN)) < recently:
-                continue
-            if not visibility.why_hidden_at(visibility.change_times([folder / "agents" / wire.MAIN])):
+        for folder in sessions_in(home, None, time.time() - HIDDEN_IS_DEAD_AFTER):
+            if folder.name in self._placed or not visibility.why_writer_is_hidden(
+                folder / "agents" / wire.MAIN
+            ):
                 continue
             if (candidate := self._read(folder, 0, None)) and candidate.activity.is_busy:
                 self._add(candidate, None, Details(folder, 0), "unknown")
@@ -103,7 +102,7 @@ class Search:
     def _add_unnoted(self, home: Path, cwd: Path, processes: Sequence[Process]) -> None:
         """Add at most one session for each of these processes, which work in `cwd` and have no note."""
         since = processes[0].started
-        folders = [each for each in _sessions_in(home, cwd) if each.name not in self._placed]
+        folders = [each for each in sessions_in(home, cwd) if each.name not in self._placed]
         candidates = [
             read for each in folders if _written_at(each) >= since and (read := self._read(each, since, cwd))
         ]
@@ -131,15 +130,13 @@ class Search:
 
     def _add_served(self, home: Path, server: Process) -> None:
         """Add the busy sessions that no other process runs. An editor opens them in any folder."""
-        folders = [each for each in home.glob("sessions/wd_*/*") if each.name not in self._placed]
-        recent = [each for each in folders if files.modified(wire.path_of(each, wire.MAIN)) >= server.started]
-        read = filter(None, (self._read(folder, server.started, None) for folder in recent))
+        folders = [each for each in sessions_in(home, None, server.started) if each.name not in self._placed]
+        read = filter(None, (self._read(folder, server.started, None) for folder in folders))
         busy = [each for each in read if each.activity.is_busy and not _was_prompted_headless(each)]
         for candidate in busy:
             self._placed.add(candidate.folder.name)
-            self._add(
-                candidate, server, Details(candidate.folder, server.started, shares_process=len(busy) > 1)
-            )
+            details = Details(candidate.folder, server.started, shares_process=len(busy) > 1)
+            self._add(candidate, server, details)
 
     def _read(self, folder: Path, since: float, process_cwd: Path | None) -> _Candidate | None:
         """Read a session. One that is wanted and cannot be read leaves an error."""
@@ -189,28 +186,20 @@ class Search:
             self.listing.problems.append(self.driver.partly_read(session_id))
 
     def _is_held(self, session_id: str, process: Process) -> bool:
-        if self.gate.marker(session_id).read() is None:
-            return False
-        return self.gate.count_waiting(process, self.table) > 0
+        return bool(self.gate.marker(session_id).read() and self.gate.count_waiting(process, self.table))
 
 
 def headless_sessions(home: Path, cwd: Path, written_after: float) -> list[Path]:
     """List the sessions of this working folder that only `-p` has prompted, whether they run or not."""
-    recent = [
-        each
-        for each in _sessions_in(home, cwd)
-        if files.modified(wire.path_of(each, wire.MAIN)) >= written_after
-    ]
-    return [
-        each
-        for each in recent
-        if (state := documents.peek(each / "state.json")) and "lastPrompt" not in state
-    ]
+    states = {each: documents.peek(each / "state.json") for each in sessions_in(home, cwd, written_after)}
+    return [folder for folder, state in states.items() if state and "lastPrompt" not in state]
 
 
-def _sessions_in(home: Path, cwd: Path) -> list[Path]:
-    digest = hashlib.sha256(os.fsencode(cwd.as_posix().rstrip("/"))).hexdigest()[:12]
-    return list(home.glob(f"sessions/wd_*_{digest}/*"))
+def sessions_in(home: Path, cwd: Path | None, written_after: float = 0) -> list[Path]:
+    """List the sessions of this working folder, or of any, whose main agent has written since then."""
+    digest = "_" + hashlib.sha256(os.fsencode(cwd.as_posix().rstrip("/"))).hexdigest()[:12] if cwd else ""
+    folders = home.glob(f"sessions/wd_*{digest}/*")
+    return [each for each in folders if files.modified(wire.path_of(each, wire.MAIN)) >= written_after]
 
 
 def _possible_processes(

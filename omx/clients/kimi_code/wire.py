@@ -110,7 +110,9 @@ class Wires:
             typed=summary.get("typed"),
             typed_at=summary.get("typed_at", 0),
             never_asks=summary.get("mode") == "auto",
-            goal=_goal_loop(goal["text"]) if has_goal else None,
+            goal=Loop("goal", "goal", goal["text"], start_with="/goal resume", end_with="press Esc")
+            if has_goal
+            else None,
             schedules=tuple(_schedule_loop(*entry) for entry in summary.get("schedules", {}).items()),
             agents=tuple(agents),
             shells=tuple(shells),
@@ -194,18 +196,10 @@ def current_step(path: Path, since: float) -> Step | None:
     return None
 
 
-def _goal_loop(objective: str) -> Loop:
-    return Loop("goal", "goal", objective, start_with="/goal resume", end_with="press Esc")
-
-
 def _schedule_loop(task_id: str, task: dict[str, str]) -> Loop:
-    return Loop(
-        "schedule",
-        task["cron"],
-        task["text"],
-        start_with=f"Schedule this prompt for {task['cron']}: {task['text']}",
-        end_with=f"ask the agent to delete the scheduled task {task_id}",
-    )
+    start_with = f"Schedule this prompt for {task['cron']}: {task['text']}"
+    end_with = f"ask the agent to delete the scheduled task {task_id}"
+    return Loop("schedule", task["cron"], task["text"], start_with, end_with)
 
 
 def _fold(summary: Summary, row: Row) -> None:
@@ -259,14 +253,9 @@ def _note_typing(summary: Summary, row: Row) -> None:
         case {"origin": {"trigger": "model-tool" | "nested-skill"}}:
             pass  # The model has loaded a skill by itself.
         case {"origin": {"kind": kind}, "input": list(parts)} if kind in _TYPED_ORIGINS:
-            is_steering = row["type"] == "turn.steer"
-            summary["before_steering"] = (
-                {key: summary.get(key, 0) for key in _OF_A_PROMPT} | {"spent": summary.get("spent", {})}
-                if is_steering
-                else None
-            )
-            summary.update(typed=text_of(parts), typed_at=_time_of(row))
-            summary["input_at"] = _time_of(row)
+            before = {key: summary.get(key, 0) for key in _OF_A_PROMPT} | {"spent": summary.get("spent", {})}
+            summary["before_steering"] = before if row["type"] == "turn.steer" else None
+            summary.update(typed=text_of(parts), typed_at=_time_of(row), input_at=_time_of(row))
             restart_usage(summary)
 
 

@@ -95,14 +95,6 @@ class Database:
             return Input(str(text), milliseconds / 1000, place)
         return None
 
-    def running_tools(self, conversation: Conversation) -> list[str]:
-        """Return the names of the tools that this conversation is waiting for."""
-        return self._of_running_tools(conversation, "$.tool")
-
-    def running_commands(self, conversation: Conversation) -> list[str]:
-        """Return the shell commands that this conversation is waiting for."""
-        return self._of_running_tools(conversation, "$.state.input.command")
-
     def has_newer_messages(self, since: float) -> bool:
         """Say whether a session that has no message in the usual table has lately got one in the newer."""
         if not self._rows("SELECT 1 FROM sqlite_master WHERE name = 'session_message'"):
@@ -144,7 +136,8 @@ class Database:
             task = functools.partial(str, typed.text if typed else own.title)
             yield PastRun(own.id, own.folder, self._usage_after(tree, 0, span.since), own.written_at, task)
 
-    def _of_running_tools(self, conversation: Conversation, field: str) -> list[str]:
+    def running(self, conversation: Conversation, field: str = "$.state.input.command") -> list[str]:
+        """Return a field of each tool call that this conversation waits for, by default its command."""
         query = """
             SELECT json_extract(part.data, ?)
             FROM message CROSS JOIN part ON part.message_id = message.id

@@ -6,6 +6,7 @@ import urllib.parse
 from pathlib import Path
 from typing import NamedTuple
 
+from omx.adapter import fields
 from omx.clients.protocol import RouteFailed
 from omx.errors import explain
 from omx.system.processes import Process
@@ -29,10 +30,8 @@ class Server(NamedTuple):
 
     def sessions_asking_permission(self, folder: Path) -> set[str]:
         """Return the ids of the sessions and subagents in this folder that wait for a permission."""
-        requests = self._call("GET", "/permission", folder)
-        if not isinstance(requests, list):
-            return set()
-        return {str(request.get("sessionID")) for request in requests if isinstance(request, dict)}
+        requests = fields.tables(self._call("GET", "/permission", folder))
+        return {str(request.get("sessionID")) for request in requests}
 
     def abort(self, session_id: str, folder: Path) -> None:
         self._call("POST", f"/session/{urllib.parse.quote(session_id, safe='')}/abort", folder)

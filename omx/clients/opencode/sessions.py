@@ -102,7 +102,7 @@ class Search:
         paths = [self.path, self.path.with_name(f"{self.path.name}-wal")]
         if max(map(files.modified, paths)) < self.now - HIDDEN_IS_DEAD_AFTER:
             return False
-        return visibility.why_hidden_at(visibility.change_times([self.path.parent])) is not None
+        return visibility.why_writer_is_hidden(self.path.parent) is not None
 
     def _session(self, data: Database, tree: list[Conversation], taken: set[Instance]) -> Session | None:
         own = tree[0]
@@ -134,7 +134,9 @@ class Search:
         *_, before, last = "", *instance.process.argv
         is_value = before in self.driver.client.headless.value_options
         if instance.kind != "run" or last == "run" or last.startswith("-") or is_value:
-            return []
+            return [
+                each for each, prompt in self._prompts.items() if last in prompt and instance.may_run(each)
+            ]
         return [
             session
             for session, prompt in self._prompts.items()
@@ -154,11 +156,10 @@ class Search:
         """
         if len(possible) != 1:
             return None
-        (instance,) = possible
-        for other in self._prompts:
-            if instance.kind == "run" and other.id != own.id and self._possible(other) == [instance]:
-                return None
-        return instance
+        fits_another = any(
+            other.id != own.id and self._possible(other) == possible for other in self._prompts
+        )
+        return None if possible[0].kind == "run" and fits_another else possible[0]
 
     def _describe(
         self, data: Database, tree: list[Conversation], possible: Sequence[Instance], state: State
@@ -166,7 +167,7 @@ class Search:
         own = tree[0]
         proven = self._proven(own, possible)
         is_headless = proven is not None and proven.kind == "run"
-        commands = [command for member in tree if member.is_busy for command in data.running_commands(member)]
+        commands = [command for member in tree if member.is_busy for command in data.running(member)]
         since = min((instance.process.started for instance in possible), default=0)
         typed = data.last_typed(own.id)
         agents = agent_loops(tree)
@@ -191,7 +192,7 @@ class Search:
 
 def _open_dialog(data: Database, tree: Sequence[Conversation], instance: Instance | None) -> Dialog | None:
     """Return what the session waits for its user to answer. Only a server tells of a permission."""
-    tools = {name for member in tree if member.is_busy for name in data.running_tools(member)}
+    tools = {name for member in tree if member.is_busy for name in data.running(member, "$.tool")}
     if not tools.isdisjoint(database.QUESTION_TOOLS):
         return "question"
     with contextlib.suppress(RouteFailed):

@@ -13,6 +13,7 @@ from omx.project.records import Record, RecordReader, named_owner
 from omx.project.snapshot import HostSnapshot
 from omx.project.targets import Context, Target, named_modes
 from omx.system.documents import Data
+from omx.text import unique
 
 
 class EntryList(Strategy[Entries]):
@@ -20,17 +21,13 @@ class EntryList(Strategy[Entries]):
 
     def split(self, reader: RecordReader, record: Record) -> list[Record]:
         record = record._replace(is_shared=True)
-        owners = [
-            reader.session_named_by(entry) or record.owner
-            for entry in _live_entries(record.data, self.config)
-        ]
-        if not owners:
-            return [record]
-        return [record._replace(owner=owner, active=True) for owner in dict.fromkeys(owners)]
+        entries = _live_entries(record.data, self.config)
+        owners = unique(reader.session_named_by(entry) or record.owner for entry in entries)
+        return [record._replace(owner=owner, active=True) for owner in owners] or [record]
 
     def plan_ending(self, context: Context, target: Target, record: Record, ending: Ending) -> None:
         request = context.request
-        ending.steps_end_record = True
+        ending.last = None
         modes = None
         if (request.modes or request.team) and record.name not in named_modes(self.adapter, request):
             modes = frozenset(target.after)
@@ -41,10 +38,8 @@ class EntryList(Strategy[Entries]):
 
     def _ids(self, context: Context, record: Record) -> frozenset[str | None]:
         """Return every id that an entry of the record's session may carry."""
-        ids = {
-            record.owner,
-            *(alias for alias, session in context.snapshot.aliases.items() if session == record.owner),
-        }
+        aliases = context.snapshot.aliases.items()
+        ids = {record.owner, *(alias for alias, session in aliases if session == record.owner)}
         if named_owner(self.adapter, record.data) in (None, *ids):
             ids.add(None)  # an entry that names nobody belongs to the file's owner
         return frozenset(ids)

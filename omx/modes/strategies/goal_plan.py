@@ -14,7 +14,7 @@ from omx.modes.steps import EditSharedFile
 from omx.modes.strategy import Ending, Strategy
 from omx.project.records import Record, RecordReader
 from omx.project.targets import Context, Target
-from omx.system import files
+from omx.system import documents, files
 from omx.system.documents import Data
 from omx.text import shorten
 
@@ -30,7 +30,7 @@ class GoalPlan(Strategy[None]):
 
     def find_records(self, reader: RecordReader, mode: Mode, others: Sequence[Record]) -> list[Record]:
         path = reader.root.path / _PLAN
-        goals = _current_goals(reader.peek(path, whole=True))
+        goals = _current_goals(documents.peek(path))
         if not goals:
             return []
         record = Record(
@@ -51,7 +51,7 @@ class GoalPlan(Strategy[None]):
 
     def plan_ending(self, context: Context, target: Target, record: Record, ending: Ending) -> None:
         if record.is_auxiliary:
-            ending.steps_end_record = True
+            ending.last = None
             ending.steps.append(ReleaseGoal(record.root, record))
             ending.details.append(f"the current goal is released: {record.data['task']}")
 

@@ -11,6 +11,7 @@ from omx.adapter import fields
 from omx.adapter.host import NativeTeams
 from omx.adapter.records import is_plain_name
 from omx.modes.strategy import Ending, Strategy
+from omx.modes.teammates import Teammates, add_teammates
 from omx.project.records import Record
 from omx.project.roots import HostRoots
 from omx.project.snapshot import HostSnapshot
@@ -20,7 +21,6 @@ from omx.runtime import Runtime
 from omx.system import documents, files, visibility
 from omx.system.documents import Data
 from omx.tasks.file_steps import Remove
-from omx.teams.teammates import Teammates, native_outcome, unconfirmed_error
 from omx.text import fill, shorten
 
 
@@ -56,9 +56,7 @@ class NativeTeam(Strategy[NativeTeams]):
         if team.lead == "gone" and context.selection.scope.kind == "workspace":
             ending.steps += [Remove(record.root, folder) for folder in team.folders]
         if record.active:
-            ending.natives.append(native_outcome(team, context.request))
-            if error := unconfirmed_error(team, context.request):
-                ending.errors.append(error)
+            add_teammates(ending, context, team)
 
 
 def _lead_liveness(config: Data, path: Path) -> visibility.Liveness:
@@ -84,9 +82,13 @@ def _is_ours(host_roots: HostRoots, record: Record, config: Data, *, is_named: b
 
 def _teammates(layout: NativeTeams, members: object, lead_id: object = None) -> tuple[str, ...]:
     """Return the members' names, without the lead's."""
-    names = []
-    for member in fields.objects(members):
-        is_lead = any(member.get(key) in layout.lead_names for key in ("name", "agentType", "tmuxPaneId"))
-        if member.get("name") and not is_lead and not (lead_id and member.get("agentId") == lead_id):
-            names.append(shorten(member["name"]))
-    return tuple(names)
+
+    def is_lead(member: Data) -> bool:
+        has_its_name = any(
+            member.get(key) in layout.lead_names for key in ("name", "agentType", "tmuxPaneId")
+        )
+        return has_its_name or bool(lead_id and member.get("agentId") == lead_id)
+
+    return tuple(
+        shorten(each["name"]) for each in fields.objects(members) if each.get("name") and not is_lead(each)
+    )

@@ -24,8 +24,8 @@ class OpenQuestion(Strategy[None]):
         return record._replace(active=True, held_by="a question is pending, so the host blocks")
 
     def plan_ending(self, context: Context, target: Target, record: Record, ending: Ending) -> None:
-        if ending.edit and _is_pending(record.data):
-            ending.edit = ending.edit._replace(set=ending.edit.set | _CLEARED)
+        if ending.last and (edit := ending.last.edit) and _is_pending(record.data):
+            ending.last = ending.last.replace(edit=edit._replace(set=edit.set | _CLEARED))
 
 
 def _is_pending(data: Data) -> bool:

@@ -93,17 +93,13 @@ class RunFolder(Strategy[Workbench]):
     def _topic(self, record: Record) -> str:
         """Return the record's topic as the host spells it in a folder's name, or an empty string."""
         topic = fields.first_text(record.data, self.config.topic, self.adapter.records.nested) or ""
-        if is_plain_name(topic):
-            return topic
-        return re.sub(r"[^a-z0-9]+", "-", topic.lower()).strip("-")
+        return topic if is_plain_name(topic) else re.sub(r"[^a-z0-9]+", "-", topic.lower()).strip("-")
 
     def _status_files(
         self, record: Record, folders: Sequence[str], topic: str = "*", session: str = "*"
     ) -> list[Path]:
-        patterns = [
-            fill(f"{folder}/{self.config.status_file}", {"topic": topic, "session": session})
-            for folder in folders
-        ]
+        values = {"topic": topic, "session": session}
+        patterns = [fill(f"{folder}/{self.config.status_file}", values) for folder in folders]
         return [path for pattern in patterns for path in files.matching(record.root.path, pattern)]
 
     def _running(self, status_files: Sequence[Path]) -> list[Path]:
@@ -157,10 +153,8 @@ def _runs_in_another_session(snapshot: HostSnapshot, record: Record) -> bool:
 
 def _inspect_worktree(path: Path) -> Worktree:
     """Collect every reason not to remove a registered worktree."""
-    unsaved = git.unsaved(path, thorough=True)
-    if unsaved is None:
+    if (unsaved := git.unsaved(path, thorough=True)) is None:
         return Worktree(path, None)
-    for process in ProcessTable().by_pid.values():
-        if process.cwd and process.cwd.is_relative_to(path):
-            return Worktree(path, (*unsaved, "a process is working in it"))
+    if ProcessTable().running(lambda process: process.cwd and process.cwd.is_relative_to(path)):
+        unsaved.append("a process is working in it")
     return Worktree(path, tuple(unsaved))

@@ -13,12 +13,9 @@ class StageList(Strategy[Stages]):
         position = fields.whole_number(record.data.get(self.config.position)) or 0
         unfinished = []
         for index, stage in enumerate(fields.objects(record.data.get(self.config.field))):
-            if "status" in stage:
-                is_finished = stage["status"] in self.config.finished
-            else:
-                is_finished = index < position
-            if not is_finished:
-                name = fields.first(stage, ["name", "agent", "id"]) or f"stage {index + 1}"
-                unfinished.append(shorten(name))
+            if not (stage["status"] in self.config.finished if "status" in stage else index < position):
+                unfinished.append(
+                    shorten(fields.first(stage, ["name", "agent", "id"]) or f"stage {index + 1}")
+                )
         if unfinished:
             ending.details.append(f"cancelled stages: {shorten(unfinished, 400)}")

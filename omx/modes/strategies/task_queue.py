@@ -12,7 +12,7 @@ from omx.modes.strategy import Ending, Strategy
 from omx.project.records import Record, RecordReader, interpret
 from omx.project.targets import Context, Target
 from omx.runtime import Runtime
-from omx.tasks.file_steps import FileStep, Remarks
+from omx.tasks.file_steps import PathStep, Remarks
 from omx.text import count
 
 
@@ -38,15 +38,18 @@ class TaskQueue(Strategy[Claims]):
         return records
 
     def plan_ending(self, context: Context, target: Target, record: Record, ending: Ending) -> None:
-        if record.is_auxiliary:
-            ending.edit = None
-        if context.selection.scope.kind == "workspace":
-            ending.side_files += tuple(record.root.state / name for name in self.config.database_files)
-        elif record.active:
-            ending.steps.append(ReleaseClaims(record.root, self.config))
+        last, is_reset = ending.last, context.selection.scope.is_whole_project
+        if last:
+            database = [record.root.state / name for name in self.config.database_files if is_reset]
+            edit = None if record.is_auxiliary else last.edit
+            ending.last = last.replace(edit=edit, side_files=(*last.side_files, *database))
+        if record.active and not is_reset:
+            ending.steps.append(
+                ReleaseClaims(record.root, record.root.state / self.config.database, self.config)
+            )
 
 
-class ReleaseClaims(FileStep):
+class ReleaseClaims(PathStep):
     """Puts claimed tasks back into the queue and marks the run inactive, in one transaction.
 
     A database that cannot be used is reported and never fails the step, since the host's hook does not
@@ -54,10 +57,6 @@ class ReleaseClaims(FileStep):
     """
 
     claims: Claims
-
-    @property
-    def paths(self) -> list[Path]:
-        return [self.root.state / self.claims.database]
 
     def change(self, store: Store, origin: Origin) -> Remarks:
         database, log, shared_memory = (self.root.state / name for name in self.claims.database_files)

@@ -14,6 +14,7 @@ from omx.modes.strategy import Ending, Strategy
 from omx.project.records import Record, RecordReader, interpret
 from omx.project.targets import Context, Target
 from omx.system.documents import Data
+from omx.text import unique
 
 Work = dict[str, Any]
 
@@ -32,7 +33,7 @@ class WorkMap(Strategy[Works]):
 
     def plan_ending(self, context: Context, target: Target, record: Record, ending: Ending) -> None:
         """Edit the file even in a reset, since it also lists other sessions' works and finished ones."""
-        ending.steps_end_record = True
+        ending.last = None
         if record.active and record.mode and (edit := edit_for(record.mode, target)):
             ending.steps.append(LeaveWorks(record.root, record, self, edit))
 
@@ -52,24 +53,14 @@ class WorkMap(Strategy[Works]):
         if not isinstance(listed, list):
             return []
         origins = work.get(self.config.origins or "")
-        drivers, subagents = [], []
-        for entry in listed:
-            session = self.without_prefix(entry)
-            if not self.adapter.sessions.is_valid(session):
-                continue
-            if isinstance(origins, dict) and origins.get(entry) in self.config.subagent_origins:
-                subagents.append(session)
-            else:
-                drivers.append(session)
-        return list(dict.fromkeys(drivers or subagents))
+        origins = origins if isinstance(origins, dict) else {}
+        valid = [entry for entry in listed if self.adapter.sessions.is_valid(self.without_prefix(entry))]
+        drivers = [entry for entry in valid if origins.get(entry) not in self.config.subagent_origins]
+        return unique(map(self.without_prefix, drivers or valid))
 
     def without_prefix(self, entry: object) -> str:
-        if not isinstance(entry, str):
-            return ""
-        for prefix in self.config.prefixes:
-            if entry.startswith(prefix):
-                return entry.removeprefix(prefix)
-        return entry
+        name = entry if isinstance(entry, str) else ""
+        return next((name.removeprefix(each) for each in self.config.prefixes if name.startswith(each)), name)
 
 
 class LeaveWorks(EditSharedFile):
@@ -94,9 +85,7 @@ class LeaveWorks(EditSharedFile):
 
     def _leave(self, store: Store, work: Work) -> None:
         if self.work_map.sessions_of(work) == [self.record.owner]:
-            ended = edited(store, work, self.ending_edit)
-            work.clear()
-            work.update(ended)
+            edited(store, work, self.ending_edit)
             return
         key = self.work_map.config.sessions
         work[key] = [entry for entry in work[key] if self.work_map.without_prefix(entry) != self.record.owner]

@@ -60,14 +60,13 @@ class Linux(Posix):
     def has_processes_in(self, namespace: str) -> bool:
         import psutil
 
-        for pid in psutil.pids():
-            its_own = _link(f"/proc/{pid}/ns/pid")
+        def may_be_in_it(pid: int) -> bool:
+            if its_own := _link(f"/proc/{pid}/ns/pid"):
+                return its_own == namespace
             # The status file is open to all, and lists one pid for each level of namespace.
-            if its_own == namespace or (
-                not its_own and re.search(rb"\nNSpid:\t\d+\t", _read(f"/proc/{pid}/status"))
-            ):
-                return True
-        return False
+            return bool(re.search(rb"\nNSpid:\t\d+\t", _read(f"/proc/{pid}/status")))
+
+        return any(map(may_be_in_it, psutil.pids()))
 
     def boot_and_namespace_times(self) -> tuple[float, float]:
         import psutil

@@ -36,9 +36,8 @@ class MacOS(Posix):
         with contextlib.suppress(ValueError):
             if mark.startswith("darwin:"):
                 return int(mark.split(":")[1]) == int(started)
-            return (int(mark) // 1000 if mark.isdecimal() else calendar.timegm(time.strptime(mark))) == int(
-                started
-            )
+            seconds = int(mark) // 1000 if mark.isdecimal() else calendar.timegm(time.strptime(mark))
+            return seconds == int(started)
         return None
 
     def foreground_group(self, pid: int) -> int | None:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from omx.adapter import fields
 from omx.adapter.host import Adapter
+from omx.modes.strategy import Ending
 from omx.project.records import Record
-from omx.project.scope import Request
 from omx.project.targets import Context, Target
-from omx.project.teams import NativeOutcome, team_name
+from omx.project.teams import team_name
+from omx.results.cancel import TeamReport
 from omx.system.visibility import Liveness
-from omx.text import count, shorten, some_of
+from omx.text import count, shorten, some_of, unique
 
 
 class Teammates(NamedTuple):
@@ -26,35 +27,27 @@ class Teammates(NamedTuple):
     folders: tuple[Path, ...] = ()  # the client's, which go in a reset once the lead has exited
 
 
-def native_outcome(team: Teammates, request: Request) -> NativeOutcome:
-    signaled = tuple(dict.fromkeys([*request.responded, *request.unresponsive]))
-    members = tuple(dict.fromkeys([*team.members, *team.listed, *signaled]))
-    responded = tuple(name for name in signaled if name not in request.unresponsive)
+def add_teammates(ending: Ending, context: Context, team: Teammates) -> None:
+    """Say what is known about the members. omx itself sends them nothing."""
+    request = context.request
+    signaled = unique([*request.responded, *request.unresponsive])
+    members = unique([*team.members, *team.listed, *signaled])
+    responded = [name for name in signaled if name not in request.unresponsive]
     unconfirmed = [name for name in members if name not in responded]
     if team.size > len(members):
         unconfirmed.append(count(team.size - len(members), "unnamed member"))
-    cleanup = None
+    report = TeamReport(context.adapter.name, team.name, "native", signaled, state_cleared=False)
+    report.members, report.responded, report.unresponsive = members, responded, unique(request.unresponsive)
+    report.manual_cleanup = report.unconfirmed = bool(unconfirmed)
+    ending.natives.append(report)
     if unconfirmed:
-        where = f"the lead's conversation (see {team.config})" if team.config else "the lead's conversation"
-        names = some_of(unconfirmed)
-        cleanup = f"No shutdown is confirmed for {names} of team {team.name}. Stop them from {where}."
-    return NativeOutcome(
-        name=team.name,
-        members=members,
-        signaled=signaled,
-        responded=responded,
-        unresponsive=tuple(name for name in signaled if name not in responded),
-        cleanup=cleanup,
-    )
-
-
-def unconfirmed_error(team: Teammates, request: Request) -> str | None:
-    responded = native_outcome(team, request).responded
+        where = "the lead's conversation" + (f" (see {team.config})" if team.config else "")
+        line = f"No shutdown is confirmed for {some_of(unconfirmed)} of team {team.name}."
+        ending.manual.append(f"{line} Stop them from {where}.")
     running = [name for name in team.listed if name not in responded]
-    if not running or team.lead == "gone":
-        return None
-    lead = "a living lead" if team.lead == "alive" else "a lead that omx cannot see from here"
-    return f"The client still lists {some_of(running)} in team {team.name}, under {lead}."
+    if running and team.lead != "gone":
+        lead = "a living lead" if team.lead == "alive" else "a lead that omx cannot see from here"
+        ending.errors.append(f"The client still lists {some_of(running)} in team {team.name}, under {lead}.")
 
 
 def teams_without_workers(context: Context, target: Target, records: Sequence[Record]) -> list[Teammates]:
@@ -81,13 +74,3 @@ def _as_recorded(adapter: Adapter, record: Record) -> Teammates:
     members = tuple(shorten(member["name"]) for member in listed if member.get("name"))
     size = fields.whole_number(fields.first(record.data, adapter.teams.size, adapter.records.nested))
     return Teammates(shorten(team_name(adapter, record) or "unnamed"), members, size or 0)
-
-
-def has_unconfirmed_members(context: Context, target: Target, records: Sequence[Record]) -> bool:
-    """Say whether a member of the target's teams may still be running."""
-    for run in target.teams:
-        workers = context.snapshot.survey.workers.get(run.key)
-        if workers and workers.hidden:
-            return True
-    teams = teams_without_workers(context, target, records)
-    return any(native_outcome(team, context.request).cleanup for team in teams)
