@@ -13,7 +13,7 @@ from support.box import load, save, tree, without_root_powers
 
 from omx.clients.protocol import HookEntry
 from omx.commands.hook import install_hook, uninstall_hook
-from omx.install import json_groups, toml_tables
+from omx.install import json_groups, json_values, toml_tables
 from omx.options import make_runtime
 from omx.system.folders import bundled
 
@@ -218,7 +218,7 @@ def test_any_json_comes_back(data, indent, newline, command):
     entry = HookEntry("Prompt", None, command, 30)
     added = json_groups.add(text, entry, made)
     assert json.loads(added)["hooks"]["Prompt"][-1]["hooks"][0]["command"] == command
-    assert json_groups.tidy(json_groups.remove(added, entry), made) == text
+    assert json_values.remove_empty(json_groups.remove(added, entry), made) == text
 
 
 @given(st.sampled_from(TOML), commands)
