@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from omx.adapter.modes import alternatives
+from omx.adapter.state import alternatives
 from omx.system.documents import Data
 
 # What `abridged` keeps.

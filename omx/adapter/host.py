@@ -10,8 +10,7 @@ from msgspec import Meta, field
 
 from omx.adapter.base import Fields, Inside, Name, Table, matching, placeholders
 from omx.adapter.client import Client, Grant
-from omx.adapter.modes import Link, Mode, RecordFormat
-from omx.adapter.records import Lock, Records, Roots, Sessions
+from omx.adapter.state import Link, Lock, Mode, RecordFormat, Records, Roots, Sessions
 from omx.text import fill, unique
 
 _REQUEST = {"requestId": "shutdown-{now}", "reason": "cancelled", "timestamp": "{now}"}

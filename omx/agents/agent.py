@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from omx.agents.machine import MachineSnapshot
+from omx.agents.observe import MachineSnapshot
 from omx.clients.driver import Session
-from omx.jobs.steps import jobs_of
+from omx.jobs import jobs_of
 from omx.project.records import Record
-from omx.project.runners import Runner
 from omx.project.scope import Request, Scope, binds_caller, records_in, teams_in
-from omx.project.snapshot import HostSnapshot, ProjectSnapshot
+from omx.project.snapshot import HostSnapshot, ProjectSnapshot, Runner
 from omx.project.teams import Team
 from omx.runners.plan import may_stop, supervised_records
 from omx.sessions.plan import may_halt

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from omx.agents.agent import Agent, list_agents
 from omx.agents.choose import as_choice
-from omx.agents.cost import Prices
-from omx.agents.machine import MachineSnapshot, observe_machine
-from omx.agents.usage import Members, Tally, Timeline, Work
+from omx.agents.observe import MachineSnapshot, observe_machine
+from omx.agents.usage import Members, Prices, Tally, Timeline, Work
 from omx.clients.driver import Listing, Session
 from omx.clients.protocol import Usage
 from omx.project.records import Record
-from omx.project.runners import Runner
 from omx.project.search import Search
+from omx.project.snapshot import Runner
 from omx.project.teams import Team
 from omx.results.cancel import LoopStatus
 from omx.results.status import AgentStatus, MachineStatus

@@ -1,24 +1,25 @@
-"""Takes the snapshot of a project, by asking each subject in turn."""
+"""Takes the snapshot of a project, by asking each subject in turn, or that of every project in use."""
 
+import contextlib
 import functools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from omx.clients.driver import Listing, Session
-from omx.errors import Problem
+from omx.errors import Problem, sentences
 from omx.modes.observe import add_findings, find_notices, set_tracked_files_aside, unread_hosts
-from omx.project.caller import Caller
+from omx.project.caller import Caller, identify_caller
 from omx.project.records import RecordReader, read_pointer
-from omx.project.root_rules import Root
-from omx.project.roots import HostRoots, ProjectRoots
-from omx.project.runners import RunnerListing
-from omx.project.snapshot import HostSnapshot, ProjectSnapshot, SharedRoot
-from omx.project.teams import read_teams
-from omx.project.workers import Leftovers, TeamRun, processes_of
-from omx.runners.observe import runners_of_project, with_chosen_pid
+from omx.project.roots import HostRoots, ProjectRoots, Root, find_project
+from omx.project.search import Project, Search
+from omx.project.snapshot import HostSnapshot, ProjectSnapshot, RunnerListing, SharedRoot, project_of
+from omx.project.teams import Leftovers, TeamRun, processes_of, read_teams
+from omx.runners.observe import find_runners, headless_processes, runners_of_project, with_chosen_pid
 from omx.runtime import Runtime
-from omx.sessions.observe import link_sessions, list_sessions, read_owners, with_closed_sessions
+from omx.sessions.observe import Drivers, link_sessions, list_sessions, read_owners, with_closed_sessions
+from omx.system import crash_log
 from omx.system.processes import ProcessTable
 from omx.teams.observe import share_out_leftovers, survey_teams
 from omx.text import UUID
@@ -172,3 +173,78 @@ def observe_again(runtime: Runtime, earlier: ProjectSnapshot, **options: Any) ->
     """Read the hosts' state anew, and keep the sessions and the runners as they were listed."""
     project, caller = earlier.project, earlier.caller
     return observe(runtime, project, caller, listed=earlier.listed, runners=earlier.runners, **options)
+
+
+class MachineSnapshot(NamedTuple):
+    projects: list[ProjectSnapshot]
+    listed: Listing
+    problems: list[Problem]
+    runtime: Runtime
+
+    @property
+    def errors(self) -> list[str]:
+        """Say why agents may be running that are not in this snapshot."""
+        return sentences(self.problems, "sessions", "runner", "agent", "project")
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.runtime.warnings, *sentences(self.problems, "skipped", "search")]
+
+
+def observe_machine(
+    runtime: Runtime, search: Search, table: ProcessTable, drivers: Drivers | None = None
+) -> MachineSnapshot:
+    """Read the projects that the clients list, and those that a search has found."""
+    listed = list_sessions(runtime, table, drivers)
+    problems = list(listed.problems)
+    runners = RunnerListing()
+    with _as_one_problem(runtime, problems, "the runners"):
+        runners = find_runners(runtime, table, headless=headless_processes(listed.sessions))
+
+    problems += runners.hidden
+    bases_by_top = {search.start: list(search.bases)}
+    bases_by_top |= {top: list(bases) for top, bases in search.other_projects.items() if bases}
+    places = [session.folder for session in listed.sessions]
+    places += [runner.folder for runner in runners.runners]
+    for place in places:
+        around = Project.around(runtime, place)
+        bases_by_top.setdefault(around.top, []).extend(around.ancestry)
+
+    projects: list[ProjectSnapshot] = []
+    tops = list(bases_by_top)
+    for top in tops:
+        with _as_one_problem(runtime, problems, f"the project {top}"):
+            project = find_project(runtime, top, bases=bases_by_top.get(top, []))
+            caller = identify_caller(runtime, project.adapters)._replace(inherited={})
+            own = runners._replace(runners=[each for each in runners.runners if project.holds(each.folder)])
+            known = with_closed_sessions(runtime, listed, project.state_bases)
+            projects.append(observe(runtime, project, caller, listed=known, runners=own, table=table))
+            if top == search.start:
+                tops += _projects_in_shared_roots(projects[-1]) - bases_by_top.keys()
+
+    problems += [problem for snapshot in projects for problem in snapshot.problems]
+    for place in places:
+        if not os.path.isdir(place):
+            cause = f"An agent works in {place}, which has been deleted."
+            problems.append(Problem("skipped", str(place), cause))
+    if search.warning:
+        problems.append(Problem("search", str(search.start), search.warning))
+    return MachineSnapshot(projects, listed, problems, runtime)
+
+
+@contextlib.contextmanager
+def _as_one_problem(runtime: Runtime, problems: list[Problem], subject: str) -> Iterator[None]:
+    """Note a failure to read one thing, so that it hides no other."""
+    try:
+        yield
+    except Exception as error:
+        message = f"omx could not read {subject} ({crash_log.describe(error)})."
+        log = crash_log.record_if_unexpected(runtime.state_folder, f"reading {subject}", error)
+        problems.append(Problem("project", subject, crash_log.with_pointer(message, log)))
+
+
+def _projects_in_shared_roots(snapshot: ProjectSnapshot) -> set[Path]:
+    """List the folders below this one that have an active record in a shared root."""
+    active = [(host, record) for host in snapshot.hosts for record in host.foreign if record.active]
+    folders = filter(None, (project_of(host.host_roots, record) for host, record in active))
+    return {each for each in folders if each.is_relative_to(snapshot.project.folder) and os.path.isdir(each)}

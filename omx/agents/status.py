@@ -8,12 +8,11 @@ from omx.clients.driver import Session
 from omx.modes.plan import record_details
 from omx.modes.text import active_lines, without_side_files
 from omx.project import hints
-from omx.project.links import SessionMode, links_between
 from omx.project.records import Record
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
+from omx.project.targets import SessionMode, links_between
 from omx.project.teams import Team
 from omx.results.cancel import RunnerStatus
-from omx.results.lines import LONGEST_LIST, Line, capped, count_rest, each_capped
 from omx.results.status import (
     ClientSessionStatus,
     HostStatus,
@@ -26,7 +25,7 @@ from omx.results.status import (
 )
 from omx.sessions.text import loop_statuses
 from omx.system.command_lines import Commands
-from omx.text import duration, shorten
+from omx.text import LONGEST_LIST, Line, capped, count_rest, duration, each_capped, shorten
 
 
 def host_status(commands: Commands, snapshot: HostSnapshot) -> HostStatus:

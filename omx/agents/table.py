@@ -4,11 +4,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from omx.agents.cost import LIST_PRICES
-from omx.jobs.text import job_lines
-from omx.results.lines import Line, Tone, capped, cell_text, cut, pad, width_of
+from omx.agents.usage import LIST_PRICES
+from omx.jobs import job_lines
 from omx.results.status import AgentStatus, MachineStatus
-from omx.text import UUID, dollars, short_ids, short_number, short_time
+from omx.text import (
+    UUID,
+    Line,
+    Tone,
+    capped,
+    cell_text,
+    cut,
+    dollars,
+    pad,
+    short_ids,
+    short_number,
+    short_time,
+    width_of,
+)
 
 _HEADINGS = ("CLIENT", "NAME", "ID", "PROJECT", "STATE", "LOOPS", "TIME", "CALLS", "TOKENS", "COST")
 _NAME, _PROJECT, _LOOPS, _FIRST_FIGURE = 1, 3, 5, 6

@@ -5,7 +5,7 @@ A plain cancel, its rerun, `--everywhere` and the watch all come through `carry_
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,21 +13,23 @@ from omx.agents.observe import observe_again
 from omx.cancel.hold import Holding, add_holds, foreseen_holds, place_hold
 from omx.cancel.plan import Plan, foresee, plan_after_halts, plan_again
 from omx.cancel.report import add_jobs_left, cancel_report
-from omx.errors import explain
-from omx.journal.folder import Journal
-from omx.journal.formats import INTENT_FILE
-from omx.journal.history import DamagedEvents
+from omx.clients.driver import Session
+from omx.clients.protocol import RouteFailed, StepHolder
+from omx.errors import OmxError, explain
+from omx.journal.folder import Journal, RootLock, clear_dead_locks, recording
+from omx.journal.history import INTENT_FILE, DamagedEvents
 from omx.journal.operation import Operation
-from omx.journal.recording import RootLock, clear_dead_locks, recording
 from omx.journal.store import Store
 from omx.journal.undo import note_spared_runs
-from omx.modes.write_backs import await_write_backs
+from omx.modes.steps import await_write_backs
 from omx.project.caller import identify_caller
 from omx.project.roots import ProjectRoots, find_project
-from omx.project.snapshot import ProjectSnapshot
+from omx.project.snapshot import ProjectSnapshot, Runner
 from omx.results.cancel import Report
+from omx.runners.steps import StopRunner
 from omx.runtime import Runtime
 from omx.sessions.steps import read_halts, save_halts
+from omx.sessions.text import describe_session
 from omx.system import crash_log
 from omx.system.clock import SharedClock
 from omx.system.platforms import platform
@@ -36,6 +38,8 @@ from omx.tasks.task import ROUNDS, Executor, Walk
 from omx.text import some_of, unique
 
 _SPARE_SECONDS = 10  # of the shared deadline, for SIGKILL and for a host's hook that is in mid-write
+LONGEST_STEP = 60  # seconds
+_LOOK_EVERY = 0.05
 
 
 class Filing(NamedTuple):
@@ -59,8 +63,6 @@ def carry_out(
     holding, commands = holding or Holding(), filing.project.commands
     wait: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if plans and plans[0].request.after_step:
-        from omx.cancel.after_step import finished_steps, step_holders
-
         wait = finished_steps(runtime, plans, step_holders(plans))
     if not plans or plans[0].request.dry_run:
         foreseen = list(map(foresee_report, plans))
@@ -248,3 +250,57 @@ def _can_give_back(operation: Operation) -> bool:
     except DamagedEvents:
         return False
     return any(change.origin.team not in history.lasting for change in history.changes)
+
+
+def step_holders(plans: Sequence[Plan]) -> list[StepHolder]:
+    """Return a holder for each busy agent of these plans. Raises OmxError if one of them has none."""
+    holders = []
+    for plan in plans:
+        for name, session in _busy_agents(plan):
+            holder = session.driver.step_holder(session) if session else None
+            if holder is None:
+                command = plan.snapshot.commands.line(*plan.request._replace(after_step=False).words)
+                raise OmxError(
+                    f"omx has no way to let {name} finish its command and hold its next model call, so"
+                    f" nothing was changed. To stop it now: {command}"
+                )
+            holders.append(holder)
+    return holders
+
+
+@contextlib.contextmanager
+def finished_steps(runtime: Runtime, plans: Sequence[Plan], holders: Sequence[StepHolder]) -> Iterator[None]:
+    """Wait for the commands. A loop stays frozen until the block has ended it, and so starts no round."""
+    loops = [process for plan in plans for runner in _runners(plan) for process in runner.loop]
+    with contextlib.ExitStack() as frozen:
+        for process in loops if holders else ():
+            frozen.callback(process.send, "thaw")
+            process.send("freeze")
+        waits = []
+        for hold in holders:
+            with contextlib.suppress(RouteFailed):  # The halt itself reports what is wrong.
+                waits.append(hold())
+
+        def have_finished() -> bool:
+            runtime.progress("Waiting for the running command")
+            waits[:] = [has_finished for has_finished in waits if not has_finished()]
+            return not waits
+
+        if waits:
+            runtime.clock.wait(LONGEST_STEP, have_finished, _LOOK_EVERY)
+        yield
+
+
+def _runners(plan: Plan) -> list[Runner]:
+    steps = [task.first_step for task in plan.halts]
+    return [step.runner for step in steps if isinstance(step, StopRunner) and not step.watches_only]
+
+
+def _busy_agents(plan: Plan) -> Iterator[tuple[str, Session | None]]:
+    """Yield a name for each, with its session if omx knows one that it can wait for."""
+    yield from ((describe_session(session), session) for session in plan.sessions if session.may_be_busy)
+    for runner in _runners(plan):
+        sessions = plan.snapshot.sessions_run_by(runner)
+        if len(sessions) < len(runner.agents) or runner.kind == "program":
+            yield runner.title, None
+        yield from ((describe_session(session), session) for session in sessions)

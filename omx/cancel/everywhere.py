@@ -5,8 +5,7 @@ from collections.abc import Collection, Sequence
 
 from omx.agents.agent import Agent, list_agents
 from omx.agents.choose import as_choice
-from omx.agents.machine import MachineSnapshot, observe_machine
-from omx.agents.observe import observe_again
+from omx.agents.observe import MachineSnapshot, observe_again, observe_machine
 from omx.cancel.carry_out import Filing, carry_out
 from omx.cancel.hold import Holding
 from omx.cancel.plan import Plan, make_plan

@@ -11,7 +11,7 @@ from omx import background
 from omx.cancel.plan import Plan
 from omx.errors import OmxError, explain
 from omx.journal.store import Store
-from omx.project.runners import Runner
+from omx.project.snapshot import Runner
 from omx.results.cancel import Report
 from omx.runners import holds
 from omx.runners.holds import Hold, Suspect

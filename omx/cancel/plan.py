@@ -6,12 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from omx.clients.driver import Session
-from omx.jobs.steps import EndJobs
+from omx.jobs import EndJobs
 from omx.modes.plan import mode_task
 from omx.modes.reset import reset_tasks, signal_tasks
-from omx.project.runners import Runner
 from omx.project.scope import Request, Scope
-from omx.project.snapshot import HostSnapshot, ProjectSnapshot
+from omx.project.snapshot import HostSnapshot, ProjectSnapshot, Runner
 from omx.project.targets import Context, Selection, select
 from omx.runners.plan import with_runners
 from omx.runners.steps import StopRunner

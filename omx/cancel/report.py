@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from omx.cancel.plan import Plan
 from omx.errors import Problem
-from omx.jobs.steps import jobs_of
-from omx.jobs.text import job_status
+from omx.jobs import job_status, jobs_of
 from omx.modes.text import manual_steps, notes, still_active, unreadable_errors, why_workers_may_be_unseen
 from omx.project import hints
 from omx.project.scope import Request, Scope

@@ -13,14 +13,14 @@ from omx.agents.agent import cancel_candidates, has_ownerless_loop
 from omx.cancel.plan import make_plan
 from omx.errors import Unreadable
 from omx.journal.folder import Journal
-from omx.journal.formats import INTENT_FILE
+from omx.journal.history import INTENT_FILE
 from omx.journal.operation import Operation
 from omx.project.caller import Caller
 from omx.project.roots import ProjectRoots
 from omx.project.scope import Request, Scope
 from omx.project.snapshot import ProjectSnapshot
 from omx.project.targets import Selection
-from omx.project.workers import TeamRun
+from omx.project.teams import TeamRun
 from omx.runtime import Runtime
 from omx.tasks.task import would_have_effect
 

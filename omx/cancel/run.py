@@ -5,11 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omx.adapter.host import Adapter
-from omx.agents.address import SHORTEST_PREFIX, Address, begins_with, observe_address
 from omx.agents.agent import Agent, list_agents
-from omx.agents.choose import ChoiceNeeded, ask_user, choose_for_cancel, choose_for_state
-from omx.agents.machine import observe_machine
-from omx.agents.observe import observe
+from omx.agents.choose import (
+    SHORTEST_PREFIX,
+    Address,
+    ChoiceNeeded,
+    ask_user,
+    begins_with,
+    choose_for_cancel,
+    choose_for_state,
+    observe_address,
+)
+from omx.agents.observe import observe, observe_machine
 from omx.cancel.carry_out import Filing, carry_out, foresee_report
 from omx.cancel.hold import holding_of
 from omx.cancel.plan import Plan, make_plan

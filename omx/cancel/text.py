@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from omx.jobs.text import job_lines
+from omx.jobs import job_lines
 from omx.modes.text import active_lines
 from omx.results.cancel import Action, Active, Choice, Report, TeamReport
-from omx.results.lines import LONGEST_LIST, Line, capped, count_rest, each_capped, tidy
-from omx.text import count, duration, some_of
+from omx.text import LONGEST_LIST, Line, capped, count, count_rest, duration, each_capped, some_of, tidy
 
 
 def as_text(report: Report, cwd: str | None = None) -> str:

@@ -10,8 +10,7 @@ from typer.core import TyperGroup
 from typer.main import get_command
 
 import omx
-from omx.cli.common import examples
-from omx.cli.help import write_sections
+from omx.cli.common import examples, write_sections
 from omx.cli.output import fail
 from omx.cli.plain_values import pass_text_as_given
 from omx.errors import OmxError, explain

@@ -5,8 +5,18 @@ from typing import Annotated
 import typer
 
 from omx import api
-from omx.cli.common import Directory, DryRun, Host, Json, Session, api_options, examples, mode_names, new_app
-from omx.cli.help import with_sections
+from omx.cli.common import (
+    Directory,
+    DryRun,
+    Host,
+    Json,
+    Session,
+    api_options,
+    examples,
+    mode_names,
+    new_app,
+    with_sections,
+)
 from omx.cli.output import finish_report
 
 app = new_app()

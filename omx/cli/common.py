@@ -1,19 +1,31 @@
-"""Defines the options that commands share."""
+"""Defines the options that commands share, and lays out their help."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from omx.system.command_lines import program_name
 
 if TYPE_CHECKING:
     from omx.api import Options
+
+Session = Annotated[
+    str | None,
+    typer.Option(
+        "--session", metavar="ID", help="The session's name or id. Four characters of an id are enough."
+    ),
+]
+Directory = Annotated[str | None, typer.Option("-C", metavar="DIR", help="Act as if started in this folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be done, and change nothing.")]
+Sections = Mapping[str, Sequence[str]]  # each title with the names that stand under it
 
 
 def new_app(help: str | None = None) -> typer.Typer:
@@ -56,15 +68,6 @@ OneHost = Annotated[
         "--host", metavar="HOST", autocompletion=_host_names, help="The plugin. `omx hosts` lists them."
     ),
 ]
-Session = Annotated[
-    str | None,
-    typer.Option(
-        "--session", metavar="ID", help="The session's name or id. Four characters of an id are enough."
-    ),
-]
-Directory = Annotated[str | None, typer.Option("-C", metavar="DIR", help="Act as if started in this folder.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be done, and change nothing.")]
 
 
 def program() -> str:
@@ -85,3 +88,21 @@ def api_options(*, as_json: bool) -> Iterator[Options]:
 
             options = with_questions(options, progress)
         yield options
+
+
+def write_sections(formatter: Any, sections: Sections, rows: Mapping[str, tuple[str, str]]) -> None:
+    for title, names in sections.items():
+        with formatter.section(title):
+            formatter.write_dl([rows[name] for name in names])
+
+
+def with_sections(sections: Sections) -> type[TyperCommand]:
+    """Make a kind of command whose help has its options in these sections."""
+
+    class Command(TyperCommand):
+        def format_options(self, ctx: Any, formatter: Any) -> None:
+            options = self.get_params(ctx)
+            rows = {max(each.opts, key=len): row for each in options if (row := each.get_help_record(ctx))}
+            write_sections(formatter, sections, rows)
+
+    return Command

@@ -11,7 +11,7 @@ from omx.cli.output import finish
 from omx.commands import hosts
 from omx.commands.hosts import add_adapter, check_adapter
 from omx.results.install import CheckResult, HostList
-from omx.results.lines import Line
+from omx.text import Line
 
 app = new_app("List the plugins and clients that omx knows, or add one.")
 

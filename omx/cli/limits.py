@@ -9,8 +9,7 @@ from omx import api
 from omx.cli.common import Json, examples, new_app, program
 from omx.cli.output import finish
 from omx.cli.watch import MaxCalls, MaxTime, MaxTokens
-from omx.results.lines import Line, capped
-from omx.text import dollars
+from omx.text import Line, capped, dollars
 from omx.watch.events import who
 
 app = new_app()

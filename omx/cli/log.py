@@ -8,8 +8,7 @@ import typer
 from omx import api
 from omx.cli.common import Directory, Json, examples, new_app
 from omx.cli.output import show, show_json
-from omx.results.lines import Line
-from omx.text import count, short_id, shorten
+from omx.text import Line, count, short_id, shorten
 
 app = new_app()
 

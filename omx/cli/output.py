@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rich.status import Status
 
     from omx.results.cancel import Report
-    from omx.results.lines import Line
+    from omx.text import Line
 
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -31,7 +31,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 def show(lines: Iterable[Line], *, err: bool = False, base: str | None = None) -> None:
     """Print lines as text, with the paths below `base` (by default the working directory) shortened."""
-    from omx.results.lines import tidy
+    from omx.text import tidy
 
     stream = sys.stderr if err else sys.stdout
     has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -77,7 +77,7 @@ def finish_report(report: Report, *, as_json: bool) -> NoReturn:
 
 def remarks(document: Any) -> list[Line]:
     """List the lines of an undo or a resume: its errors, its summary and its notes."""
-    from omx.results.lines import capped
+    from omx.text import capped
 
     lines = list(capped("bad", "✗ ", document.errors))
     lines.append(("plain", document.summary))

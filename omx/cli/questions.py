@@ -8,7 +8,7 @@ import typer
 from omx import api
 from omx.cancel.text import describe_choice
 from omx.cli.output import ProgressLine, show
-from omx.results.lines import LONGEST_LIST
+from omx.text import LONGEST_LIST
 
 
 def with_questions(options: api.Options, progress: ProgressLine) -> api.Options:

@@ -9,8 +9,7 @@ import typer
 from omx import api
 from omx.cli.common import Json, examples, new_app
 from omx.cli.output import finish
-from omx.results.lines import Line, capped
-from omx.text import count, dollars, short_number, short_time, shorten
+from omx.text import Line, capped, count, dollars, short_number, short_time, shorten
 
 app = new_app()
 

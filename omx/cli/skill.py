@@ -10,8 +10,7 @@ from omx.cli.output import finish
 from omx.commands import skill
 from omx.commands.skill import SkillRequest
 from omx.errors import UsageError
-from omx.install.skill import project_at
-from omx.install.skill_render import languages
+from omx.install.skill import languages, project_at
 from omx.install.text import install_lines
 from omx.options import make_runtime
 from omx.results.install import InstallResult

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from omx.agents.address import Address
-from omx.agents.choose import ChoiceNeeded
+from omx.agents.choose import Address, ChoiceNeeded
 from omx.agents.status import status_lines
 from omx.api import Options, Report
 from omx.cli.common import Directory, Host, Json, Session, api_options, examples, mode_names, new_app
@@ -16,8 +15,8 @@ from omx.cli.output import finish, finish_report
 from omx.commands import state
 from omx.errors import Unreadable, UsageError
 from omx.results.journal import ModeState
-from omx.results.lines import Line
 from omx.system.documents import dump_json, parse_json
+from omx.text import Line
 
 app = new_app("Read and change a mode's state, for scripts.")
 Mode = Annotated[str, typer.Argument(metavar="MODE", autocompletion=mode_names, hidden=True)]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from omx.adapter import fields
 from omx.adapter.client import FOLDER_PLACEHOLDERS, Rows
-from omx.adapter.modes import alternatives
+from omx.adapter.state import alternatives
 from omx.clients import transcripts
 from omx.clients.marker import is_session_id
 from omx.clients.protocol import Usage

@@ -34,9 +34,9 @@ from omx.recognise import family_of, home_of, home_used_by, processes_of, recogn
 from omx.runtime import Runtime
 from omx.system import files, job_control, tmux, visibility
 from omx.system.command_lines import join
+from omx.system.known_programs import SHELLS
 from omx.system.platforms import platform
 from omx.system.processes import Process, ProcessTable, living
-from omx.system.shells import SHELLS
 from omx.text import fill
 
 _START_BLUR = 1  # a start time can be this much too early

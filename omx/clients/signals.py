@@ -7,9 +7,9 @@ from omx.clients.protocol import Halted, RouteFailed
 from omx.ending import Follower, Tree, end_processes
 from omx.recognise import family_of
 from omx.runtime import Runtime
-from omx.system import terminal
+from omx.system import job_control
+from omx.system.known_programs import SHELLS, WINDOWS_SHELLS
 from omx.system.processes import Process
-from omx.system.shells import SHELLS, WINDOWS_SHELLS
 
 Commands = dict[Process, str]  # those that a client's tools are running, each with its text
 
@@ -26,9 +26,9 @@ def kill(runtime: Runtime, process: Process, *, is_headless: bool = False) -> No
     """
     _refuse_to_end_omx([process])
     device = None if is_headless else process.terminal()
-    terminal.restore(device)  # first, as a shell keeps the modes that it finds when its job exits
+    job_control.restore_terminal(device)  # first, as a shell keeps the modes that it finds when its job exits
     _end(runtime, Tree(family_of(runtime, process, process.table)))
-    terminal.show_cursor(device)  # the client may have drawn once more
+    job_control.show_cursor(device)  # the client may have drawn once more
 
 
 def end_tools(runtime: Runtime, tools: Sequence[Process]) -> None:

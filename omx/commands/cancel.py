@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from omx.agents.address import Address
+from omx.agents.choose import Address
 from omx.cancel.run import run_cancel
 from omx.errors import UsageError
 from omx.options import Options, make_runtime

@@ -13,11 +13,11 @@ from omx.commands.ps import ps
 from omx.commands.undo import undo
 from omx.errors import OmxError
 from omx.options import Options, load_adapters
-from omx.results.lines import Line
 from omx.samples.processes import SESSION, TASK, client_with_stand_in, running_loop, running_team
 from omx.samples.project import Sample, sample_project
 from omx.settings import Settings
 from omx.system.command_lines import join
+from omx.text import Line
 
 Show = Callable[[Iterable[Line]], None]
 

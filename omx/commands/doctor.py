@@ -4,15 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from omx.agents.observe import observe
+from omx.doctor.checks import (
+    check_client_version,
+    check_host_version,
+    check_limits,
+    check_own_files,
+    check_project,
+    check_sessions,
+    name_other_loops,
+)
 from omx.doctor.clients import ClientCheck
 from omx.doctor.diagnosis import Diagnosis, warning
-from omx.doctor.programs import check_client_version, check_host_version, check_limits, check_own_files
-from omx.doctor.project import check_project, check_sessions, name_other_loops
 from omx.errors import OmxError, explain
 from omx.install.clients import is_installed
 from omx.install.skill import project_at
-from omx.journal.folder import Journal
-from omx.journal.recording import RootLock, recording
+from omx.journal.folder import Journal, RootLock, recording
 from omx.options import Options, make_runtime
 from omx.project.caller import identify_caller
 from omx.project.roots import ProjectRoots, find_project

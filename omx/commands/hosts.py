@@ -6,7 +6,7 @@ from typing import Any
 from omx.adapter.client import Client
 from omx.adapter.host import Adapter
 from omx.adapter.loading import Adapters, load_any
-from omx.adapter.modes import Mode
+from omx.adapter.state import Mode
 from omx.agents.observe import observe
 from omx.commands.cancel import cancel
 from omx.commands.status import status

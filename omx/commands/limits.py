@@ -4,8 +4,8 @@ import contextlib
 
 from omx import background
 from omx.adapter.client import Client
-from omx.agents.cost import LIST_PRICES, Prices, spent_today, unpriced_note
 from omx.agents.meter import Meter, status_of
+from omx.agents.usage import LIST_PRICES, Prices, spent_today, unpriced_note
 from omx.errors import OmxError, UsageError, explain
 from omx.install.clients import is_installed
 from omx.install.prompt_hook import PromptHook
@@ -21,8 +21,7 @@ from omx.system.command_lines import Commands
 from omx.system.processes import ProcessTable
 from omx.text import dollars, some_of
 from omx.watch.events import gap_in_protection
-from omx.watch.limits import Limits, as_written, parse_option, stored_limits
-from omx.watch.settings_table import change_limits
+from omx.watch.limits import Limits, as_written, change_limits, parse_option, stored_limits
 
 Amount = str | float | None
 _CLOSING = (

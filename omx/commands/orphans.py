@@ -8,7 +8,7 @@ from omx.options import Options, make_runtime
 from omx.project.caller import choose_hosts, identify_caller, refuse_worker
 from omx.project.roots import find_project
 from omx.project.snapshot import ProjectSnapshot
-from omx.project.workers import Leftovers
+from omx.project.teams import Leftovers
 from omx.results.cancel import Report
 from omx.runtime import Directory
 from omx.tasks.task import ROUNDS, Executor, Refuse, Task, Walk

@@ -1,9 +1,8 @@
 """Lists every agent of this user on the machine, with what it has used since the user last typed."""
 
-from omx.agents.cost import Prices
 from omx.agents.meter import SHARE_OF_SEARCH_TIME, Meter, machine_status, starting_folder, status_of
-from omx.jobs.find import find_jobs
-from omx.jobs.text import job_status
+from omx.agents.usage import Prices
+from omx.jobs import find_jobs, job_status
 from omx.options import Options, make_runtime
 from omx.project.search import search_around
 from omx.results.status import MachineStatus

@@ -3,7 +3,7 @@
 import contextlib
 from datetime import datetime
 
-from omx.agents.cost import LIST_PRICES, Prices, past_runs, unpriced_note
+from omx.agents.usage import LIST_PRICES, Prices, past_runs, unpriced_note
 from omx.clients import spending
 from omx.clients.driver import Driver, Session
 from omx.clients.protocol import PastRun

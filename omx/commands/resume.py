@@ -5,18 +5,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.agents.address import Address, observe_for_session
 from omx.agents.agent import HostLoop, group_by_session
-from omx.agents.choose import ChoiceNeeded, pick
+from omx.agents.choose import Address, ChoiceNeeded, observe_for_session, pick
 from omx.errors import OmxError, Unreadable, explain
-from omx.journal.folder import Journal
+from omx.journal.folder import Journal, RootLock, recording
 from omx.journal.history import Origin
-from omx.journal.recording import RootLock, recording
 from omx.journal.store import Store, Verdict
 from omx.modes.steps import Edit, edited
 from omx.options import Options, chooser_of
 from omx.project.records import Record, interpret, named_owner, read_pointer
-from omx.project.root_rules import Root
+from omx.project.roots import Root
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
 from omx.results.journal import ResumeReport
 from omx.runtime import Directory, Runtime

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from omx.adapter.client import Client
 from omx.errors import OmxError, UsageError
-from omx.install import skill, skill_render
+from omx.install import skill
 from omx.install.clients import clients_named, installed_or_first
 from omx.install.ledger import FILE, Writer, open_writer, read_manifest
 from omx.install.skill import (
@@ -38,8 +38,8 @@ def skill_text(runtime: Runtime, request: SkillRequest) -> str:
     """Return SKILL.md."""
     _check(runtime, request)
     adapter, client = runtime.adapters.get(request.host), _one_client(runtime, request.host, request.client)
-    language = request.language or skill_render.SOURCE_LANGUAGE
-    return skill_render.render(adapter, client, request.name or DEFAULT_NAME, language)["SKILL.md"].decode()
+    language = request.language or skill.SOURCE_LANGUAGE
+    return skill.render(adapter, client, request.name or DEFAULT_NAME, language)["SKILL.md"].decode()
 
 
 def export_skill(runtime: Runtime, request: SkillRequest, out: str) -> InstallResult:
@@ -100,9 +100,9 @@ def _in_each_client(
 
 
 def _check(runtime: Runtime, request: SkillRequest) -> None:
-    skill_render.skill_of(runtime.adapters.get(request.host))
+    skill.skill_of(runtime.adapters.get(request.host))
     check_name(request.name)
-    skill_render.check_language(request.language)
+    skill.check_language(request.language)
 
 
 def _one_client(runtime: Runtime, host: str, name: str | None) -> Client | None:
@@ -116,7 +116,7 @@ def _folder_in(runtime: Runtime, request: SkillRequest, client: Client) -> Skill
     parent = skills_folder(client, request.project, runtime.env)
     name = request.name or default_names(client, [request.host], installed_skills(parent))[request.host]
     # A project's skill is shared with other machines, so it cannot name a path on this one.
-    program = skill_render.PROGRAM if request.project else skill.own_program()
+    program = skill.PROGRAM if request.project else skill.own_program()
     return SkillFolder(parent / name, runtime.adapters.get(request.host), client, name, program)
 
 

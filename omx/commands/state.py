@@ -6,20 +6,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from omx.agents.address import Address, observe_for_session
-from omx.agents.choose import choose_for_state
+from omx.agents.choose import Address, choose_for_state, observe_for_session
 from omx.agents.status import host_status
 from omx.cancel.run import check_modes, run_cancel
 from omx.errors import OmxError, UsageError, naming
-from omx.journal.folder import Journal
+from omx.journal.folder import Journal, RootLock, recording
 from omx.journal.history import Origin, digest
-from omx.journal.recording import RootLock, recording
 from omx.journal.store import Verdict
 from omx.options import Options, chooser_of, make_runtime
 from omx.project.records import Record, interpret
 from omx.project.scope import Request, Scope, records_in, teams_in
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot, hosts_with_state
-from omx.project.workers import Leftovers
+from omx.project.teams import Leftovers
 from omx.results.cancel import Report
 from omx.results.journal import ModeState
 from omx.results.status import Status

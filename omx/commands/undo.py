@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from omx.agents.address import begins_with
+from omx.agents.choose import begins_with
 from omx.agents.observe import observe
 from omx.clients.driver import Listing
 from omx.errors import OmxError, UsageError, explain
-from omx.journal.folder import DAY, Journal
+from omx.journal.folder import DAY, Journal, RootLock, clear_dead_locks, recording
 from omx.journal.operation import Operation
-from omx.journal.recording import RootLock, clear_dead_locks, recording
 from omx.journal.undo import UndoPlan, apply_undo, plan_undo, runs_started_since
 from omx.options import Options, make_runtime
 from omx.project.caller import Caller, bad_session, check_session_variables, identify_caller

@@ -14,10 +14,10 @@ from omx.adapter.client import Client, Hook
 from omx.clients.protocol import HookEntry
 from omx.doctor.diagnosis import Diagnosis, JournalledWriter, healthy, problem, warning
 from omx.errors import HOOK_TRIAL, OmxError
-from omx.install.client_hooks import ClientHooks
 from omx.install.clients import is_own, set_up
 from omx.install.ledger import FILE, Rehearsal, open_writer
 from omx.install.prompt_hook import PromptHook, needs_no_shell, programs_of, serves, words_of
+from omx.install.settings_file import ClientHooks
 from omx.install.skill import SkillFolder, installed_skills, skills_folder
 from omx.install.text import PART_NAMES
 from omx.journal.store import Store

@@ -9,7 +9,7 @@ from omx.install.ledger import Writer
 from omx.journal.history import Origin
 from omx.journal.store import Store
 from omx.results.install import Check, DoctorReport, Finding
-from omx.results.lines import LONGEST_LIST, Line, Tone, count_rest
+from omx.text import LONGEST_LIST, Line, Tone, count_rest
 
 Repair = Callable[[Store], object]
 _MARKS: dict[str, tuple[Tone, str]] = {

@@ -10,7 +10,7 @@ from omx import api
 from omx.adapter import fields
 from omx.adapter.client import Hook, Trigger
 from omx.adapter.loading import Adapters
-from omx.adapter.records import is_plain_name
+from omx.adapter.state import is_plain_name
 from omx.cancel.text import as_text
 from omx.errors import HOOK_TRIAL, OmxError
 from omx.hook.answers import Invocation, explain_failure, in_form, modes_after_stop_word, prompt_text

@@ -13,10 +13,9 @@ from omx.clients.driver import driver_of
 from omx.clients.protocol import RouteSetup
 from omx.errors import OmxError, UsageError, explain
 from omx.install import skill
-from omx.install.client_hooks import ClientHooks, put, take_back
 from omx.install.ledger import Writer
 from omx.install.prompt_hook import PromptHook
-from omx.install.settings_file import LABEL
+from omx.install.settings_file import LABEL, ClientHooks, put, take_back
 from omx.install.skill import default_names, installed_skills, skills_folder
 from omx.results.install import InstallResult, Part, settle
 from omx.runtime import Runtime

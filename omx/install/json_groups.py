@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from omx.clients.protocol import HookEntry
 from omx.errors import Unreadable
-from omx.install import json_splice, json_values
+from omx.install import json_splice
 
 
 class Located(NamedTuple):
@@ -22,7 +22,7 @@ def add(text: str, entry: HookEntry, made: set[str]) -> str:
     group: dict[str, Any] = {"matcher": entry.matcher} if entry.matcher else {}
     group["hooks"] = [{"type": "command", "command": entry.command, "timeout": entry.timeout}]
     keys = ["hooks", entry.event]
-    return json_splice.append(json_values.ensure(text, keys, list, made), keys, group)
+    return json_splice.append(json_splice.ensure(text, keys, list, made), keys, group)
 
 
 def remove(text: str, entry: HookEntry) -> str:
@@ -34,7 +34,7 @@ def remove(text: str, entry: HookEntry) -> str:
 
 
 def locate(text: str) -> list[Located]:
-    events = json_values.parse(text).get("hooks", {})
+    events = json_splice.parse(text).get("hooks", {})
     if not isinstance(events, dict):
         raise Unreadable("its hooks is not an object")
     places = []

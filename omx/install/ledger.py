@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 from omx import schema
 from omx.adapter.base import Inside, Table
 from omx.errors import OmxError, Unreadable
-from omx.system import documents, files, ownership
+from omx.system import documents, files
 
 FILE = ".omx-manifest.json"
 
@@ -54,7 +54,7 @@ class Writer:
 
     def make_parents(self, path: Path) -> None:
         """Create the folders that `path` needs."""
-        self.made.update(ownership.make_folders(path.parent))
+        self.made.update(files.make_folders(path.parent))
 
     def tidy(self, start: Path) -> None:
         """Remove this folder and those above it, as far as omx made them and they are empty."""

@@ -13,9 +13,8 @@ from omx.adapter.host import Adapter
 from omx.clients.protocol import HookEntry
 from omx.errors import HOOK_ANSWERED, OmxError
 from omx.install import json_groups
-from omx.install.client_hooks import ClientHooks
 from omx.install.ledger import Writer, adopt, disown_edited, remove_owned, write_owned
-from omx.install.settings_file import LABEL, MARK, reading
+from omx.install.settings_file import LABEL, MARK, ClientHooks, reading
 from omx.results.install import Part, settle
 from omx.runtime import Runtime
 from omx.system import documents, files

@@ -1,4 +1,8 @@
-"""Changes omx's entries in the files of a user or a client, and keeps their links, modes and other bytes."""
+"""Changes omx's entries in a client's settings, and keeps their links, modes and other bytes.
+
+One settings file serves every copy of a client that a user has, and an old one ignores the user's own
+settings if it finds an event there that it does not know. So a hook for a newer event goes into a plugin.
+"""
 
 import contextlib
 import importlib
@@ -7,14 +11,17 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from omx.adapter.client import Hook
-from omx.clients.protocol import HookEntry, Registration
+from omx.adapter.client import Client, Hook
+from omx.clients.driver import driver_of
+from omx.clients.protocol import HookEntry, HookPlugin, Registration, RouteSetup
 from omx.errors import OmxError, Unreadable
-from omx.install import json_splice, json_values
-from omx.install.ledger import Writer
-from omx.system import files
+from omx.install import json_groups, json_splice
+from omx.install.ledger import Writer, adopt, remove_owned, write_owned
+from omx.runtime import Runtime
+from omx.system import documents, files
 from omx.system.platforms import platform
 
 _BOM = "\ufeff"
@@ -23,6 +30,7 @@ MARK = "omx-cli"  # each of omx's entries in a client's file has this in it
 # Each of omx's commands begins like this. The shell ignores it, and the installer knows its own by it.
 LABEL = f": {MARK} "
 IsOwn = Callable[[str], bool]
+SetSettings = Callable[[Writer, RouteSetup | None], bool]  # None takes omx's settings out
 
 
 @dataclass
@@ -128,9 +136,9 @@ class SettingsFile:
             self._set_hooks(draft, is_own, wanted)
             if self.hook.format == "json-groups":  # A TOML table leaves no empty container behind.
                 emptied = {f"/hooks/{event}" for event in vacated} - draft.made
-                text = json_values.remove_empty(draft.text, emptied)
-                text = json_values.set_values(text, values or {}, replaced, draft.made)
-                draft.text = json_values.remove_empty(text, draft.made)
+                text = json_splice.remove_empty(draft.text, emptied)
+                text = json_splice.set_values(text, values or {}, replaced, draft.made)
+                draft.text = json_splice.remove_empty(text, draft.made)
             draft.holds_own_entries = MARK in draft.text or bool(replaced)
             draft.is_blank = not draft.text
         writer.values[owner] = replaced
@@ -161,12 +169,12 @@ def register(writer: Writer, registration: Registration) -> bool:
         keys, place = registration.keys, _find(text, registration)
         if registration.id_key is None:
             if place is None:
-                draft.text = json_values.set_values(text, {keys: registration.value}, {}, draft.made)
+                draft.text = json_splice.set_values(text, {keys: registration.value}, {}, draft.made)
         elif place is None:
-            text = json_values.ensure(text, keys, list, draft.made)
+            text = json_splice.ensure(text, keys, list, draft.made)
             draft.text = json_splice.append(text, keys, registration.value)
         else:
-            stored = json_values.value_at(text, keys)[place[-1]]
+            stored = json_splice.value_at(text, keys)[place[-1]]
             if (wanted := stored | registration.value) != stored:
                 draft.text = json_splice.replace(text, place, json.dumps(wanted))[0]
     return draft.is_changed
@@ -175,18 +183,117 @@ def register(writer: Writer, registration: Registration) -> bool:
 def unregister(writer: Writer, registration: Registration) -> bool:
     with editing(writer, registration.path) as draft:
         if place := _find(draft.text, registration):
-            draft.text = json_values.remove_empty(json_splice.remove(draft.text, place), draft.made)
-            draft.is_blank = json_values.parse(draft.text) == registration.blank
+            draft.text = json_splice.remove_empty(json_splice.remove(draft.text, place), draft.made)
+            draft.is_blank = json_splice.parse(draft.text) == registration.blank
         draft.holds_own_entries = MARK in draft.text
     return draft.is_changed
 
 
 def _find(text: str, registration: Registration) -> json_splice.Keys | None:
     """Return the way to omx's entry, if it is there."""
-    present, key = json_values.value_at(text, registration.keys), registration.id_key
+    present, key = json_splice.value_at(text, registration.keys), registration.id_key
     if key is None:
-        return None if present is json_values.MISSING else registration.keys
+        return None if present is json_splice.MISSING else registration.keys
     for index, entry in enumerate(present if isinstance(present, list) else []):
         if isinstance(entry, dict) and entry.get(key) == registration.value[key]:
             return [*registration.keys, index]
     return None
+
+
+class ClientHooks:
+    """Stands for the settings file and the plugin together. Each method may raise OmxError."""
+
+    def __init__(self, runtime: Runtime, client: Client, hook: Hook) -> None:
+        self.runtime, self.client = runtime, client
+        self.settings = SettingsFile(hook, runtime.env)
+        self._owner = f"{client.name} hook-plugin"
+
+    @cached_property
+    def plugin(self) -> HookPlugin | None:
+        """Ask the driver and not the adapter, which may be a user's copy from an earlier release."""
+        needs = driver_of(self.runtime, self.client).route_setup()
+        return needs.hook_plugin if needs else None
+
+    def entries(self, is_own: IsOwn) -> list[HookEntry]:
+        in_plugin = [entry for entry in self._in_plugin() if is_own(entry.command)]
+        return self.settings.entries(is_own) + in_plugin
+
+    def harm(self, is_own: IsOwn) -> str | None:
+        """Say what old clients lose through the hooks that an earlier release put into the settings."""
+        events = self._misplaced(is_own)
+        if self.plugin is None or not events:
+            return None
+        return (
+            f"Older versions of {self.client.title} ignore {self.plugin.ignored} in {self.settings.path}, "
+            f"because omx has put a hook there for {' and '.join(events)}, which they do not know."
+        )
+
+    def update(
+        self,
+        writer: Writer,
+        is_own: IsOwn,
+        wanted: Sequence[HookEntry],
+        *,
+        owner: str = "",
+        values: Mapping[tuple[str, ...], object] | None = None,
+    ) -> bool:
+        """Make `wanted` the only own hooks, and `values` the owner's only values. Say if anything changed."""
+        common = [entry for entry in wanted if not self._is_newer(entry)]
+        newer = [entry for entry in wanted if self._is_newer(entry)]
+        stored = self._in_plugin()
+        others = [entry for entry in stored if not is_own(entry.command)]
+        vacated = self._misplaced(is_own)  # an older client refuses even an empty list for such an event
+        is_changed = self.settings.update(writer, is_own, common, owner=owner, values=values, vacated=vacated)
+        if plugin := self.plugin:
+            # Sorted, the plugin's file is the same whichever part wrote it last.
+            hooks = sorted(others + newer or stored, key=lambda entry: (entry.event, entry.command))
+            if newer or (others and others != stored):
+                is_changed |= put(writer, self._owner, plugin.holding(hooks), self._set_values)
+            elif not others and (os.path.lexists(plugin.hooks_file) or writer.owned.get(self._owner)):
+                take_back(writer, self._owner, plugin.holding(hooks), self._set_values, is_there=True)
+                return True
+        return is_changed
+
+    def _misplaced(self, is_own: IsOwn) -> list[str]:
+        return sorted({entry.event for entry in self.settings.entries(is_own) if self._is_newer(entry)})
+
+    def _is_newer(self, entry: HookEntry) -> bool:
+        return self.plugin is not None and entry.event not in self.plugin.common_events
+
+    def _in_plugin(self) -> list[HookEntry]:
+        """List the plugin's hooks. The file is omx's own, so a damaged one is simply written anew."""
+        if self.plugin is None:
+            return []
+        with contextlib.suppress(OmxError, TypeError), reading(self.plugin.hooks_file) as text:
+            tables = documents.peek(self.plugin.hooks_file).get("hooks")
+            if isinstance(tables, list):
+                return [HookEntry(**({"matcher": None} | table)) for table in tables]
+            return json_groups.entries(text)
+        return []
+
+    def _set_values(self, writer: Writer, needs: RouteSetup | None) -> bool:
+        values = needs and needs.settings
+        return self.settings.update(writer, lambda command: False, [], owner=self._owner, values=values)
+
+
+def put(writer: Writer, owner: str, needs: RouteSetup, set_settings: SetSettings) -> bool:
+    """Install a set-up, and say if anything changed. The settings go last: a client obeys them at once."""
+    is_changed = write_owned(writer, owner, needs.files)
+    for registration in needs.registrations:
+        is_changed |= register(writer, registration)
+    is_changed |= set_settings(writer, needs)
+    return remove_owned(writer, owner, keep=needs.files) or is_changed
+
+
+def take_back(
+    writer: Writer, owner: str, needs: RouteSetup, set_settings: SetSettings, *, is_there: bool
+) -> bool:
+    if is_there and not writer.values.get(owner):
+        set_settings(writer, needs)  # the record of the values was lost, and this renews it
+    is_changed = set_settings(writer, None)
+    for registration in needs.registrations:
+        is_changed |= unregister(writer, registration)
+    for folder in needs.scratch_folders:
+        writer.remove_scratch(folder)
+    adopt(writer, owner, needs.files)
+    return remove_owned(writer, owner) or is_changed

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from omx.results.install import InstallResult, Part
-from omx.results.lines import Line
+from omx.text import Line
 
 PART_NAMES = {"skill": "the skill", "stop-word": "the stop word", "halt-route": "the halt route"}
 _DONE = {"written": "was written to", "removed": "was removed from"}

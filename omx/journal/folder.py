@@ -1,22 +1,23 @@
-"""Finds, begins, closes and prunes the operations of a project."""
+"""Finds, begins, closes and prunes a project's operations, and keeps other omx processes out meanwhile."""
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from omx.errors import OmxError, Unreadable, explain
-from omx.journal.formats import HEADER_FILE, Header
-from omx.journal.history import DamagedEvents, History
+from omx.journal.history import HEADER_FILE, DamagedEvents, Header, History
 from omx.journal.operation import Operation, started_by_name
-from omx.project.roots import ProjectRoots
+from omx.journal.store import Store
+from omx.project.roots import ProjectRoots, Root
 from omx.runtime import Runtime
-from omx.system import files, kernel_locks, ownership
+from omx.system import files, kernel_locks, locks
 from omx.system.platforms import platform
 from omx.text import timestamp, unique
 
@@ -211,7 +212,7 @@ def _make_folder(folder: Path) -> None:
     is_fallback = folder.parent.name == FALLBACK
     if is_fallback and not files.is_direct(folder):
         raise OSError(0, "it is a symbolic link", str(folder.parent))
-    ownership.make_folders(folder, 0o700)
+    files.make_folders(folder, 0o700)
     if is_fallback and not os.path.lexists(folder.parent / ".gitignore"):
         files.replace(folder.parent / ".gitignore", b"*\n")
 
@@ -232,3 +233,58 @@ def _newer_in(places: Iterable[Path], name: str) -> Iterator[Operation]:
         if folder.name > name:
             with contextlib.suppress(OSError, Unreadable):
                 yield Operation.load(folder)
+
+
+@contextlib.contextmanager
+def recording(journal: Journal, operation: Operation | None) -> Iterator[Store]:
+    """Yield a store that writes to the operation. That is left unfinished unless its status is set."""
+    store = Store(journal.runtime, operation)
+    try:
+        yield store
+    finally:
+        store.close()
+        if operation:
+            if operation.header.status == "running":
+                operation.header.status = "unfinished"
+            journal.close(operation)
+
+
+class RootLock:
+    """Locks each state folder itself. That leaves no file behind, and ends when its holder dies."""
+
+    def __init__(self, runtime: Runtime, roots: Iterable[Root]) -> None:
+        self.runtime = runtime
+        self.folders = sorted({root.state for root in roots if os.access(root.state, os.R_OK)})
+        self._held = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        patience = self.runtime.settings.lock_wait + 5  # the other may itself be waiting for a host's lock
+        with contextlib.ExitStack() as stack:
+            for folder in filter(os.path.isdir, self.folders):
+                stack.enter_context(locks.kernel_lock(folder, self.runtime.clock, patience))
+            self._held = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._held.close()
+
+    @contextlib.contextmanager
+    def given_up(self) -> Iterator[None]:
+        """Let other omx processes in during a long wait, and take the lock again after it."""
+        self._held.close()
+        yield
+        self.__enter__()
+
+
+def clear_dead_locks(runtime: Runtime, journal: Journal) -> None:
+    """Clear away the locks and temporary files that killed operations left."""
+    store = Store(runtime, None)
+    for operation in itertools.islice(journal.operations(), 20):
+        if operation.header.status != "running" or operation.is_under_way:
+            continue
+        history = journal.history_of(operation)
+        for path, origin in history.touched.items() if history else ():
+            if os.path.isdir(path.parent):
+                with contextlib.suppress(OmxError, OSError), store.locked(path, origin):
+                    pass  # Taking the locks reclaims them, and sweeps the folder.
+    store.close()

@@ -1,26 +1,106 @@
-"""Reads what a path holds, and works out from an operation's events what it did to each path."""
+"""Defines the records that the journal stores, and works out from them what an operation did to each path.
+
+They are format 1. Their field names are the keys in users' files, so none may be renamed or removed. A new
+field needs a default, and a reader ignores the keys that it does not know. The same holds for a `Selection`.
+"""
 
 import hashlib
 import json
 import os
 import stat
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
+from msgspec import Struct
+
+from omx import schema
 from omx.errors import OmxError, Unreadable, explain
-from omx.journal import formats
-from omx.journal.formats import Event, Header, Kind, Version
+from omx.schema import Value
 from omx.system import files
 
-NOTHING = Version("nothing")
-UNKNOWN = Version("unknown")  # whatever another library is about to write
+FORMAT = 1
+HEADER_FILE = "operation.json"
+EVENTS_FILE = "changes.jsonl"
+INTENT_FILE = "intent.json"
+Kind = Literal["nothing", "file", "folder", "link", "pipe", "special", "unknown"]
+T = TypeVar("T")
 _KINDS: dict[int, Kind] = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "folder",
     stat.S_IFLNK: "link",
     stat.S_IFIFO: "pipe",
 }
+
+
+class Header(Struct):
+    """Describes one operation. It is the content of operation.json."""
+
+    id: str
+    kind: str
+    workspace: str  # the project's top folder
+    started_at: str
+    request: str = ""  # equal for two runs of the same command
+    hosts: list[str] = []
+    sessions: list[str] = []
+    status: Literal["running", "unfinished", "done"] = "running"
+    pid: int = 0
+    summary: str = ""
+    size: int = 0  # of the saved files and the events, in bytes
+    undoes: str | None = None
+    undone_by: str | None = None
+    inode: int = 0  # of the operation's folder; a journal that came with a clone has another
+    events_size: int = 0  # changes.jsonl has at least this many bytes, unless it was cut short
+    spared_runs: list[str] | None = None  # the runs of its sessions that it left active, if it read them
+    also_in: list[str] = []  # where it was called, or stopped an agent
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class Version:
+    """Describes what a path holds. Two versions are equal if their kind and content are."""
+
+    kind: Kind
+    content: str = ""  # a file's digest, or a link's target
+    mode: int = field(default=0o600, compare=False)
+    mtime_ns: int | None = field(default=None, compare=False)
+    copy: str | None = field(default=None, compare=False)  # the saved file, relative to the operation
+    uid: int | None = field(default=None, compare=False)
+    gid: int | None = field(default=None, compare=False)
+
+
+class Event(Value):
+    """Announces one thing that an operation is about to do. It is one line of changes.jsonl."""
+
+    event: str  # saved, lock, change, retract or lasting
+    path: str | None = None
+    host: str | None = None
+    state: str | None = None
+    team: str | None = None
+    role: str | None = None
+    before: Version | None = None
+    after: Version | None = None
+    subject: str | None = None
+    note: str | None = None
+
+
+def dump_records(value: object, indent: int | None = None) -> bytes:
+    """Write records as JSON. Unlike msgspec's, this encoder keeps a file name that is not UTF-8."""
+    return json.dumps(schema.as_plain(value), indent=indent).encode()
+
+
+def load_records(kind: type[T], value: object) -> T:
+    """Turn parsed JSON into records. Raises Unreadable naming the first field that is wrong."""
+    try:
+        return schema.load(kind, value)
+    except schema.Invalid as error:
+        cause = f"its field {error.place[-1]!r} is wrong ({error.cause})" if error.place else error.cause
+        raise Unreadable(cause) from None
+
+
+NOTHING = Version("nothing")
+UNKNOWN = Version("unknown")  # whatever another library is about to write
 
 
 def version_at(path: Path) -> Version:
@@ -85,7 +165,7 @@ class DamagedEvents(OmxError):
 
 def read_history(folder: Path, header: Header) -> History:
     """Raises DamagedEvents naming the file and the cause."""
-    path = folder / formats.EVENTS_FILE
+    path = folder / EVENTS_FILE
     try:
         return _replay(_read_events(path, header.events_size), was_interrupted=header.status == "running")
     except (OSError, Unreadable) as error:
@@ -104,7 +184,7 @@ def _read_events(path: Path, least_size: int) -> Iterator[Event]:
                 data = json.loads(line)
             except (ValueError, RecursionError):  # A kill cut the line short, so its change was never made.
                 continue
-            yield formats.load(Event, data)
+            yield load_records(Event, data)
 
 
 def _replay(events: Iterator[Event], *, was_interrupted: bool) -> History:

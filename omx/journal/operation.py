@@ -14,10 +14,23 @@ from msgspec.structs import asdict
 
 from omx.adapter.fields import moment
 from omx.errors import Unreadable
-from omx.journal import formats
-from omx.journal.formats import Event, Header, Version
-from omx.journal.history import NOTHING, History, Origin, digest, read_history, version_at
-from omx.system import documents, files, flock, kernel_locks, ownership, processes
+from omx.journal.history import (
+    EVENTS_FILE,
+    FORMAT,
+    HEADER_FILE,
+    NOTHING,
+    Event,
+    Header,
+    History,
+    Origin,
+    Version,
+    digest,
+    dump_records,
+    load_records,
+    read_history,
+    version_at,
+)
+from omx.system import documents, files, kernel_locks, locks, processes
 from omx.system.clock import Clock
 from omx.system.platforms import platform
 
@@ -32,16 +45,16 @@ class Operation:
         self._saved: dict[str, Version] = {}
         self._unsynced: set[str] = set()
         self._events: BinaryIO | None = None
-        self._events_path = os.path.join(folder, formats.EVENTS_FILE)
+        self._events_path = os.path.join(folder, EVENTS_FILE)
         self._held = contextlib.ExitStack()
 
     @classmethod
     def load(cls, folder: Path) -> "Operation":
         """Raises Unreadable, or FileNotFoundError for an operation that never got to change anything."""
-        data = documents.read_document(folder / formats.HEADER_FILE)
-        if data.get("format", formats.FORMAT) != formats.FORMAT:
+        data = documents.read_document(folder / HEADER_FILE)
+        if data.get("format", FORMAT) != FORMAT:
             raise Unreadable(f"it has format {data['format']!r}, which needs a newer omx")
-        operation = cls(folder, formats.load(Header, data))
+        operation = cls(folder, load_records(Header, data))
         operation._newer_fields = {name: data[name] for name in data.keys() - Header.__struct_fields__}
         return operation
 
@@ -61,7 +74,7 @@ class Operation:
 
     def hold(self, clock: Clock) -> None:
         """Mark the operation as under way until `release`. Raises OmxError if another omx has it."""
-        self._held.enter_context(flock.hold(self.folder, clock, patience=0.1))
+        self._held.enter_context(locks.kernel_lock(self.folder, clock, patience=0.1))
         self.header.status, self.header.pid = "running", os.getpid()
 
     def release(self) -> None:
@@ -77,18 +90,18 @@ class Operation:
         self.sync()
         if self._events:
             self.header.events_size = os.fstat(self._events.fileno()).st_size
-        content = formats.dump(asdict(self.header) | self._newer_fields, indent=2)
-        files.replace(self.folder / formats.HEADER_FILE, content)
+        content = dump_records(asdict(self.header) | self._newer_fields, indent=2)
+        files.replace(self.folder / HEADER_FILE, content)
 
     def attach(self, name: str, records: object) -> None:
         """Keep more records beside the events, in a file of this name."""
-        files.replace(self.folder / name, formats.dump(records))
+        files.replace(self.folder / name, dump_records(records))
 
     def attached(self, name: str, kind: type[T]) -> T:
         """Read what `attach` has kept. Raises Unreadable with the cause."""
         try:
             with files.open_regular(self.folder / name) as file:
-                return formats.load(kind, json.load(file))
+                return load_records(kind, json.load(file))
         except OSError as error:
             raise Unreadable(error.strerror) from None
         except (ValueError, RecursionError):
@@ -147,9 +160,9 @@ class Operation:
     def _append(self, event: Event) -> None:
         path = self._events_path
         if self._events is None:
-            self._events = self._held.enter_context(open(path, "ab", 0, opener=ownership.open_private))  # noqa: SIM115
+            self._events = self._held.enter_context(open(path, "ab", 0, opener=files.open_private))  # noqa: SIM115
             self._unsynced.add(str(self.folder))
-        line = b"\n" + formats.dump(event)  # The break comes first, in case the last line was cut short.
+        line = b"\n" + dump_records(event)  # The break comes first, in case the last line was cut short.
         self._unsynced.add(path)
         if self._events.write(line) != len(line):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
@@ -166,7 +179,7 @@ class Operation:
         while os.path.lexists(place := os.path.join(self.folder, f"files/{number}/{inside}")):
             number += 1
         folder = os.path.dirname(place)
-        for made in ownership.make_folders(folder, 0o700):
+        for made in files.make_folders(folder, 0o700):
             self._unsynced.add(os.path.dirname(made))
         self._unsynced.add(folder)
         return f"files/{number}/{inside}"
@@ -180,7 +193,7 @@ class Operation:
             with contextlib.suppress(OSError):  # Nothing will write to it again, so a link will do.
                 os.link(source, copy)
                 return digest(Path(copy))
-        with files.open_regular(source) as reader, open(copy, "xb", opener=ownership.open_private) as writer:
+        with files.open_regular(source) as reader, open(copy, "xb", opener=files.open_private) as writer:
             shutil.copyfileobj(reader, writer)
         os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
         return digest(Path(copy))

@@ -10,13 +10,12 @@ from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 
-from omx.adapter.records import Lock
+from omx.adapter.state import Lock
 from omx.errors import OmxError, naming
-from omx.journal.formats import Version
-from omx.journal.history import NOTHING, UNKNOWN, Origin, fingerprint, version_at
+from omx.journal.history import NOTHING, UNKNOWN, Origin, Version, fingerprint, version_at
 from omx.journal.operation import Operation
 from omx.runtime import Runtime
-from omx.system import files, locks, ownership
+from omx.system import files, locks
 from omx.system.platforms import platform
 from omx.text import fill, fits
 
@@ -283,7 +282,7 @@ def _put_without_content(path: Path, after: Version) -> None:
         platform.make_pipe(path, after.mode)
     else:
         return
-    ownership.inherit(path, path.parent)
+    files.inherit(path, path.parent)
     _restore_owner(path, after)
     if after.kind == "folder":
         # The umask may have taken rights away. The folder is back either way.
@@ -293,4 +292,4 @@ def _put_without_content(path: Path, after: Version) -> None:
 
 def _restore_owner(path: Path, version: Version) -> None:
     if version.uid is not None and version.gid is not None:
-        ownership.give(path, (version.uid, version.gid))
+        files.give(path, (version.uid, version.gid))

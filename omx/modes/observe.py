@@ -9,8 +9,7 @@ from omx.adapter.host import Adapter, Nudge
 from omx.errors import Problem
 from omx.modes.strategy import strategies_of
 from omx.project.records import read_pointer
-from omx.project.root_rules import Root
-from omx.project.roots import HostRoots, ProjectRoots
+from omx.project.roots import HostRoots, ProjectRoots, Root
 from omx.project.search import Project
 from omx.project.snapshot import HostSnapshot, Notice
 from omx.runtime import Runtime

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from omx.project.records import Record
-from omx.project.root_rules import Root
+from omx.project.roots import Root
 from omx.project.targets import Context
 from omx.project.teams import Team
 from omx.tasks.file_steps import Remove, RemoveIfEmpty

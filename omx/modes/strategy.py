@@ -5,7 +5,7 @@ from typing import Any, cast
 from msgspec import Struct
 
 from omx.adapter.host import Adapter
-from omx.adapter.modes import Mode
+from omx.adapter.state import Mode
 from omx.modes.steps import EndRecord
 from omx.project.records import Config, Reading, Record, readings_of
 from omx.project.snapshot import HostSnapshot

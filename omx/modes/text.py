@@ -10,8 +10,7 @@ from omx.project.records import Record
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot, project_of
 from omx.project.targets import Context, named_modes
 from omx.results.cancel import Active
-from omx.results.lines import Line, capped
-from omx.text import fill, fits, some_of
+from omx.text import Line, capped, fill, fits, some_of
 
 
 def still_active(snapshot: ProjectSnapshot, session: str | None) -> Iterator[Active]:

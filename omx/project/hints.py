@@ -2,8 +2,7 @@
 
 from omx.clients.driver import Session
 from omx.project.records import Record
-from omx.project.runners import Runner
-from omx.project.snapshot import HostSnapshot, ProjectSnapshot
+from omx.project.snapshot import HostSnapshot, ProjectSnapshot, Runner
 from omx.project.teams import Team
 from omx.system.command_lines import Commands
 

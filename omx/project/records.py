@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from omx.adapter import fields
 from omx.adapter.host import Adapter
-from omx.adapter.modes import Mode
+from omx.adapter.state import Mode
 from omx.errors import Unreadable
-from omx.project.root_rules import Root
+from omx.project.roots import Root
 from omx.runtime import Runtime
 from omx.system import documents, files, visibility
 from omx.system.documents import Data

@@ -12,7 +12,7 @@ from omx.errors import Unreadable
 from omx.project import hints
 from omx.results.cancel import HeldStatus
 from omx.runtime import Runtime
-from omx.system import documents, files, job_control, programs, terminal
+from omx.system import documents, files, job_control, programs
 from omx.system.command_lines import Commands
 from omx.system.processes import Process, is_running
 from omx.text import shorten, some_of
@@ -36,7 +36,9 @@ class Suspect(schema.Value):
         return cls(process.pid, process.mark, name, str(process.cwd), is_prompt)
 
     def with_last_input(self, process: Process) -> "Suspect":
-        return self.replace(last_input=terminal.await_input(process.terminal())) if self.is_prompt else self
+        return (
+            self.replace(last_input=job_control.await_input(process.terminal())) if self.is_prompt else self
+        )
 
 
 class Hold(schema.Value):

@@ -8,7 +8,7 @@ from pathlib import Path
 from omx.adapter import fields
 from omx.adapter.host import Adapter, RunnerRule
 from omx.errors import Problem
-from omx.project.runners import Runner
+from omx.project.snapshot import Runner
 from omx.recognise import has_callers_home
 from omx.runtime import Runtime
 from omx.system import documents, files, programs, visibility

@@ -12,16 +12,15 @@ from omx.clients.driver import Session
 from omx.errors import Problem
 from omx.project import hints
 from omx.project.roots import ProjectRoots
-from omx.project.runners import Runner, RunnerListing
+from omx.project.snapshot import Runner, RunnerListing
 from omx.recognise import client_of, has_callers_home, is_headless, recognise, role_of
 from omx.runners.named import hidden_runners, is_callers_own, may_be_named, named_runners
 from omx.runtime import Runtime
-from omx.system import git, job_control, programs, terminal, visibility
+from omx.system import git, job_control, programs, visibility
 from omx.system.command_lines import Commands
-from omx.system.known_programs import REPEATERS, WRAPPERS
+from omx.system.known_programs import REPEATERS, SHELLS, WRAPPERS
 from omx.system.platforms import platform
 from omx.system.processes import Process, ProcessTable, age_order, living
-from omx.system.shells import SHELLS
 
 _RUNS_AN_AGENT = ("headless", "driven", "interactive")
 _SHORT_PAUSE = 3  # seconds
@@ -333,7 +332,7 @@ def is_suspect(runtime: Runtime, process: Process, table: ProcessTable) -> bool:
         may_loop = not (recognise(runtime, process) or _serves_a_client(runtime, process, table))
     else:
         is_waiting = process.program in SHELLS and bool(job_control.foreground_jobs(process, table))
-        may_loop = is_waiting and not terminal.is_raw(process.terminal())  # such a program waits for keys
+        may_loop = is_waiting and not job_control.is_raw(process.terminal())  # such a program waits for keys
     # Its agent will show whose it is, if it does not say.
     is_callers = process.hides_variables or is_callers_own(runtime, process)
     return may_loop and is_callers and process.pid not in table.own_line

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from omx.project.records import Record
-from omx.project.runners import Runner
 from omx.project.scope import Request, Scope
-from omx.project.snapshot import HostSnapshot, ProjectSnapshot
+from omx.project.snapshot import HostSnapshot, ProjectSnapshot, Runner
 from omx.project.targets import Selection
 from omx.runners.steps import StopRunner
 from omx.sessions.steps import StopSession

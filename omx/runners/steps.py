@@ -8,8 +8,7 @@ from pathlib import Path
 from omx.errors import OmxError
 from omx.journal.history import Origin
 from omx.journal.store import Store
-from omx.project.runners import Runner
-from omx.project.snapshot import ProjectSnapshot
+from omx.project.snapshot import ProjectSnapshot, Runner
 from omx.results.cancel import Report
 from omx.runners.observe import note_of
 from omx.runners.stop import RunnerStopped, stop_runners

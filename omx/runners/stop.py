@@ -6,14 +6,14 @@ from typing import NamedTuple
 from omx.clients.driver import driver_of
 from omx.clients.signals import Commands
 from omx.ending import Ended, Follower, Tree, end_processes
-from omx.project.runners import Runner
+from omx.project.snapshot import Runner
 from omx.recognise import is_headless, recognise
 from omx.runners.named import named_runners
 from omx.runtime import Runtime
 from omx.system import job_control
+from omx.system.known_programs import SHELLS
 from omx.system.platforms import platform
 from omx.system.processes import Process, ProcessTable, age_order
-from omx.system.shells import SHELLS
 
 RESTART_WAIT = 2  # seconds in which a parent that starts another agent is noticed
 

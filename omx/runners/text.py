@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from omx.project import hints
-from omx.project.runners import Runner
-from omx.project.snapshot import ProjectSnapshot
+from omx.project.snapshot import ProjectSnapshot, Runner
 from omx.recognise import recognise
 from omx.results.cancel import Action, Active, Report, RunnerStatus
 from omx.runners.observe import is_script, is_suspect, is_wrapper

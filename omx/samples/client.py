@@ -12,7 +12,7 @@ from omx.results.install import CheckResult
 from omx.runtime import Runtime
 from omx.system import files
 from omx.system.command_lines import join, program_name
-from omx.system.shells import SHELLS
+from omx.system.known_programs import SHELLS
 from omx.text import count, shorten
 
 _RUN_ANYTHING = {*SHELLS, "bun", "deno", "env", "node", "perl", "python", "python3", "ruby", "tmux"}

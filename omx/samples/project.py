@@ -12,7 +12,7 @@ from typing import Any
 
 from omx.adapter.host import Adapter
 from omx.adapter.loading import Adapters
-from omx.adapter.modes import Mode, alternatives
+from omx.adapter.state import Mode, alternatives
 from omx.modes.strategy import strategies_of
 from omx.options import Options
 from omx.system import files, git

@@ -14,7 +14,7 @@ from omx.clients.protocol import Loop, StoredEntry
 from omx.errors import Problem, Unreadable
 from omx.project.caller import Caller
 from omx.project.records import read_pointer
-from omx.project.root_rules import Root
+from omx.project.roots import Root
 from omx.project.snapshot import HostSnapshot, Owner
 from omx.recognise import client_processes, home_of
 from omx.runtime import Runtime

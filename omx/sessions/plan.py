@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from omx.clients.driver import Session
-from omx.project.root_rules import Root
+from omx.project.roots import Root
 from omx.project.scope import Request, Scope
 from omx.project.snapshot import ProjectSnapshot
 from omx.sessions.steps import RemoveEntry, StopSession

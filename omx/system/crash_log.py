@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import omx
 from omx.errors import OmxError, Unreadable, explain
-from omx.system import files, ownership
+from omx.system import files
 from omx.text import printable, shorten, timestamp
 
 FILE = "crash.log"
@@ -48,7 +48,7 @@ def record(state_folder: Path, source: str, error: BaseException) -> Path | None
 
     path = state_folder / FILE
     try:
-        ownership.make_folders(state_folder, 0o700)
+        files.make_folders(state_folder, 0o700)
         with open(path, "ab", opener=_open_without_blocking) as log:
             log.write(entry if log.tell() else _TITLE + entry)
             is_full = log.tell() > SIZE_LIMIT
@@ -83,7 +83,7 @@ def recent(state_folder: Path, since: float = 0) -> list[Failure]:
 
 
 def _open_without_blocking(path: str, flags: int) -> int:
-    return ownership.open_private(path, flags | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0))
+    return files.open_private(path, flags | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0))
 
 
 def _drop_older_half(path: Path) -> None:

@@ -1,4 +1,8 @@
-"""Reads files that may be hostile, and replaces files whole."""
+"""Reads files that may be hostile, and replaces files whole.
+
+Root runs with a user's HOME under `sudo -E` and in containers, and what it creates there would lock the user
+out. So whatever omx creates takes the owner of the file that it replaces, or else of its folder.
+"""
 
 import contextlib
 import errno
@@ -7,12 +11,13 @@ import os
 import re
 import shutil
 import stat
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from omx.errors import Unreadable
-from omx.system import ownership, processes
+from omx.system import processes
 from omx.system.platforms import platform
 from omx.text import unique
 
@@ -21,6 +26,7 @@ _MORE = 16 * 1024
 _FOR_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _TEMPORARY = re.compile(r"\.omx-cli-(\d+)-[0-9a-f]{8}\.tmp")
 _VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
+FileOwner = tuple[int, int]  # a user id and a group id
 
 
 def open_regular(path: Path) -> BinaryIO:
@@ -81,7 +87,7 @@ def staged(folder: Path, content: bytes | Path, mode: int = 0o600) -> Iterator[P
     """Write these bytes, or a copy of this file, to a durable temporary file that is ready to be renamed."""
     path = temporary(folder)
     try:
-        with open(path, "xb", opener=ownership.open_private) as file:
+        with open(path, "xb", opener=open_private) as file:
             if isinstance(content, bytes):
                 file.write(content)
             else:
@@ -99,13 +105,13 @@ def replace(path: Path, content: bytes, mode: int = 0o600) -> None:
     """Write a file in one step. It keeps its owner if it exists, and takes its folder's if not."""
     with staged(path.parent, content, mode) as ready:
         with contextlib.suppress(FileNotFoundError):
-            ownership.inherit(ready, path)
+            inherit(ready, path)
         platform.patiently(lambda: os.replace(ready, path))
 
 
 def save(path: Path, content: bytes) -> None:
     """Write one of omx's own files, and the private folders that it needs."""
-    ownership.make_folders(path.parent, 0o700)
+    make_folders(path.parent, 0o700)
     replace(path, content)
 
 
@@ -200,3 +206,64 @@ def expand(template: str, env: Mapping[str, str]) -> Path:
 def expand_in(folders: Sequence[Path], templates: Iterable[str], env: Mapping[str, str]) -> list[Path]:
     """Expand each path, and look for a relative one in each of these folders."""
     return unique(folder / expand(template, env) for template in templates for folder in folders)
+
+
+def is_root() -> bool:
+    return platform.file_owner() == 0
+
+
+def give(target: str | Path | int, owner: FileOwner) -> None:
+    """Give a path or an open file to this owner. A symbolic link changes hands itself, and not its target."""
+    if sys.platform == "win32" or not is_root():
+        return
+    # Some file systems have no owners, and a container may not know the user.
+    with contextlib.suppress(OSError):
+        if isinstance(target, int):
+            os.fchown(target, *owner)
+        else:
+            os.lchown(target, *owner)
+
+
+def inherit(target: str | Path | int, model: str | Path) -> None:
+    """Give a path or an open file to whoever owns `model`."""
+    if is_root():
+        status = os.stat(model)
+        give(target, (status.st_uid, status.st_gid))
+
+
+def make_folder(folder: str | Path, mode: int = 0o777) -> None:
+    """Create one folder. Raises FileExistsError if it is there."""
+    os.mkdir(folder, mode)
+    inherit(folder, _parent(folder))
+
+
+def make_folders(folder: str | Path, mode: int = 0o777) -> list[str]:
+    """Create a folder and those above it that are missing. Returns the new ones, outermost first."""
+    if os.path.isdir(folder):
+        return []
+    made = []
+    if not os.path.lexists(parent := _parent(folder)):
+        made = make_folders(parent, mode)
+    try:
+        make_folder(folder, mode)
+    except FileExistsError:
+        if not os.path.isdir(folder):
+            raise
+        return made
+    return [*made, os.fspath(folder)]
+
+
+def open_private(path: str | Path, flags: int) -> int:
+    """Open a file, which only its owner may read if this call creates it. It suits `open(opener=...)`."""
+    try:
+        descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        if flags & os.O_EXCL:
+            raise
+        return os.open(path, flags, 0o600)
+    inherit(descriptor, _parent(path))
+    return descriptor
+
+
+def _parent(path: str | Path) -> str:
+    return os.path.dirname(path) or os.curdir

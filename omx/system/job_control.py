@@ -1,12 +1,14 @@
-"""Tells a user's interactive shell from a script's, and a terminal's foreground job from the others."""
+"""Tells a user's shell from a script's and a foreground job from the others, and looks after terminals."""
 
+import contextlib
+import os
+import sys
 import time
+from typing import BinaryIO
 
-from omx.system import terminal
-from omx.system.known_programs import FILTERS, REPEATERS, WRAPPERS
+from omx.system.known_programs import FILTERS, REPEATERS, SHELLS, WINDOWS_SHELLS, WRAPPERS, ShellSource
 from omx.system.platforms import platform
 from omx.system.processes import Process, ProcessTable, age_order
-from omx.system.shells import SHELLS, WINDOWS_SHELLS, ShellSource
 
 _TERMINALS = ("/dev/pts/", "/dev/tty")
 _ADOPTS_ORPHANS = ("systemd", "launchd")
@@ -15,6 +17,14 @@ _RAW_BY_THEN = 10  # the seconds in which an interactive client takes over its t
 _FORKED_TOGETHER = 100  # pids
 _EDIT_THEIR_LINE = ("bash", "fish", "zsh")  # so their terminal is raw while they wait at a prompt
 _LEAVE_THEIR_GROUP = ("timeout", "gtimeout")
+_LOCAL_MODES = 3  # their place in the list that termios returns
+_VISIBLE_CURSOR = b"\x1b[?25h\x1b[0m"
+_PLAIN_SCREEN = (
+    b"\x1b[?1047l"  # the main screen
+    b"\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l"  # no reports of the mouse or the focus
+    b"\x1b[?2004l\x1b[<u\x1b[>4;0m"  # no marks around a paste, and plain keys
+)
+_INPUT_BLUR = 8
 
 
 def is_interactive_shell(process: Process, table: ProcessTable) -> bool:
@@ -69,7 +79,7 @@ def has_raw_input(process: Process) -> bool:
     source = _stream(process.pid, 0) or process.terminal() or ""
     if not source.startswith(_TERMINALS):
         return False
-    return process.is_suspended() or (is_in_foreground(process) and terminal.is_raw(source))
+    return process.is_suspended() or (is_in_foreground(process) and is_raw(source))
 
 
 def has_piped_input(process: Process) -> bool:
@@ -105,7 +115,7 @@ def _has_left_job(process: Process, foreground: int) -> bool:
     # The shell itself is reading its output, as in `$(...)`.
     if streams is None:
         shell = process.table.own(process.parent)
-        if shell is None or shell.program not in _EDIT_THEIR_LINE or terminal.is_raw(shell.terminal()):
+        if shell is None or shell.program not in _EDIT_THEIR_LINE or is_raw(shell.terminal()):
             return False
         return process == max(process.table.children_of(shell), key=age_order)
     output = streams.get(1, "")
@@ -145,3 +155,62 @@ def is_orphan(process: Process) -> bool:
     """True if the process that started it has exited, and the system has taken it over."""
     parent = process.table.newborn(process.parent)
     return parent is None or parent.pid == 1 or parent.program in _ADOPTS_ORPHANS
+
+
+def is_raw(device: str | None) -> bool:
+    """Say whether a full-screen program has this terminal. A shell's line editor leaves Ctrl-C on."""
+    if sys.platform == "win32" or device is None:
+        return False
+    import termios
+
+    try:
+        with _open_terminal(device) as file:
+            return not termios.tcgetattr(file)[_LOCAL_MODES] & termios.ISIG
+    except (OSError, termios.error):
+        return False
+
+
+def restore_terminal(device: str | None) -> None:
+    """Do for the terminal what its client would do at a clean exit."""
+    if sys.platform == "win32" or device is None:
+        return
+    import termios
+
+    with contextlib.suppress(OSError, termios.error), _open_terminal(device) as file:
+        if is_raw(device):
+            input_modes, output_modes, control_modes, local_modes, *rest = termios.tcgetattr(file)
+            input_modes |= termios.BRKINT | termios.ICRNL | termios.IXON
+            output_modes |= termios.OPOST | termios.ONLCR
+            local_modes |= termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG
+            modes = [input_modes, output_modes, control_modes, local_modes, *rest]
+            termios.tcsetattr(file, termios.TCSANOW, modes)
+        file.write(_PLAIN_SCREEN + _VISIBLE_CURSOR)
+
+
+def show_cursor(device: str | None) -> None:
+    if device is not None:
+        with contextlib.suppress(OSError), _open_terminal(device) as file:
+            file.write(_VISIBLE_CURSOR)
+
+
+def last_input(device: str | None) -> float | None:
+    """Return when a program last read from a terminal. Linux notes that only once in eight seconds."""
+    with contextlib.suppress(OSError):
+        if device:
+            return os.stat(device).st_atime
+    return None
+
+
+def await_input(device: str | None) -> float | None:
+    """Make the very next input change `last_input`, and return what that is until then."""
+    with contextlib.suppress(OSError):
+        if device and (status := os.stat(device)).st_atime > time.time() - _INPUT_BLUR:
+            os.utime(device, (status.st_atime - _INPUT_BLUR, status.st_mtime))
+    return last_input(device)
+
+
+def _open_terminal(device: str) -> BinaryIO:
+    """Open a terminal without waiting for it, and without making it the one that controls omx."""
+    if sys.platform == "win32":
+        raise OSError("No process has a device on Windows.")
+    return os.fdopen(os.open(device, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb", buffering=0)

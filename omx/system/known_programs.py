@@ -1,4 +1,8 @@
-"""Sorts well-known programs by what they have to do with an agent that runs below or beside them."""
+"""Sorts well-known programs by what they have to do with an agent, and tells what a shell runs."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 # These only start one command and wait for it, so what matters is the process above them.
 WRAPPERS = (
@@ -32,3 +36,69 @@ PERSONS_OWN = frozenset(
         *("dbus-daemon", "git-credential-cache--daemon", "omx", "omx-cli"),
     }
 )
+WINDOWS_SHELLS = frozenset({"cmd", "powershell", "pwsh"})
+SHELLS = frozenset({"ash", "bash", "csh", "dash", "fish", "ksh", "nu", "sh", "tcsh", "zsh"}) | WINDOWS_SHELLS
+_OPTION_WITH_A_VALUE = r"[-+][A-Za-z]*[oO]|--(rcfile|init-file|init-command|(env-)?config|execute)"
+_POWERSHELL_OPTION_WITH_A_VALUE = r"-(ex|ep|wd|w|wi|wo|if|inp|o|v|con|cu|se|ps)[a-z]*"
+_BATCH_FILE = (".bat", ".cmd")
+_RUNS_A_BATCH_FILE = r'(?i)"?((?:[A-Za-z]:[^"]+?|\S+?)\.(?:cmd|bat))"?( .*)?'
+
+
+class ShellSource(NamedTuple):
+    """Says where a shell reads its commands. With neither field set, that is its standard input."""
+
+    script: int | None = None  # the place of a file in its arguments
+    text: str | None = None
+
+
+def source_of(shell: str, argv: Sequence[str]) -> ShellSource:
+    if shell in WINDOWS_SHELLS:
+        return _of_cmd(argv) if shell == "cmd" else _of_powershell(argv)
+    is_value = reads_input = False
+    for index, word in enumerate(argv[1:], 1):
+        if is_value:
+            is_value = False
+        elif re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", word):
+            return ShellSource(text=next((later for later in argv[index:] if not later.startswith("-")), ""))
+        elif word.startswith(("-", "+")):
+            reads_input |= re.fullmatch(r"-[A-Za-z]*s[A-Za-z]*", word) is not None
+            is_value = (shell, word) == ("fish", "-C") or re.fullmatch(_OPTION_WITH_A_VALUE, word) is not None
+        elif not reads_input:
+            return ShellSource(script=index)
+    return ShellSource()
+
+
+def with_shim_unpacked(argv: tuple[str, ...]) -> tuple[str, ...]:
+    """Split the one argument in which a program has cmd.exe run a batch file, as it must for npm's shims."""
+    is_one_command = len(argv) > 2 and argv[-2].lower() == "/c" and not re.search(r"(?<!\^)[&|]", argv[-1])
+    if is_one_command and (match := re.fullmatch(_RUNS_A_BATCH_FILE, argv[-1])):
+        return (*argv[:-1], match[1], *re.sub(r'[\^"]', "", match[2] or "").split())
+    return argv
+
+
+def _of_cmd(argv: Sequence[str]) -> ShellSource:
+    for index, given in enumerate(argv[1:], 2):
+        given = re.sub(r"(?i)^(/[adqsu])+(?=/)", "", given)  # switches may be joined
+        word = given.lower()
+        if word.startswith("/k"):  # it stays at its prompt afterwards
+            break
+        if word == "/c" and "".join(argv[index : index + 1]).lower().endswith(_BATCH_FILE):
+            return ShellSource(script=index)
+        if word.startswith("/c"):
+            return ShellSource(text=" ".join([given[2:], *argv[index:]]).strip())
+    return ShellSource()
+
+
+def _of_powershell(argv: Sequence[str]) -> ShellSource:
+    """An option may be given in any case, and cut short."""
+    is_value = False
+    for index, word in enumerate(map(str.lower, argv[1:]), 1):
+        word = re.sub(r"^(--|/(?=[a-z]+$))", "-", word)
+        if word.startswith("-noe"):  # it stays at its prompt afterwards
+            break
+        if is_value or word.startswith("-"):
+            is_value = not is_value and re.fullmatch(_POWERSHELL_OPTION_WITH_A_VALUE, word) is not None
+        else:
+            is_script = word.endswith(".ps1")
+            return ShellSource(script=index) if is_script else ShellSource(text=" ".join(argv[index:]))
+    return ShellSource()

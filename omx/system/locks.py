@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.errors import OmxError, Unreadable
-from omx.system import documents, files, flock, ownership, visibility
+from omx.system import documents, files, kernel_locks, processes, visibility
 from omx.system.clock import Clock
 from omx.system.platforms import platform
+from omx.system.processes import ProcessTable
 from omx.text import fill, timestamp
 
 Owner = Mapping[str, str | int]  # the fields of a lock's owner record, with placeholders as values
@@ -161,7 +162,7 @@ def _try_folder(lock: Lock) -> str | None:
     if holder := _holder_of_folder(lock):
         return holder
     try:
-        ownership.make_folder(lock.path)
+        files.make_folder(lock.path)
     except FileExistsError:
         return _UNNAMED
     return None
@@ -252,8 +253,47 @@ def has_dead_owner(protocol: str, path: Path, owner: Owner) -> bool:
     return pid is not None and visibility.liveness(pid, start_mark, record=path) == "gone"
 
 
+@contextlib.contextmanager
+def kernel_lock(path: Path, clock: Clock, patience: float) -> Iterator[None]:
+    """Lock a file or a folder. Raises OmxError naming the holder after `patience` seconds."""
+    with contextlib.ExitStack() as held:
+
+        def is_taken() -> bool:
+            with contextlib.suppress(BlockingIOError):
+                if (lock := kernel_locks.take(str(path))) is not None:
+                    held.callback(kernel_locks.release, lock)
+                return True
+            return False
+
+        if _is_there(path) and not clock.wait(patience, is_taken, every=0.005):
+            raise OmxError(f"{path} is held by {_name_holders(path)}")
+        yield
+
+
+def _is_there(path: Path) -> bool:
+    """Create the file if there is room. If there is none, nobody holds it."""
+    try:
+        if not os.path.lexists(path):
+            os.close(files.open_private(path, os.O_WRONLY))
+    except OSError as error:
+        if not files.is_disk_full(error):
+            raise
+    return os.path.lexists(path)
+
+
+def _name_holders(path: Path) -> str:
+    """Name the process that took the lock, or else those that have the file open, as its children do."""
+    pids = list(filter(processes.is_running, platform.holders_of(str(path))))
+    if not pids:
+        others = ProcessTable().running(
+            lambda each: each.pid != os.getpid() and path in (each.open_files() or ())
+        )
+        pids = [process.pid for process in others]
+    return f"process {', '.join(map(str, pids))}" if pids else "a process that omx cannot see from here"
+
+
 PROTOCOLS: dict[str, Callable[[Lock], contextlib.AbstractContextManager[None]]] = {
     "hard-link": hard_link,
     "directory": directory,
-    "flock": lambda lock: flock.hold(lock.path, lock.clock, lock.patience),
+    "flock": lambda lock: kernel_lock(lock.path, lock.clock, lock.patience),
 }

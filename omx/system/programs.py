@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
+from omx.system.known_programs import SHELLS, source_of
 from omx.system.platforms import platform
 from omx.system.processes import Process
-from omx.system.shells import SHELLS, source_of
 from omx.text import shorten
 
 _INTERPRETER = re.compile(r"node|nodejs|bun|deno|tsx|ruby|perl|py|[Pp]ython[\d.]*w?")

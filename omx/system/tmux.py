@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.system import children, command_lines, files
+from omx.system.known_programs import SHELLS
 from omx.system.platforms import platform
 from omx.system.processes import Process, ProcessTable
-from omx.system.shells import SHELLS
 
 _FIELDS = (
     "pid",

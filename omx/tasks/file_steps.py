@@ -10,7 +10,7 @@ from omx.errors import Unreadable, naming
 from omx.journal.history import Origin, fingerprint
 from omx.journal.operation import Operation
 from omx.journal.store import Store, Verdict, contents
-from omx.project.root_rules import Root
+from omx.project.roots import Root
 from omx.system import documents, files
 from omx.tasks.task import Executor, Outcome, Step, Task, Walk
 

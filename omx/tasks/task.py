@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from omx.errors import OmxError, explain
+from omx.journal.folder import RootLock
 from omx.journal.operation import Operation
-from omx.journal.recording import RootLock
 from omx.journal.store import Store
 from omx.project import hints
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot

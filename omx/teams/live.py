@@ -7,10 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from omx.adapter.records import is_plain_name
+from omx.adapter.state import is_plain_name
 from omx.project.records import Record, RecordReader
-from omx.project.root_rules import Root
-from omx.project.roots import HostRoots, find_project
+from omx.project.roots import HostRoots, Root, find_project
 from omx.project.snapshot import HostSnapshot
 from omx.project.teams import Team, read_teams, team_name
 from omx.recognise import is_server, recognise

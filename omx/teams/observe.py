@@ -5,15 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from omx.project.snapshot import HostSnapshot
-from omx.project.teams import Team, TeamKey, remnants
-from omx.project.workers import (
+from omx.project.teams import (
     Leftovers,
     Orphan,
+    Team,
+    TeamKey,
     TeamRun,
     UnrecordedSession,
     Worker,
     Workers,
     processes_of,
+    remnants,
 )
 from omx.runtime import Runtime
 from omx.system import files, processes

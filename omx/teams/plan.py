@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from omx.adapter.host import TmuxTeams
-from omx.project.root_rules import Root
+from omx.project.roots import Root
 from omx.project.targets import Context, Target
-from omx.project.teams import Team, TeamKey
-from omx.project.workers import Hidden, Leftovers, TeamRun, Workers
+from omx.project.teams import Hidden, Leftovers, Team, TeamKey, TeamRun, Workers
 from omx.tasks.file_steps import Remove
 from omx.tasks.task import Key, Refuse, Step, Task
 from omx.teams.steps import Preserve, ShutdownRequest, StopWorkers, StripOverlay

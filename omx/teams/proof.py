@@ -11,9 +11,8 @@ from pathlib import Path
 
 from omx.adapter import fields
 from omx.adapter.host import TmuxTeams
-from omx.project.root_rules import Root
-from omx.project.teams import Member, Team
-from omx.project.workers import Hidden
+from omx.project.roots import Root
+from omx.project.teams import Hidden, Member, Team
 from omx.system import files, git, tmux, visibility
 from omx.system.processes import Marks, Process, is_at_prompt
 from omx.system.tmux import Pane, PaneIdentity

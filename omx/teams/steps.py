@@ -14,7 +14,7 @@ from omx.errors import OmxError, naming
 from omx.journal.history import Origin
 from omx.journal.store import Store, Verdict
 from omx.project.snapshot import HostSnapshot
-from omx.project.workers import Leftovers, Worker, Workers
+from omx.project.teams import Leftovers, Worker, Workers
 from omx.recognise import client_of, is_server, role_of
 from omx.runtime import Runtime
 from omx.sessions.observe import list_sessions

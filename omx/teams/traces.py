@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter.host import Overlay
-from omx.adapter.records import is_plain_name
+from omx.adapter.state import is_plain_name
 from omx.errors import Unreadable, explain
-from omx.project.root_rules import Root
-from omx.project.teams import Team
-from omx.project.workers import OverlaidFile
+from omx.project.roots import Root
+from omx.project.teams import OverlaidFile, Team
 from omx.system import command_lines, files, git
 from omx.text import fill, unique
 

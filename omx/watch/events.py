@@ -6,11 +6,10 @@ from datetime import datetime
 
 from omx.agents.meter import Reading, machine_status, status_of
 from omx.results.cancel import Report
-from omx.results.lines import Line, Tone
 from omx.results.status import AgentStatus, EventKind, MachineStatus, WatchEvent
 from omx.runtime import Runtime
 from omx.system import crash_log, job_control
-from omx.text import short_id, shorten, some_of, timestamp
+from omx.text import Line, Tone, short_id, shorten, some_of, timestamp
 from omx.watch.backstop import Backstop, Cancel
 from omx.watch.limits import Limits
 from omx.watch.poller import Poller

@@ -8,7 +8,7 @@ from pathlib import Path
 from omx.errors import OmxError, Unreadable
 from omx.journal.operation import Operation
 from omx.project.roots import find_project
-from omx.project.runners import Runner
+from omx.project.snapshot import Runner
 from omx.recognise import recognise, recognise_command
 from omx.results.status import EventKind
 from omx.runners import holds
@@ -17,12 +17,10 @@ from omx.runners.named import is_callers_own
 from omx.runners.observe import find_runners, is_script, is_wrapper
 from omx.runners.stop import stop_runners
 from omx.runtime import Runtime
-from omx.system import crash_log, flock, job_control, programs, terminal
-from omx.system.births import Births
-from omx.system.known_programs import REPEATERS, WRAPPERS
+from omx.system import crash_log, job_control, locks, programs
+from omx.system.known_programs import REPEATERS, SHELLS, WRAPPERS
 from omx.system.platforms import platform
-from omx.system.processes import Process, ProcessTable
-from omx.system.shells import SHELLS
+from omx.system.processes import Births, Process, ProcessTable
 
 Announce = Callable[[EventKind, str], None]
 _TICK, _IDLE_TICK = 0.02, 0.5
@@ -70,7 +68,7 @@ class _Family:
             return True
         if not self.suspect.is_prompt:
             return False
-        has_new_input = terminal.last_input(self.terminal) != self.suspect.last_input
+        has_new_input = job_control.last_input(self.terminal) != self.suspect.last_input
         return has_new_input or now - self._busy_at > _BACK_AT_PROMPT
 
 
@@ -215,7 +213,7 @@ class Keeper:
 
 
 def _add_to_log(runtime: Runtime, folder: Path, message: str) -> None:
-    with flock.hold(folder, runtime.clock, patience=30):  # The cancel may still be at work.
+    with locks.kernel_lock(folder, runtime.clock, patience=30):  # The cancel may still be at work.
         operation = Operation.load(folder)
         operation.header.summary += f" {message}"
         operation.publish()

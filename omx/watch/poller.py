@@ -11,16 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from omx.agents.agent import Agent, list_agents
-from omx.agents.cost import Prices, spent_today
-from omx.agents.machine import MachineSnapshot, observe_machine
 from omx.agents.meter import SHARE_OF_SEARCH_TIME, Meter, Reading
+from omx.agents.observe import MachineSnapshot, observe_machine
+from omx.agents.usage import Prices, spent_today
 from omx.clients.driver import Listing, Session
 from omx.project.search import Search, search_around
 from omx.recognise import recognise_command
 from omx.runtime import Runtime
 from omx.sessions.observe import list_sessions
-from omx.system.births import Births
-from omx.system.processes import ProcessTable
+from omx.system.processes import Births, ProcessTable
 
 # The seconds between two polls of each depth.
 _SESSIONS_SECONDS = (0.5, 1.25)  # the least and the most, which leaves a cancel time to act within two

@@ -1,10 +1,11 @@
-"""Runs the watch in the background, for as long as there is a limit or a hold. `omx.background` starts it."""
+"""Takes the background watch's events to its log and to the user's command. Neither can delay a stop."""
 
 import contextlib
 import itertools
 import json
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Mapping
@@ -15,22 +16,86 @@ from omx import background
 from omx.errors import OmxError
 from omx.journal.history import fingerprint
 from omx.options import make_runtime
+from omx.results.status import EventKind, WatchEvent
 from omx.runners.holds import read_holds, release_hold
 from omx.runtime import Runtime
 from omx.settings import Settings, settings_file
-from omx.system import crash_log, documents, files, flock, kernel_locks, ownership
+from omx.system import crash_log, documents, files, kernel_locks, locks
 from omx.system.folders import config_folder
 from omx.system.platforms import platform
 from omx.system.processes import ProcessTable
+from omx.text import timestamp
 from omx.watch.events import Watch
 from omx.watch.keeper import Keeper
 from omx.watch.limits import Limits, stored_limits
-from omx.watch.outlet import Outlet
 from omx.watch.poller import Poller
 
+NOTIFY_SECONDS = 30
+_LARGEST_LOG = 1 << 20  # then it replaces the one before it
+_NOTIFIED = ("stopped", "failed", "unprotected")
+_NOT_LOGGED = ("seen", "changed", "gone")
+_MOST_AT_ONCE = 16
 _GLANCE_EVERY = 1
 _SAVING_SECONDS = 1
 _ROUNDS_TO_NOTICE_AN_UPGRADE = 10
+
+
+def log_file(runtime: Runtime) -> Path:
+    return runtime.state_folder / "watch.log"
+
+
+class Outlet:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.command: str | None = None
+        self._writing = threading.Lock()
+        self._running: set[subprocess.Popen[bytes]] = set()
+
+    def announce(self, kind: EventKind, message: str) -> None:
+        self.take(WatchEvent(kind, timestamp(self.runtime.clock.now()), message))
+
+    def take(self, event: WatchEvent) -> None:
+        if event.event in _NOT_LOGGED:
+            return
+        line = json.dumps(event.to_dict()).encode() + b"\n"
+        if self.command and event.event in _NOTIFIED:
+            threading.Thread(target=self._notify, args=(self.command, line), daemon=True).start()
+        path = log_file(self.runtime)
+        with self._writing, contextlib.suppress(OSError):  # a full disk ends nothing
+            files.make_folders(path.parent, 0o700)
+            with open(files.open_private(path, os.O_WRONLY | os.O_APPEND), "wb") as log:
+                log.write(line)
+            if path.stat().st_size > _LARGEST_LOG:
+                path.replace(path.with_suffix(".log.1"))
+
+    def close(self) -> None:
+        """Give the running commands a moment, and leave none behind."""
+        self.runtime.clock.wait(2, lambda: not self._running)
+        for process in list(self._running):
+            platform.kill_spawned(process)
+
+    def _notify(self, command: str, line: bytes) -> None:
+        if len(self._running) >= _MOST_AT_ONCE:
+            self.announce("warning", "A notification was dropped, since the earlier ones have not ended.")
+            return
+        nowhere = subprocess.DEVNULL
+        try:
+            process = platform.spawn(
+                command, cwd=self.runtime.home, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere
+            )
+        except OSError as error:
+            self.announce("warning", f"The notify command did not start: {error}.")
+            return
+        self._running.add(process)
+        try:
+            process.communicate(line, NOTIFY_SECONDS)
+        except subprocess.TimeoutExpired:
+            platform.kill_spawned(process)
+        self._running.discard(process)
+        if code := process.wait():
+            self.announce(
+                "warning", f"The notify command failed with {code}, or took over {NOTIFY_SECONDS} s."
+            )
 
 
 class Service:
@@ -116,9 +181,9 @@ def main() -> None:
         signal.signal(number, lambda number, frame: is_stopping.set())
     runtime = make_runtime(None)
     lock, service = background.lock_file(runtime), Service(runtime)
-    ownership.make_folders(lock.parent, 0o700)
+    files.make_folders(lock.parent, 0o700)
     try:
-        with flock.hold(lock, runtime.clock, patience=0.2):
+        with locks.kernel_lock(lock, runtime.clock, patience=0.2):
             service.has_lock = True
             _serve(service, is_stopping)
             if not (is_stopping.is_set() or service.is_wanted()):

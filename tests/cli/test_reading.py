@@ -10,7 +10,7 @@ from support.stand_in import StandIn
 from typer.main import get_command
 
 from omx.cli.cancel import app
-from omx.results.lines import tidy
+from omx.text import tidy
 
 ID, TWIN = "4f1c9a7e-0000-4000-8000-000000000001", "4f1c9a7e-0000-4000-8000-000000000002"
 

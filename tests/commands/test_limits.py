@@ -17,7 +17,7 @@ from support.plain_clients import PLAIN_CLIENTS
 from support.tui import Tui
 
 from omx import api
-from omx.agents.cost import Prices
+from omx.agents.usage import Prices
 from omx.clients.spending import Tokens, added, one_call
 
 CLIENTS = {

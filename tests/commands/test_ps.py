@@ -11,7 +11,8 @@ from support.runners import LOOP, Stub
 from support.stand_in import StandIn, calls_as_text, transcript_of
 
 from omx import api
-from omx.agents import machine, usage
+from omx.agents import observe as machine
+from omx.agents import usage
 from omx.agents.table import table_lines
 
 KEYS = "client session name project pid state loops unattended_seconds calls tokens command"

@@ -2,7 +2,7 @@
 
 from typer.main import get_command
 
-from omx.adapter.modes import alternatives
+from omx.adapter.state import alternatives
 from omx.cli.app import app
 from omx.modes.strategy import strategies_of
 from omx.settings import PREFIX, Settings

@@ -11,7 +11,7 @@ from support.box import OMX, SkippingClock, iso, load, save, tree, wait_for
 from support.real import HERE
 
 from omx import api
-from omx.agents.address import Address
+from omx.agents.choose import Address
 from omx.commands import state
 from omx.system import visibility
 from omx.system.clock import Clock

@@ -13,7 +13,8 @@ from support.box import load, save, tree, without_root_powers
 
 from omx.clients.protocol import HookEntry
 from omx.commands.hook import install_hook, uninstall_hook
-from omx.install import json_groups, json_values, toml_tables
+from omx.install import json_groups, toml_tables
+from omx.install import json_splice as json_values
 from omx.options import make_runtime
 from omx.system.folders import bundled
 

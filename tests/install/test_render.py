@@ -13,7 +13,7 @@ from typer.core import TyperGroup
 from typer.main import get_command
 
 from omx.cli.app import app
-from omx.install.skill_render import languages, render
+from omx.install.skill import languages, render
 from omx.system.folders import bundled
 
 HOSTS = ("claude", "kimi")

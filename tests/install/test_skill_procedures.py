@@ -5,7 +5,7 @@ import re
 import pytest
 from support.box import ADAPTERS, iso, save, tree
 
-from omx.install.skill_render import languages, render
+from omx.install.skill import languages, render
 
 
 def page(host, path="SKILL.md", language="en"):

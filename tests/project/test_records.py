@@ -9,7 +9,7 @@ from support.box import load, save, tree
 
 from omx import api
 from omx.adapter.loading import Adapters
-from omx.agents.address import Address
+from omx.agents.choose import Address
 from omx.commands import state
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from omx.system.shells import ShellSource, source_of, with_shim_unpacked
+from omx.system.known_programs import ShellSource, source_of, with_shim_unpacked
 
 
 @pytest.mark.parametrize(

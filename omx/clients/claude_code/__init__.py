@@ -118,7 +118,7 @@ class ClaudeCode(Driver):
             run.files.leave_reason(self.clock.now(), text)
 
     def step_holder(self, session: Session) -> StepHolder | None:
-        from omx.clients.claude_code.gate_route import step_holder
+        from omx.clients.claude_code.hook_routes import step_holder
 
         return step_holder(_run_of(session))
 
@@ -140,10 +140,10 @@ class ClaudeCode(Driver):
         return setup.route_setup(self.places, self.client)
 
     def lacks_setup(self, session: Session) -> bool:
-        from omx.clients.claude_code import gate_route
+        from omx.clients.claude_code import hook_routes
 
         run = _run_of(session)
-        is_settled = gate_route.is_installed(run) or gate_route.why_hooks_are_off(run)
+        is_settled = hook_routes.is_gate_installed(run) or hook_routes.why_hooks_are_off(run)
         return run.places.home == self.home and not is_settled
 
     def manual_step(self, session: Session) -> str:

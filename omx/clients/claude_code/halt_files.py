@@ -16,7 +16,7 @@ from typing import Literal
 from omx.clients import marker
 from omx.clients.marker import FORMAT, Marker
 from omx.errors import OmxError
-from omx.system import documents, files, flock, ownership
+from omx.system import documents, files, locks
 from omx.system.clock import Clock
 
 Order = Mapping[str, object]
@@ -85,8 +85,8 @@ class Mailbox:
         """Wait for another omx that is halting this session, as its orders or keys would mix with ours."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError, OmxError):  # a halt without the lock is better than none
-                ownership.make_folders(self.marker.path.parent, 0o700)
-                stack.enter_context(flock.hold(self._file(".lock"), clock, _LOCK_SECONDS))
+                files.make_folders(self.marker.path.parent, 0o700)
+                stack.enter_context(locks.kernel_lock(self._file(".lock"), clock, _LOCK_SECONDS))
             yield
 
     @contextlib.contextmanager

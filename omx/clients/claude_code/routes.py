@@ -4,7 +4,7 @@ import contextlib
 import functools
 
 from omx.clients import keys, marker, signals
-from omx.clients.claude_code import gate_route, plugin_route, registry
+from omx.clients.claude_code import hook_routes, registry
 from omx.clients.claude_code.run import (
     RESUMED_WITH_THE_CONVERSATION,
     Run,
@@ -39,22 +39,22 @@ def routes(run: Run) -> list[Route]:
         each.kind in RESUMED_WITH_THE_CONVERSATION and not each.entry for each in run.listed
     )
     if run.is_one_shot and run.process and not run.entry.job_id:
-        if has_lasting_loops and run.has_plugin and gate_route.holds_programs(run):
+        if has_lasting_loops and run.has_plugin and hook_routes.holds_programs(run):
             end = functools.partial(end_loops_and_exit, run, run.process)
             open_routes.insert(0, Route("plugin", end))
     elif _may_use_hooks(run):
         seconds = _GATE_SECONDS if open_routes else _GATE_SECONDS_AS_LAST_ROUTE
         if run.has_plugin:
-            open_routes.insert(0, Route("plugin", lambda: plugin_route.halt(run)))
-        elif gate_route.is_installed(run):
-            open_routes.insert(0, Route("hook", lambda: gate_route.halt(run, seconds)))
+            open_routes.insert(0, Route("plugin", lambda: hook_routes.halt_by_plugin(run)))
+        elif hook_routes.is_gate_installed(run):
+            open_routes.insert(0, Route("hook", lambda: hook_routes.halt_by_gate(run, seconds)))
     return [route._replace(attempt=functools.partial(_attempt, run, route)) for route in open_routes]
 
 
 def _may_use_hooks(run: Run) -> bool:
     """Say whether hooks may halt it. A program's run gets SIGTERM where they could let it seem a success."""
-    is_safe = run.process is None or not run.is_programs or gate_route.holds_programs(run)
-    return is_safe and not gate_route.why_hooks_are_off(run)
+    is_safe = run.process is None or not run.is_programs or hook_routes.holds_programs(run)
+    return is_safe and not hook_routes.why_hooks_are_off(run)
 
 
 def _attempt(run: Run, route: Route) -> Halted:
@@ -64,7 +64,7 @@ def _attempt(run: Run, route: Route) -> Halted:
     running = run.commands(teammates_only=is_by_hooks and not run.files.has_first_plugin())
     with run.files.one_at_a_time(clock), run.files.ending_turn(clock.now()):
         halted = signals.with_ended(route.attempt(), running)
-    if is_by_hooks and run.is_programs and run.process is None and not gate_route.holds_programs(run):
+    if is_by_hooks and run.is_programs and run.process is None and not hook_routes.holds_programs(run):
         halted = halted._replace(notes=(*halted.notes, _OLD_HOOKS.format(run.runtime.program)))
     with contextlib.suppress(OSError):
         living = {
@@ -108,9 +108,9 @@ def manual_step(run: Run) -> str:
     if run.process.is_suspended():
         return "It is suspended. Bring it back with `fg` in its terminal, and cancel again."
     step = "End its loops in the session." if entry.is_idle else "Press Escape in its terminal."
-    if reason := gate_route.why_hooks_are_off(run):
+    if reason := hook_routes.why_hooks_are_off(run):
         return f"{step} omx cannot reach it, because {reason}."
-    if not gate_route.is_installed(run):
+    if not hook_routes.is_gate_installed(run):
         return f"{step} Or run `{program} setup`, which reaches a running session, and cancel again."
     return step
 
@@ -135,8 +135,12 @@ def halt_with_keys(run: Run, process: Process) -> Halted:
     else:
         raise RouteFailed(f"it is still busy after {_MOST_PRESSES} presses")
     end_teammates(run)
-    if run.files.marker.read() and gate_route.is_installed(run) and not gate_route.why_hooks_are_off(run):
-        return gate_route.finish(run)
+    if (
+        run.files.marker.read()
+        and hook_routes.is_gate_installed(run)
+        and not hook_routes.why_hooks_are_off(run)
+    ):
+        return hook_routes.finish(run)
     return while_idle(run)
 
 
@@ -167,7 +171,7 @@ def end_loops_and_exit(run: Run, process: Process) -> Halted:
     """
     running = run.commands()
     with contextlib.suppress(RouteFailed):
-        plugin_route.halt(run)
+        hook_routes.halt_by_plugin(run)
     halted = _terminate(run, process)
     run.files.lift()
     return signals.with_ended(halted, running)

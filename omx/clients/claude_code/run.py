@@ -7,7 +7,7 @@ from pathlib import Path
 from omx.clients import signals, transcripts
 from omx.clients.claude_code import loops, registry
 from omx.clients.claude_code.halt_files import Mailbox
-from omx.clients.claude_code.history import HISTORY
+from omx.clients.claude_code.loops import HISTORY
 from omx.clients.claude_code.registry import Entry, Places, Teammate, find_teammates
 from omx.clients.driver import Driver, Listing, Session
 from omx.clients.protocol import HIDDEN_IS_DEAD_AFTER, Halted, Loop, RouteFailed, State

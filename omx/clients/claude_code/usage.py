@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from omx.adapter import fields
-from omx.clients.claude_code.history import HISTORY
+from omx.clients.claude_code.loops import HISTORY
 from omx.clients.claude_code.registry import Entry, Places, pane_transcripts
 from omx.clients.claude_code.run import Run
 from omx.clients.protocol import PastRun, Rounds, Usage

@@ -7,8 +7,7 @@ from pathlib import Path
 from omx.clients import keys, signals
 from omx.clients.codex import daemon, standalone
 from omx.clients.codex.daemon import NoDaemon
-from omx.clients.codex.threads import by_session, details_of
-from omx.clients.codex.usage import UsageCounter
+from omx.clients.codex.threads import UsageCounter, by_session, details_of
 from omx.clients.driver import Driver, Listing, Session, Wanted
 from omx.clients.protocol import Halted, PastRun, Rounds, Route, RouteFailed, Usage
 from omx.clients.transcripts import Span

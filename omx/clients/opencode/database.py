@@ -1,4 +1,4 @@
-"""Reads the SQLite database in which OpenCode keeps its conversations. It never writes to it."""
+"""Reads OpenCode's database, never writing to it, and what oh-my-opencode leaves beside it."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from omx.clients.protocol import PastRun, Rounds, Usage
+from omx.clients.protocol import Loop, PastRun, Rounds, Usage
 from omx.clients.spending import Tokens
 from omx.clients.transcripts import Span, usage_of_calls
 from omx.system import documents, files
@@ -21,6 +21,9 @@ QUESTION_TOOLS = ("question", "plan_exit")
 # Messages go by the order in which they were written, which a change of the clock does not disturb.
 _IN_SESSION = "message.rowid IN (SELECT rowid FROM message WHERE session_id = ?)"
 _PLUGINS_MARK = "<!-- OMO_INTERNAL_INITIATOR -->"  # oh-my-opencode ends its own prompts with this
+PLUGIN_ANSWERS_WITHIN = 1.5  # boulder and goal prompt a session this soon after it has become idle
+PLUGINS_COUNTDOWN = 4  # the todo enforcer counts two seconds down before it does
+TODO_ENFORCER = Loop("todo", "enforcer", end_with="ask the agent to cancel its open todos")
 
 
 class Conversation(NamedTuple):
@@ -190,3 +193,17 @@ def opened(path: Path) -> Iterator[Database]:
     """Open the database. Whatever goes wrong in reading it raises Unreadable."""
     with documents.read_only_database(path) as connection:
         yield Database(connection)
+
+
+def has_plugin(session: Conversation) -> bool:
+    """Say whether the plugin has left its folder where this session works."""
+    return (session.folder / ".omo").is_dir()
+
+
+def owes_a_prompt(session: Conversation, since: float) -> bool:
+    """Say whether the plugin, loaded after `since`, is yet to wake this session for a background task."""
+    path = session.folder / ".omo" / "run-continuation" / f"{Path(session.id).name}.json"
+    match documents.peek(path):
+        case {"sources": {"background-task": {"state": "active"}}}:
+            return files.modified(path) >= since
+    return False

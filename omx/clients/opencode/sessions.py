@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from omx.clients.driver import Driver, Session, Wanted
-from omx.clients.opencode import database, plugin, server
+from omx.clients.opencode import database, server
 from omx.clients.opencode.database import Conversation, Database
 from omx.clients.protocol import HIDDEN_IS_DEAD_AFTER, Dialog, Loop, RouteFailed, State
 from omx.recognise import recognise
@@ -171,7 +171,7 @@ class Search:
         since = min((instance.process.started for instance in possible), default=0)
         typed = data.last_typed(own.id)
         agents = agent_loops(tree)
-        if not agents and plugin.owes_a_prompt(own, since):
+        if not agents and database.owes_a_prompt(own, since):
             agents = [Loop("wakeup", "the result of a background task")]
         return Session(
             driver=self.driver,
@@ -204,9 +204,9 @@ def _open_dialog(data: Database, tree: Sequence[Conversation], instance: Instanc
 
 def todo_loops(data: Database, own: Conversation, now: float) -> list[Loop]:
     """Describe the todo enforcer, if it is going to prompt this session when its turn has ended."""
-    has_just_ended = now - own.written_at < plugin.COUNTDOWN and not own.was_aborted
-    if (own.is_busy or has_just_ended) and plugin.is_loaded(own) and data.has_open_todos(own.id):
-        return [plugin.TODO_ENFORCER]
+    has_just_ended = now - own.written_at < database.PLUGINS_COUNTDOWN and not own.was_aborted
+    if (own.is_busy or has_just_ended) and database.has_plugin(own) and data.has_open_todos(own.id):
+        return [database.TODO_ENFORCER]
     return []
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from omx.adapter import fields
 from omx.adapter.host import Adapter
-from omx.adapter.modes import Entries
+from omx.adapter.state import Entries
 from omx.journal.store import Store, Verdict
 from omx.modes.steps import EditSharedFile
 from omx.modes.strategy import Ending, Strategy

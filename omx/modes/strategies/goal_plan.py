@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from omx.adapter import fields
-from omx.adapter.modes import Mode
+from omx.adapter.state import Mode
 from omx.journal.store import Store, Verdict
 from omx.modes.steps import EditSharedFile
 from omx.modes.strategy import Ending, Strategy

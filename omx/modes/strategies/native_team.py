@@ -9,9 +9,9 @@ from pathlib import Path
 
 from omx.adapter import fields
 from omx.adapter.host import NativeTeams
-from omx.adapter.records import is_plain_name
+from omx.adapter.state import is_plain_name
+from omx.modes.plan import Teammates, add_teammates
 from omx.modes.strategy import Ending, Strategy
-from omx.modes.teammates import Teammates, add_teammates
 from omx.project.records import Record
 from omx.project.roots import HostRoots
 from omx.project.snapshot import HostSnapshot

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from omx.adapter.modes import CancelCommand
+from omx.adapter.state import CancelCommand
 from omx.errors import OmxError
 from omx.journal.history import Origin
 from omx.journal.store import Store

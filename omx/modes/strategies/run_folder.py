@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter import fields
-from omx.adapter.modes import Workbench
-from omx.adapter.records import is_plain_name
+from omx.adapter.state import Workbench, is_plain_name
 from omx.journal.history import Origin
 from omx.journal.store import Store
 from omx.modes.steps import Edit, Patch

@@ -1,7 +1,7 @@
 """Names the stages of a run that a cancel leaves unfinished."""
 
 from omx.adapter import fields
-from omx.adapter.modes import Stages
+from omx.adapter.state import Stages
 from omx.modes.strategy import Ending, Strategy
 from omx.project.records import Record
 from omx.project.targets import Context, Target

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from omx.adapter.modes import Claims, Mode
+from omx.adapter.state import Claims, Mode
 from omx.journal.history import Origin
 from omx.journal.store import Store
 from omx.modes.strategy import Ending, Strategy

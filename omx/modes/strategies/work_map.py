@@ -6,7 +6,7 @@ The top level of the file repeats the current work. In a file with no map it is 
 from typing import Any
 
 from omx.adapter import fields
-from omx.adapter.modes import Works
+from omx.adapter.state import Works
 from omx.journal.store import Store, Verdict
 from omx.modes.plan import edit_for
 from omx.modes.steps import Edit, EditSharedFile, edited

@@ -1,5 +1,6 @@
-"""Finds jobs. The proof is a client's variable in a process's environment, or descent from a tool."""
+"""Finds, names and ends jobs. The proof is a client's variable in a process, or descent from a tool."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -8,13 +9,18 @@ from typing import NamedTuple
 from omx.adapter.client import Client
 from omx.background import MODULE
 from omx.clients.driver import Listing, Session, driver_of
+from omx.ending import Follower, Tree, end_processes
+from omx.project.snapshot import ProjectSnapshot
 from omx.recognise import client_processes, has_callers_home, recognise, role_of
+from omx.results.cancel import Action, JobStatus, Report
 from omx.runtime import Runtime
 from omx.sessions.observe import list_sessions
 from omx.system import job_control, programs
+from omx.system.command_lines import Commands
 from omx.system.known_programs import PERSONS_OWN
 from omx.system.processes import Process, ProcessTable, age_order, living
-from omx.text import unique
+from omx.tasks.task import Executor, Outcome, Step, Walk
+from omx.text import Line, capped, short_time, shorten, unique
 
 IsHere = Callable[[Path], bool]
 
@@ -166,3 +172,94 @@ def _is_awaited(session: Session, tool: Process, tools: Sequence[Process]) -> bo
         return False
     began = session.driver.step_began(session)
     return tool.started >= began if began else tool == tools[-1]
+
+
+def describe_job(job: Job) -> str:
+    return f"{shorten(job.command, 80)!r} (pid {job.process.pid})"
+
+
+def job_status(job: Job, commands: Commands, now: float, *, ended: bool = False) -> JobStatus:
+    """Describe a job. `commands` reach its project."""
+    scope = ["--session", job.session] if job.session and len(job.owners) == 1 else []
+    return JobStatus(
+        pid=job.process.pid,
+        client=job.client,
+        session=job.session,
+        project=str(job.folder),
+        command_line=shorten(job.command, 500),
+        age_seconds=max(0, int(now - job.process.started)),
+        client_has_exited=not job.owners,
+        command=commands.line("cancel", *scope, "--jobs"),
+        ended=ended,
+    )
+
+
+def job_lines(jobs: Sequence[JobStatus]) -> Iterator[Line]:
+    """List the jobs that still run, under the command that ends them."""
+    by_command: dict[str, list[str]] = {}
+    for job in jobs:
+        if not job.ended:
+            facts = [f"pid {job.pid}", job.client, short_time(job.age_seconds)]
+            facts += ["its client has exited"] * job.client_has_exited
+            by_command.setdefault(job.command, []).append(
+                f"{shorten(job.command_line, 60)} ({', '.join(facts)})"
+            )
+    for command, lines in by_command.items():
+        yield "heading", "Jobs left running"
+        yield from capped("plain", "  ", lines)
+        yield "faint", f"  To end them: {command}"
+
+
+def jobs_of(snapshot: ProjectSnapshot, table: ProcessTable) -> list[Job]:
+    """List the project's jobs, of the clients that the command is about."""
+    jobs = find_jobs(snapshot.runtime, table, snapshot.project.holds)
+    return [job for job in jobs if snapshot.is_about(job.client)]
+
+
+class EndJobs(Step):
+    """Ends the jobs of these sessions, and the project's whose client has exited."""
+
+    snapshot: ProjectSnapshot
+    sessions: Collection[str]
+
+    def foresee(self, walk: Walk, outcome: Outcome) -> None:
+        outcome.stop = {job: [] for job in self._jobs(self.snapshot.table)}
+
+    def perform(self, executor: Executor, outcome: Outcome) -> None:
+        """Look anew, since the agents may have started more before their halt."""
+        runtime, table = executor.runtime, ProcessTable()
+        jobs = self._jobs(table)
+        if not jobs:
+            return
+        for job in jobs:
+            with contextlib.suppress(OSError):
+                note = f"Undo starts no process. The job {describe_job(job)} ran in {job.folder}"
+                executor.store.lasting(f"job {job.process.pid}", note)
+        trees = [_JobTree(runtime, job.process) for job in jobs]
+        ended = end_processes(Follower(runtime, trees, table))
+        outcome.stop = {job: its_end.survivors for job, its_end in zip(jobs, ended, strict=True)}
+        if any(outcome.stop.values()):
+            outcome.status = "failed"
+
+    def describe(self, report: Report, snapshot: ProjectSnapshot, outcome: Outcome) -> None:
+        if outcome.error:
+            super().describe(report, snapshot, outcome)
+        for job, survivors in (outcome.stop or {}).items():
+            name = describe_job(job)
+            action = Action(job.client, job.session, message=f"Ended the job {name}.", reason="--jobs")
+            if pids := ", ".join(str(process.pid) for process in survivors):
+                report.fail(action, f"SIGKILL did not end these processes of the job {name}: {pids}")
+            report.actions.append(action)
+            report.jobs.append(job_status(job, snapshot.commands, snapshot.now, ended=not survivors))
+
+    def _jobs(self, table: ProcessTable) -> list[Job]:
+        return [job for job in jobs_of(self.snapshot, table) if job.goes_with(self.sessions)]
+
+
+class _JobTree(Tree):
+    def __init__(self, runtime: Runtime, top: Process) -> None:
+        super().__init__(others=[top])
+        self.runtime = runtime
+
+    def takes(self, child: Process, table: ProcessTable) -> bool:
+        return not is_no_job(self.runtime, child, table)

@@ -1,1 +1,0 @@
-"""Finds, names and ends the processes that agents' tools have left running."""
