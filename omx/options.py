@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from omx.adapter.loading import Adapters
 from omx.results.cancel import Choice
-from omx.runtime import Progress, Runtime, SetupOffer, no_progress
+from omx.runtime import Chooser, Progress, Runtime, SetupOffer, no_progress
 from omx.settings import Settings, load_settings
 from omx.system import files
 from omx.system.clock import Clock
 from omx.system.folders import config_folder, state_folder
-
-Chooser = Callable[[Sequence[Choice]], Choice | None]
 
 
 class Options(NamedTuple):
@@ -57,8 +55,5 @@ def make_runtime(options: Options | None) -> Runtime:
         state_folder=options.state_folder or state_folder(),
         program=options.program,
         hook_session=options.hook_session,
+        choose=options.choose,
     )
-
-
-def chooser_of(options: Options | None) -> Chooser | None:
-    return options.choose if options else None

@@ -1,13 +1,14 @@
 """Gathers everything that a command depends on besides its request and the files."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from omx.adapter.host import Adapter
 from omx.adapter.loading import Adapters
 from omx.errors import OmxError, UsageError, explain
+from omx.results.cancel import Choice
 from omx.settings import Settings
 from omx.system import files
 from omx.system.clock import Clock
@@ -15,6 +16,7 @@ from omx.system.clock import Clock
 Directory = str | os.PathLike[str] | None
 Progress = Callable[[str], None]
 SetupOffer = Callable[[str, str], bool]  # gets a client's name and title, and says whether it is set up now
+Chooser = Callable[[Sequence[Choice]], Choice | None]
 
 
 def no_progress(text: str) -> None:
@@ -37,6 +39,7 @@ class Runtime(NamedTuple):
     halts_first: bool = False  # so a search that is quick does not ask the settings how long it may take
     ask: Callable[[str], bool] | None = None  # puts a question to the user, where one can answer
     offer_setup: SetupOffer | None = None
+    choose: Chooser | None = None  # lets the user pick an agent, where one can
     glances: bool = False  # so of a long transcript that is new to omx, it reads only the last prompt's part
 
     @property

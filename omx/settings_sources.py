@@ -26,22 +26,21 @@ def read_values(
     """Return the values that are set and valid, and a sentence about each thing that is not."""
     warnings: list[str] = []
 
-    def fault_of(name: str, value: object) -> str | None:
+    def is_valid(name: str, value: object, source: str) -> bool:
         try:
             check(name, value)
         except Invalid as error:
-            return error.cause
-        return None
+            warnings.append(f"{source} was ignored: {error.cause}.")
+            return False
+        return True
 
     class Variables(EnvSettingsSource):
         def __call__(self) -> dict[str, Any]:
             values = super().__call__()
             for variable, value in os.environ.items():
-                if value and variable.upper().startswith(prefix):
-                    name = variable[len(prefix) :].lower()
-                    if cause := fault_of(name, value):
-                        warnings.append(f"{variable} was ignored: {cause}.")
-                        values.pop(name, None)
+                name = variable[len(prefix) :].lower()
+                if value and variable.upper().startswith(prefix) and not is_valid(name, value, variable):
+                    values.pop(name, None)
             return values
 
     class File(TomlConfigSettingsSource):
@@ -52,11 +51,8 @@ def read_values(
             except OmxError as error:
                 warnings.append(f"The settings file was ignored: {error}.")
                 return {}
-            for name, value in list(values.items()):
-                if cause := fault_of(name, value):
-                    warnings.append(f"{shorten(name)} in {file} was ignored: {cause}.")
-                    del values[name]
-            return values
+            pairs = values.items()
+            return {key: value for key, value in pairs if is_valid(key, value, f"{shorten(key)} in {file}")}
 
     class Sources(BaseSettings):
         model_config = SettingsConfigDict(env_prefix=prefix, env_ignore_empty=True)

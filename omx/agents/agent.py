@@ -65,10 +65,8 @@ class Agent(NamedTuple):
 
     @property
     def is_gone(self) -> bool:
-        if self.runner:
-            return False
-        if self.session:
-            return not self.session.is_alive
+        if self.runner or self.session:
+            return not (self.runner or (self.session and self.session.is_alive))
         return all(self.name in snapshot.exited for snapshot, _ in self.loops)
 
     @property
@@ -79,9 +77,7 @@ class Agent(NamedTuple):
 
     @property
     def has_loop(self) -> bool:
-        if self.runner and self.runner.is_loop:
-            return True
-        return bool(self.loops or (self.session and self.session.loops))
+        return bool(self.looping_runner or self.loops or (self.session and self.session.loops))
 
     @property
     def is_only_a_shell(self) -> bool:
@@ -161,19 +157,14 @@ def _may_be_meant(session: Session, with_ownerless_loop: Sequence[HostSnapshot])
 
     If a host has a loop that names no session, a session that is only busy must be able to run that loop.
     """
-    if session.loops:
-        return True
-    if not session.may_be_busy:
-        return False
-    if not with_ownerless_loop:
-        return True
-    return any(session.client.name in host.clients for host in with_ownerless_loop)
+    may_run_it = any(session.client.name in host.clients for host in with_ownerless_loop)
+    return bool(session.loops) or (session.may_be_busy and (may_run_it or not with_ownerless_loop))
 
 
 def add_runner(candidates: list[Agent], snapshot: ProjectSnapshot, runner: Runner) -> None:
     """Merge a runner with the session that it runs, or whose mode it supervises, into one candidate."""
     supervised = [
-        HostLoop(host, record) for host in snapshot.hosts for record in supervised_records(host, runner)
+        HostLoop(host, each) for host in snapshot.hosts for each in supervised_records(host, runner)
     ]
     owners = {loop.item.owner for loop in supervised}
     own = [candidate for candidate in candidates if _belongs_to(candidate, runner, owners)]
@@ -287,13 +278,9 @@ def _agents_in(snapshot: ProjectSnapshot) -> Iterator[Agent]:
 def _ownerless_loops(snapshot: ProjectSnapshot) -> Iterator[HostLoop]:
     for host in snapshot.hosts:
         teams = teams_in(host, Scope("ownerless"))
-        yield from (HostLoop(host, team) for team in teams)
-        yield from (
-            HostLoop(host, each) for each in records_in(host, Scope("ownerless"), teams) if each.active
-        )
+        records = [record for record in records_in(host, Scope("ownerless"), teams) if record.active]
+        yield from (HostLoop(host, item) for items in (teams, records) for item in items)
 
 
 def _identity(loop: HostLoop) -> object:
-    if isinstance(loop.item, Record):
-        return loop.item.path, loop.item.owner
-    return loop.item.key
+    return (loop.item.path, loop.item.owner) if isinstance(loop.item, Record) else loop.item.key

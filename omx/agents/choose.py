@@ -15,7 +15,7 @@ from omx.agents.agent import (
 )
 from omx.agents.observe import observe
 from omx.errors import OmxError, UsageError
-from omx.options import Chooser, Options, chooser_of, make_runtime
+from omx.options import Options, make_runtime
 from omx.project import hints
 from omx.project.caller import Caller, bad_session, check_session_variables, choose_hosts, identify_caller
 from omx.project.records import Record
@@ -37,9 +37,7 @@ class ChoiceNeeded(Exception):
         self.snapshot, self.choices, self.reason = snapshot, choices, reason
 
 
-def choose_for_cancel(
-    snapshot: ProjectSnapshot, request: Request, ask: Chooser | None
-) -> tuple[list[Scope], Scope | None]:
+def choose_for_cancel(snapshot: ProjectSnapshot, request: Request) -> tuple[list[Scope], Scope | None]:
     """Return a scope for each host. If a session had to be inferred or asked for, return its scope too.
 
     The candidates are the clients' sessions, and those of each host for which the caller states no scope.
@@ -47,24 +45,22 @@ def choose_for_cancel(
     if request.pid is not None:
         return _choose_by_pid(snapshot, request, request.pid)
     stated = stated_scopes(snapshot, request)
-    unsettled = _hosts_without_scope(snapshot, stated)
+    unsettled = [host for host, scope in zip(snapshot.hosts, stated, strict=True) if scope is None]
     if snapshot.hosts and not unsettled:  # no host runs on some clients
         return list(filter(None, stated)), None
     candidates = cancel_candidates(snapshot, unsettled, request)
     if snapshot.caller.named_session is not None:  # only a host's own name for that session is left to infer
         candidates = [candidate for candidate in candidates if candidate.loops]
-    picked, candidate = pick(snapshot, candidates, request.words, ask)
+    picked, candidate = pick(snapshot, candidates, request.words)
 
     pairs = zip(snapshot.hosts, stated, strict=True)
     return [scope or _scope_on_host(host, picked, candidate, candidates) for host, scope in pairs], picked
 
 
-def choose_for_state(
-    snapshot: ProjectSnapshot, request: Request, verb: str, ask: Chooser | None
-) -> list[Scope]:
+def choose_for_state(snapshot: ProjectSnapshot, request: Request, verb: str) -> list[Scope]:
     """Return a scope for each host. Where nothing is active, `omx state` has a use for ended records too."""
     stated = stated_scopes(snapshot, request)
-    unsettled = _hosts_without_scope(snapshot, stated)
+    unsettled = [host for host, scope in zip(snapshot.hosts, stated, strict=True) if scope is None]
     active = active_candidates(snapshot, unsettled, request.modes)
     ended = [
         HostLoop(host, record)
@@ -73,13 +69,11 @@ def choose_for_state(
         if (record.mode in host.adapter.modes_called(request.modes) if request.modes else record.paused)
     ]
     candidates = [agent for agent in active if agent.kind == "session"] or group_by_session(snapshot, ended)
-    picked, _ = pick(snapshot, candidates, ["state", verb, *request.modes], ask)
+    picked, _ = pick(snapshot, candidates, ["state", verb, *request.modes])
     return [scope or picked for scope in stated]
 
 
-def pick(
-    snapshot: ProjectSnapshot, candidates: Sequence[Agent], words: Sequence[str], ask: Chooser | None
-) -> Picked:
+def pick(snapshot: ProjectSnapshot, candidates: Sequence[Agent], words: Sequence[str]) -> Picked:
     """Infer the candidate that is meant, or else ask. Each choice has a command that begins with `words`."""
     if not candidates:
         return Scope("ownerless", how="default"), None
@@ -93,7 +87,7 @@ def pick(
         return Scope("nothing" if has_mode else "ownerless", how="default"), None
     if best := likeliest(allowed):
         return Scope(best.kind, best.name, "inferred" if len(allowed) == 1 else "freshest"), best
-    chosen = ask_user(snapshot, candidates, words, ask)
+    chosen = ask_user(snapshot, candidates, words)
     return Scope(chosen.kind, chosen.name, "chosen"), chosen
 
 
@@ -101,12 +95,12 @@ def ask_user(
     snapshot: ProjectSnapshot,
     agents: Sequence[Agent],
     words: Sequence[str],
-    ask: Chooser | None,
     why: str = "",
 ) -> Agent:
     """Return the agent that the user picks. Raises ChoiceNeeded if there is no answer."""
     choices = [as_choice(agent, words) for agent in agents]
     newest_first = sorted(choices, key=lambda choice: choice.age_seconds)
+    ask = snapshot.runtime.choose
     answer = ask(newest_first) if ask else None
     if answer not in choices:
         raise ChoiceNeeded(snapshot, newest_first, why or "Several sessions are active, and none was named.")
@@ -134,10 +128,6 @@ def _choose_by_pid(snapshot: ProjectSnapshot, request: Request, pid: int) -> tup
     if reason := visibility.why_writer_is_hidden(snapshot.project.folder):
         raise OmxError(f"Process {pid} may be running: {reason}. Run this command in a terminal.")
     return [Scope("nothing") for _ in snapshot.hosts], Scope("runner", str(pid))
-
-
-def _hosts_without_scope(snapshot: ProjectSnapshot, stated: Sequence[Scope | None]) -> list[HostSnapshot]:
-    return [host for host, scope in zip(snapshot.hosts, stated, strict=True) if scope is None]
 
 
 def _scope_on_host(
@@ -225,7 +215,6 @@ def observe_address(
     address: Address,
     take_snapshot: Callable[[ProjectRoots, Caller], ProjectSnapshot],
     words: Sequence[str],
-    ask: Chooser | None,
 ) -> ProjectSnapshot:
     """Observe the project, and once more if `--session` turns out to stand for another id or project.
 
@@ -243,7 +232,7 @@ def observe_address(
     snapshot = observe_at(address)
     if value is None:
         return snapshot
-    meant = _address_of(snapshot, address, _session_id(snapshot, value, words, ask))
+    meant = _address_of(snapshot, address, _session_id(snapshot, value, words))
     return snapshot if meant == address else observe_at(meant)
 
 
@@ -257,10 +246,10 @@ def begins_with(session: str, prefix: str) -> bool:
     return session.startswith(prefix) and len(prefix) >= uuid.start() + SHORTEST_PREFIX
 
 
-def _session_id(snapshot: ProjectSnapshot, value: str, words: Sequence[str], ask: Chooser | None) -> str:
+def _session_id(snapshot: ProjectSnapshot, value: str, words: Sequence[str]) -> str:
     ids = _sessions_called(snapshot, value)
     if len(ids) > 1:
-        return ask_user(snapshot, [_agent_called(snapshot, name) for name in ids], words, ask).name
+        return ask_user(snapshot, [_agent_called(snapshot, name) for name in ids], words).name
     if ids:
         return ids[0]
     if not any(adapter.sessions.is_valid(value) for adapter in snapshot.project.adapters):
@@ -303,7 +292,7 @@ def _address_of(snapshot: ProjectSnapshot, address: Address, session: str) -> Ad
 
 def observe_for_session(address: Address, words: Sequence[str], options: Options | None) -> ProjectSnapshot:
     """Take a snapshot for a command that only reads the project before it acts on one session."""
-    runtime, ask = make_runtime(options), chooser_of(options)
-    snapshot = observe_address(runtime, address, functools.partial(observe, runtime), words, ask)
+    runtime = make_runtime(options)
+    snapshot = observe_address(runtime, address, functools.partial(observe, runtime), words)
     check_session_variables(runtime, snapshot.project.adapters, snapshot.caller)
     return snapshot

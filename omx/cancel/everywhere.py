@@ -42,9 +42,8 @@ def cancel_everywhere(
             )
             return unconfirmed_report(choices, command, [*machine.errors, *machine.notes])
     suspects = find_suspects(runtime, table, lambda folder: True)
-    ending = {
-        process for each in agents if each.runner for process in (*each.runner.loop, each.runner.prompt)
-    }
+    runners = [agent.runner for agent in agents if agent.runner]
+    ending = {process for runner in runners for process in (*runner.loop, runner.prompt)}
     holding = Holding([suspect for suspect in suspects if suspect not in ending])
     return cancel_agents(runtime, cwd, agents, request, machine, holding=holding)
 
@@ -73,12 +72,9 @@ def cancel_agents(
 
 
 def _has_something_to_stop(agent: Agent) -> bool:
-    session = agent.session
-    if session and session.is_callers:  # The caller's own turn goes on, so only its modes can end.
-        return bool(agent.loops)
-    if agent.runner and agent.runner.holds_caller:
-        return bool(agent.loops)
-    return agent.goes_on
+    # The caller's own turn goes on, so only its modes can end.
+    is_callers = (agent.session and agent.session.is_callers) or (agent.runner and agent.runner.holds_caller)
+    return bool(agent.loops) if is_callers else agent.goes_on
 
 
 def _plan(runtime: Runtime, agent: Agent, request: Request) -> Plan:
@@ -143,12 +139,9 @@ def _own_still_active(part: Report, ended_runners: Collection[int]) -> list[Acti
 
 
 def _summary(parts: Sequence[Report], *, is_complete: bool, dry_run: bool) -> str:
-    if not parts and is_complete:
-        return "No agent is busy or has a loop."
     if not parts:
-        return "omx found no agent to stop, but could not look everywhere."
+        doubt = "omx found no agent to stop, but could not look everywhere."
+        return "No agent is busy or has a loop." if is_complete else doubt
     failed = sum(1 for part in parts if part.errors)
     summary = f"{'Would stop' if dry_run else 'Stopped'} {count(len(parts) - failed, 'agent')}."
-    if failed:
-        summary += f" {failed} did not stop, or not wholly."
-    return summary
+    return f"{summary} {failed} did not stop, or not wholly." if failed else summary

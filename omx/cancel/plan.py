@@ -28,6 +28,7 @@ class Plan(NamedTuple):
     tasks: list[Task]
     halts: list[Task]  # these stop runners, sessions and jobs, and run before all others
     picked: Scope | None  # what was inferred or chosen, if the caller stated no scope
+    in_scope: list[Session]
 
     @property
     def selections(self) -> list[Selection]:
@@ -63,7 +64,7 @@ def make_plan(
         ending = Task(key, "--jobs", (EndJobs(snapshot, ids),))
         if halts or would_have_effect([ending]):
             halts.append(ending)
-    return Plan(snapshot, request, contexts, _tasks(contexts), halts, picked)
+    return Plan(snapshot, request, contexts, _tasks(contexts), halts, picked, sessions)
 
 
 def plan_after_halts(plan: Plan, snapshot: ProjectSnapshot) -> Plan:

@@ -18,7 +18,6 @@ from omx.runners.text import (
     unseen_note,
     unseen_prompts,
 )
-from omx.sessions.plan import sessions_in
 from omx.sessions.steps import KILL, RemoveEntry, StopSession
 from omx.sessions.text import sessions_going_on
 from omx.tasks.task import Outcome, Walk
@@ -62,8 +61,8 @@ def cancel_report(first: Plan, last: Plan, walk: Walk) -> Report:
 
 
 def choice_report(snapshot: ProjectSnapshot, choices: list[Choice], reason: str, *, dry_run: bool) -> Report:
-    report = Report(summary=f"{reason} Nothing was changed.")
-    report.exit_code, report.dry_run, report.choices, report.notes = 3, dry_run, choices, snapshot.warnings
+    report = Report(summary=f"{reason} Nothing was changed.", dry_run=dry_run, choices=choices)
+    report.exit_code, report.notes = 3, snapshot.warnings
     names = {name for choice in choices for name in choice.hosts}
     _name_hosts(report, [host for host in snapshot.hosts if host.adapter.name in names])
     return report
@@ -117,16 +116,12 @@ def add_jobs_left(report: Report, plans: Sequence[Plan]) -> None:
     if not plans:
         return
     table, jobs = plans[0].snapshot.table, {}
-    sessions = [
-        sessions_in(plan.snapshot, [each.scope for each in plan.selections], plan.picked) for plan in plans
-    ]
     if any(plan.halts for plan in plans):  # a halt leaves orphans, and its session is idle now
-        table = table.again(
-            table.with_descendants(each.process for own in sessions for each in own if each.process)
-        )
-    for plan, own in zip(plans, sessions, strict=True):
+        clients = [session.process for plan in plans for session in plan.in_scope if session.process]
+        table = table.again(table.with_descendants(clients))
+    for plan in plans:
         for job in jobs_of(plan.snapshot, table):
-            if job.goes_with([session.id for session in own]):
+            if job.goes_with([session.id for session in plan.in_scope]):
                 jobs[job.process] = job_status(job, plan.snapshot.commands, plan.snapshot.now)
     report.jobs += jobs.values()
 
@@ -150,11 +145,8 @@ def _main_scope(plan: Plan, shown: Sequence[HostSnapshot]) -> Scope:
     if plan.picked and plan.picked.name:
         return plan.picked
     names = {host.adapter.name for host in shown}
-    scopes = [
-        each.scope
-        for each in plan.selections
-        if each.scope.kind != "nothing" and (each.host in names or not names)
-    ]
+    of_shown = [each.scope for each in plan.selections if each.host in names or not names]
+    scopes = [scope for scope in of_shown if scope.kind != "nothing"]
     named = plan.snapshot.caller.named_session
     are_all_defaults = all(scope.how == "default" for scope in scopes)
     if named and are_all_defaults and plan.snapshot.listed.with_id(named):
@@ -216,10 +208,8 @@ def _sum_up(report: Report) -> Report:
     report.manual_steps_required = bool(report.manual_steps or report.errors)
     report.exit_code = 1 if report.errors else 0
 
-    parts = [
-        text if times == 1 else f"{text} ({times} times)"
-        for text, times in report.done_messages.most_common(12)
-    ]
+    common = report.done_messages.most_common(12)
+    parts = [text if times == 1 else f"{text} ({times} times)" for text, times in common]
     if report.errors:
         parts.append(f"{count(len(report.errors), 'error')}: {report.errors[0]}")
     else:
@@ -290,9 +280,8 @@ def _nothing_found(report: Report, plan: Plan, scope: Scope, shown: Sequence[Hos
     places = some_of(report.roots) or f"{folder}, which has no state folder"
     lines += [f"Checked for: {', '.join(checked)}", f"Looked in: {places}"]
     if not plan.snapshot.caller.inherited_sessions:
-        lines.append(
-            f"If the agent works in another folder, find it with: {plan.snapshot.commands.program} ps"
-        )
+        program = plan.snapshot.commands.program
+        lines.append(f"If the agent works in another folder, find it with: {program} ps")
     return lines + _force_hint(plan, scope) if shown else lines
 
 
@@ -303,13 +292,10 @@ def _force_hint(plan: Plan, scope: Scope) -> list[str]:
     # Without a known session, --force resets the project, and so also other sessions' paused runs.
     if scope.session and scope.how == "known":
         return ["Use --force to clear this session's state files anyway."]
-    if scope.how == "default" and not any(map(_has_a_sessions_state, plan.snapshot.hosts)):
+    is_used = any(host.owners or any(each.owner for each in host.records) for host in plan.snapshot.hosts)
+    if scope.how == "default" and not is_used:
         return ["Use --force to clear all state files anyway."]
     return []
-
-
-def _has_a_sessions_state(host: HostSnapshot) -> bool:
-    return bool(host.owners) or any(record.owner for record in host.records)
 
 
 def add_problems(report: Report, plan: Plan) -> None:

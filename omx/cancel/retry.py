@@ -61,10 +61,8 @@ class Unfinished(NamedTuple):
 
     def is_retried(self, snapshot: ProjectSnapshot, scopes: Sequence[Scope], request: Request) -> bool:
         """Say whether a new cancel continues it: the scopes match, and it is recent or has work left."""
-        is_same = [(each.kind, each.name) for each in scopes] == [
-            (each.kind, each.name) for each in self.scopes
-        ]
-        return is_same and (self.is_recent or self._has_work_left(snapshot, request))
+        old, new = ([(scope.kind, scope.name) for scope in each] for each in (self.scopes, scopes))
+        return old == new and (self.is_recent or self._has_work_left(snapshot, request))
 
     def _has_work_left(self, snapshot: ProjectSnapshot, request: Request) -> bool:
         return would_have_effect(make_plan(snapshot, request, self.selections).tasks)
@@ -74,10 +72,8 @@ class Unfinished(NamedTuple):
         return all(new.runs <= old.runs for old, new in zip(self.selections, selections, strict=True))
 
     def joined(self, project: ProjectRoots, selections: Sequence[Selection]) -> list[Selection]:
-        return [
-            old.joined(new, adapter)
-            for old, new, adapter in zip(self.selections, selections, project.adapters, strict=True)
-        ]
+        triples = zip(self.selections, selections, project.adapters, strict=True)
+        return [old.joined(new, adapter) for old, new, adapter in triples]
 
 
 def identity_of(project: ProjectRoots, caller: Caller, request: Request) -> str:

@@ -25,7 +25,6 @@ from omx.cancel.retry import Unfinished, find_unfinished, identity_of
 from omx.clients.conversations import paths_of
 from omx.errors import OmxError, UsageError
 from omx.journal.folder import Journal
-from omx.options import Chooser, Options, chooser_of
 from omx.project.caller import Caller, check_session_variables, identify_caller, refuse_worker
 from omx.project.roots import ProjectRoots
 from omx.project.scope import Request, Scope
@@ -40,7 +39,7 @@ from omx.system.processes import ProcessTable
 from omx.tasks.task import would_have_effect
 
 
-def run_cancel(runtime: Runtime, address: Address, request: Request, options: Options | None) -> Report:
+def run_cancel(runtime: Runtime, address: Address, request: Request) -> Report:
     hosts = address.hosts(runtime)
     caller = identify_caller(runtime, hosts, address.session, address.client)
     check_request(runtime, hosts, caller, request)
@@ -48,7 +47,7 @@ def run_cancel(runtime: Runtime, address: Address, request: Request, options: Op
         request = request._replace(force=False)
         runtime = runtime.with_remarks("--force was ignored, as a team's worker never resets.")
     try:
-        return _Cancel(runtime, request, chooser_of(options)).run(address, _where_called(address))
+        return _Cancel(runtime, request).run(address, _where_called(address))
     except ChoiceNeeded as needed:
         return choice_report(needed.snapshot, needed.choices, needed.reason, dry_run=request.dry_run)
 
@@ -56,8 +55,8 @@ def run_cancel(runtime: Runtime, address: Address, request: Request, options: Op
 class _Cancel:
     """Runs one request. If an earlier attempt at it is unfinished, this one continues it."""
 
-    def __init__(self, runtime: Runtime, request: Request, ask: Chooser | None) -> None:
-        self.runtime, self.request, self.ask = runtime, request, ask
+    def __init__(self, runtime: Runtime, request: Request) -> None:
+        self.runtime, self.request = runtime, request
         self.earlier: Unfinished | None = None
 
     def run(self, address: Address, called_in: Path) -> Report:
@@ -74,7 +73,7 @@ class _Cancel:
 
         holding = holding_of(plan)
         if not (continued or plan.halts or would_have_effect(plan.tasks)):
-            if agent := offer_another_agent(self.runtime, snapshot, request, self.ask):
+            if agent := offer_another_agent(self.runtime, snapshot, request):
                 return self._run_for(agent, called_in)
             plan = with_agents_elsewhere(self.runtime, plan)
             if not holding.suspects:
@@ -92,13 +91,13 @@ class _Cancel:
         request = self.request._replace(pid=pid, force=False, all=False)
         folder = agent.folder if agent.folder.is_dir() else called_in
         address = Address(session=session, cwd=folder, every_host=True)
-        return _Cancel(self.runtime, request, None).run(address, called_in)
+        return _Cancel(self.runtime._replace(choose=None), request).run(address, called_in)
 
     def _look(self, address: Address) -> ProjectSnapshot:
         """Observe before the settings are read. With no agent here, keep to a shorter `search_seconds`."""
 
         def look(runtime: Runtime) -> ProjectSnapshot:
-            return observe_address(runtime, address, self._observe, self.request.words, self.ask)
+            return observe_address(runtime, address, self._observe, self.request.words)
 
         snapshot = look(self.runtime._replace(halts_first=True))
         has_agents = snapshot.sessions or snapshot.runners.runners
@@ -122,8 +121,8 @@ class _Cancel:
         if self.earlier and self.request.pid is None and self.earlier.settles_scope(snapshot, self.request):
             return self.earlier.scopes, None
         if self.request.clear:
-            return choose_for_state(snapshot, self.request, "clear", self.ask), None
-        return choose_for_cancel(snapshot, self.request, self.ask)
+            return choose_for_state(snapshot, self.request, "clear"), None
+        return choose_for_cancel(snapshot, self.request)
 
 
 def _where_called(address: Address) -> Path:
@@ -181,9 +180,7 @@ def _check_pid(caller: Caller, request: Request) -> None:
         )
 
 
-def offer_another_agent(
-    runtime: Runtime, snapshot: ProjectSnapshot, request: Request, ask: Chooser | None
-) -> Agent | None:
+def offer_another_agent(runtime: Runtime, snapshot: ProjectSnapshot, request: Request) -> Agent | None:
     """Return the agent that the user picks, if the cancel cannot have been meant as it was given.
 
     Raises ChoiceNeeded if there are agents to offer, and no answer.
@@ -204,7 +201,7 @@ def offer_another_agent(
     agents = [agent for agent in list_agents(machine) if _is_at_work(snapshot, agent)]
     if not agents:
         return None
-    return ask_user(snapshot, agents, request.words, ask, f"{reason}, but these agents are at work.")
+    return ask_user(snapshot, agents, request.words, f"{reason}, but these agents are at work.")
 
 
 def _is_a_project(runtime: Runtime, snapshot: ProjectSnapshot) -> bool:

@@ -12,13 +12,13 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, cast
 
 import typer
 
-from omx.text import printable
+from omx.text import Line, printable
 
 if TYPE_CHECKING:
     from rich.status import Status
 
     from omx.results.cancel import Report
-    from omx.text import Line
+    from omx.results.journal import ResumeReport, UndoReport
 
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -75,7 +75,7 @@ def finish_report(report: Report, *, as_json: bool) -> NoReturn:
     finish(report, report_lines(report), as_json=as_json)
 
 
-def remarks(document: Any) -> list[Line]:
+def remarks(document: UndoReport | ResumeReport) -> list[Line]:
     """List the lines of an undo or a resume: its errors, its summary and its notes."""
     from omx.text import capped
 

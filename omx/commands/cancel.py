@@ -69,7 +69,7 @@ def cancel(
         _check_everywhere(runtime, request, narrowed_by=(host, client, session, pid))
         return cancel_everywhere(runtime, cwd, request, options, yes=yes)
     address = Address(host, client, session, cwd, every_host=all or pid is not None, is_hook=from_user)
-    return run_cancel(runtime, address, request, options)
+    return run_cancel(runtime, address, request)
 
 
 def _check_everywhere(runtime: Runtime, request: Request, narrowed_by: Sequence[object]) -> None:

@@ -12,12 +12,12 @@ from omx.journal.folder import Journal, RootLock, recording
 from omx.journal.history import Origin
 from omx.journal.store import Store, Verdict
 from omx.modes.steps import Edit, edited
-from omx.options import Options, chooser_of
+from omx.options import Options
 from omx.project.records import Record, interpret, named_owner, read_pointer
 from omx.project.roots import Root
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot
 from omx.results.journal import ResumeReport
-from omx.runtime import Directory, Runtime
+from omx.runtime import Directory
 from omx.system import documents
 from omx.tasks.file_steps import dump_json, load_json
 from omx.text import unique
@@ -41,14 +41,14 @@ def resume(
         runtime = snapshot.runtime
         journal = Journal(runtime, snapshot.project)
         paused = [*_paused_runs(snapshot), *_deleted_runs(journal, snapshot)]
-        chosen = _in_scope(snapshot, paused, options)
+        chosen = _in_scope(snapshot, paused)
     except ChoiceNeeded as needed:
         summary = "Several sessions have a paused run. Nothing was changed."
         return ResumeReport(summary, choices=needed.choices, exit_code=3)
     if not chosen:
         return _nothing_to_resume(snapshot, paused)
     with RootLock(runtime, [record.root for _, record in chosen]):
-        return _turn_on_newest(runtime, journal, chosen)
+        return _turn_on_newest(journal, chosen)
 
 
 def _paused_runs(snapshot: ProjectSnapshot) -> Iterator[PausedRun]:
@@ -98,13 +98,11 @@ def _from_copy(host: HostSnapshot, root: Root, path: Path, copy: Path) -> Iterat
             yield PausedRun(host, interpret(adapter, Record(root, path, mode.name, mode, owner, {}), data))
 
 
-def _in_scope(
-    snapshot: ProjectSnapshot, paused: Sequence[PausedRun], options: Options | None
-) -> list[PausedRun]:
+def _in_scope(snapshot: ProjectSnapshot, paused: Sequence[PausedRun]) -> list[PausedRun]:
     if snapshot.caller.is_worker or any(host.known_session for host in snapshot.hosts):
         return [run for run in paused if run.record.owner and run.record.owner == run.host.known_session]
     candidates = group_by_session(snapshot, [HostLoop(*run) for run in paused])
-    scope, _ = pick(snapshot, candidates, ["resume"], chooser_of(options))
+    scope, _ = pick(snapshot, candidates, ["resume"])
     if scope.kind == "nothing":
         return []
     return [run for run in paused if run.record.owner == scope.session]
@@ -119,7 +117,7 @@ def _nothing_to_resume(snapshot: ProjectSnapshot, paused: Sequence[PausedRun]) -
     return ResumeReport("There is no paused run to resume here.", notes=unique(notes))
 
 
-def _turn_on_newest(runtime: Runtime, journal: Journal, paused: Sequence[PausedRun]) -> ResumeReport:
+def _turn_on_newest(journal: Journal, paused: Sequence[PausedRun]) -> ResumeReport:
     """Turn on every copy of the run that was paused last."""
     first_host, newest = max(paused, key=lambda run: run.record.touched)
     copies = [run for run in paused if run.record.run == newest.run]
@@ -133,8 +131,7 @@ def _turn_on_newest(runtime: Runtime, journal: Journal, paused: Sequence[PausedR
                 _turn_on(store, host, record)
                 report.resumed.append(str(record.path))
             except (OmxError, OSError) as error:
-                report.errors.append(explain(error))
-                report.exit_code = 1
+                report.add_error(explain(error))
         if report.resumed:
             whose = f" in session {newest.owner}" if newest.owner else ""
             where = f" at phase: {newest.phase}" if newest.phase else ""

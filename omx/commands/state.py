@@ -13,7 +13,7 @@ from omx.errors import OmxError, UsageError, naming
 from omx.journal.folder import Journal, RootLock, recording
 from omx.journal.history import Origin, digest
 from omx.journal.store import Verdict
-from omx.options import Options, chooser_of, make_runtime
+from omx.options import Options, make_runtime
 from omx.project.records import Record, interpret
 from omx.project.scope import Request, Scope, records_in, teams_in
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot, hosts_with_state
@@ -38,7 +38,7 @@ def get_status(address: Address, options: Options | None = None) -> Status:
     """List the active and paused modes of one session, known or inferred. Raises ChoiceNeeded."""
     snapshot = observe_for_session(address, ["state", "get-status"], options)
     snapshot = snapshot._replace(hosts=hosts_with_state(snapshot.hosts))
-    scopes = choose_for_state(snapshot, Request(), "get-status", chooser_of(options))
+    scopes = choose_for_state(snapshot, Request(), "get-status")
     return _status(snapshot, scopes, with_paused=True)
 
 
@@ -55,7 +55,7 @@ def _status(snapshot: ProjectSnapshot, scopes: Sequence[Scope], *, with_paused: 
 def read(mode: str, address: Address, options: Options | None = None) -> ModeState:
     """Return a mode's state. Raises ChoiceNeeded, and OmxError if the file cannot be read."""
     project = observe_for_session(address, ["state", "read", mode], options)
-    snapshot, scope, record = _locate(project, mode, "read", options)
+    snapshot, scope, record = _locate(project, mode, "read")
     if record is None:
         return ModeState(snapshot.adapter.name, scope.session, snapshot.adapter.mode_named[mode].name)
     return _state(snapshot, record)
@@ -73,7 +73,7 @@ def write(
     """Set these top-level keys and no others, if the state is still the run and the content named."""
     project = observe_for_session(address, ["state", "write", mode], options)
     runtime = project.runtime
-    snapshot, scope, existing = _locate(project, mode, "write", options)
+    snapshot, scope, existing = _locate(project, mode, "write")
     adapter = snapshot.adapter
     if adapter.format_of(adapter.mode_named[mode]) != "json":
         raise UsageError(f"The state of {adapter.title} is not JSON, so omx does not edit it.")
@@ -117,18 +117,15 @@ def write(
 
 def clear(mode: str, address: Address, options: Options | None = None) -> Report:
     """Remove one mode's files in one session, and leave its linked modes alone."""
-    return run_cancel(make_runtime(options), address, Request((mode,), clear=True), options)
+    return run_cancel(make_runtime(options), address, Request((mode,), clear=True))
 
 
-def _locate(
-    project: ProjectSnapshot, mode: str, verb: str, options: Options | None
-) -> tuple[HostSnapshot, Scope, Record | None]:
+def _locate(project: ProjectSnapshot, mode: str, verb: str) -> tuple[HostSnapshot, Scope, Record | None]:
     """Find the host, the scope and the record that a mode's name stands for."""
     check_modes(project.project.adapters, [mode])
     knowing = [host for host in project.hosts if mode in host.adapter.mode_named]
     hosts = hosts_with_state(knowing) or knowing
-    ask = chooser_of(options)
-    scopes = choose_for_state(project._replace(hosts=hosts), Request((mode,)), verb, ask)
+    scopes = choose_for_state(project._replace(hosts=hosts), Request((mode,)), verb)
 
     places = [(host, scope, _main_copy(host, scope, mode)) for host, scope in zip(hosts, scopes, strict=True)]
     (host, scope, record), *others = [place for place in places if place[2]] or places

@@ -71,11 +71,9 @@ def prompt_text(value: object) -> str | None:
     """Return a payload's prompt, which is a string or a list of parts that are all text."""
     if isinstance(value, str):
         return value
-    if isinstance(value, list) and all(
-        isinstance(part, dict) and isinstance(part.get("text"), str) for part in value
-    ):
-        return "\n".join(part["text"] for part in value)
-    return None
+    parts = value if isinstance(value, list) else [None]
+    texts = [part.get("text") if isinstance(part, dict) else None for part in parts]
+    return "\n".join(map(str, texts)) if all(isinstance(text, str) for text in texts) else None
 
 
 def modes_after_stop_word(

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +37,6 @@ class HurriedClock(Clock):
 
     def __init__(self) -> None:
         self.deadline = self.elapsed() + _ALL_WAITS
-
-    def wait(self, seconds: float, until: Callable[[], object], every: float = 0.02) -> bool:
-        return super().wait(min(seconds, self.deadline - self.elapsed()), until, every)
 
 
 def respond(invocation: Invocation, payload: Payload) -> str | None:

@@ -25,7 +25,7 @@ from omx.runtime import Directory, working_directory
 from omx.settings import Settings
 from omx.system import files, git
 from omx.system.folders import bundled
-from omx.text import fits
+from omx.text import fits, unique
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -57,7 +57,11 @@ def render(
 ) -> dict[str, bytes]:
     """Return each file of the skill, by its path in the skill's folder."""
     check_language(language)
-    skill = _for_client(skill_of(adapter), client)
+    skill = skill_of(adapter)
+    if client:  # It has the session's placeholder and the grant, unless the host has its own.
+        skill = skill.replace(
+            session=skill.session or client.skill_session, grant=skill.grant or client.skill_grant
+        )
     paths = ["SKILL.md", "references/usage.md", "references/modes.md", "references/recovery.md"]
     if adapter.teams.tmux or adapter.teams.native:
         paths.append("references/teams.md")
@@ -79,19 +83,8 @@ def render(
         "legacy_files": _legacy_files(adapter, skill, modes),
         "defaults": Settings(),  # not the user's, or a skill would differ between machines
     }
-    contents = {}
-    for path in paths:
-        text = _environment(language).get_template(f"{path}.jinja").render(facts)
-        contents[path] = _SPACE_AFTER_WIDE_STOP.sub("", text).encode()
-    return contents
-
-
-def _for_client(skill: Skill, client: Client | None) -> Skill:
-    """Fill in the client's session placeholder and grant, where the host has none of its own."""
-    if client is None:
-        return skill
-    session, grant = skill.session or client.skill_session, skill.grant or client.skill_grant
-    return skill.replace(session=session, grant=grant)
+    texts = {path: _environment(language).get_template(f"{path}.jinja").render(facts) for path in paths}
+    return {path: _SPACE_AFTER_WIDE_STOP.sub("", text).encode() for path, text in texts.items()}
 
 
 def _is_plain(mode: Mode) -> bool:
@@ -103,11 +96,8 @@ def _legacy_files(adapter: Adapter, skill: Skill, modes: list[Mode]) -> list[str
     """List the files that the adapter knows by name and that a reset removes from the root level."""
     known = [adapter.file_of(mode.name) for mode in modes if not mode.audit]
     known += [*(name for mode in modes for name in mode.side_files), *skill.legacy_examples]
-    return [
-        file
-        for file in dict.fromkeys(known)
-        if fits(file, adapter.reset.legacy) and not fits(file, adapter.reset.keep)
-    ]
+    reset = adapter.reset
+    return [file for file in unique(known) if fits(file, reset.legacy) and not fits(file, reset.keep)]
 
 
 @functools.cache

@@ -121,7 +121,6 @@ class Store:
             self.operation.lasting(subject, note)
 
     def check(self, path: Path) -> None:
-        """Raise OmxError if a folder on the way to a path is a symbolic link."""
         if not files.is_direct(path):
             raise OmxError(f"{path} is behind a symbolic link, which omx does not follow")
 
@@ -190,14 +189,12 @@ class Store:
         self, path: Path, origin: Origin, after: Version, content: bytes | Path | None, seen: object
     ) -> bool:
         """Make one change, unless the path no longer has the fingerprint `seen`."""
-        is_done = False
         with contextlib.ExitStack() as stack, _naming_in_errors(path):
             commit = stack.enter_context(prepared(path, after, content))
             self._announce(path, origin, after)
             try:
-                if seen is None or fingerprint(path) == seen:
+                if is_done := seen is None or fingerprint(path) == seen:
                     commit()
-                    is_done = True
             except OSError:
                 self._retract(path)
                 raise

@@ -1,6 +1,5 @@
 """Defines the steps that edit or remove a record, and waits for a hook that could write one back."""
 
-from collections.abc import Collection
 from os.path import basename
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from omx.adapter import fields
 from omx.adapter.base import Values
 from omx.adapter.host import Adapter
+from omx.adapter.state import WriteBack
 from omx.errors import OmxError
 from omx.journal.history import Origin
 from omx.journal.store import Store, Verdict
@@ -62,10 +62,6 @@ class EndRecord(RecordStep):
     def removed_paths(self) -> list[Path]:
         return list(self.side_files) if self.edit else self.paths
 
-    @property
-    def is_removal(self) -> bool:
-        return self.edit is None
-
     def origin(self, task: Task) -> Origin:
         origin, mode = super().origin(task), self.record.mode
         return origin._replace(role="paused") if self.edit and mode and mode.resume is not None else origin
@@ -98,9 +94,8 @@ class EndRecord(RecordStep):
         has_same_owner = named_owner(adapter, current.data) == named_owner(adapter, planned.data)
         if current.run != planned.run or not has_same_owner:
             if self.strict:
-                raise OmxError(
-                    f"{planned.path}: another run has started since omx looked. Run the command again."
-                )
+                cause = "another run has started since omx looked"
+                raise OmxError(f"{planned.path}: {cause}. Run the command again.")
             raise Superseded
         if self.edit and current.integrity_error:
             cause = f"it fails the host's integrity check ({current.integrity_error})"
@@ -174,11 +169,7 @@ def await_write_backs(executor: Executor, context: Context, tasks: list[Task], e
     if not (rule and paths):
         return
     clock, host_roots = runtime.clock, context.snapshot.host_roots
-    hooks = [
-        hook
-        for hook in (_running(rule.scripts, earlier) if rule.scripts else ())
-        if clock.now() - hook.started < rule.timeout and (hook.cwd is None or host_roots.contains(hook.cwd))
-    ]
+    hooks = _running_hooks(rule, host_roots, earlier, clock.now()) if rule.scripts else []
     if not rule.scripts or _may_miss_a_hook(runtime, host_roots):
         clock.sleep(executor.store.changed_at + rule.seconds - clock.elapsed())
     drafts = [  # from which the host would rename a new version into place
@@ -200,5 +191,9 @@ def await_write_backs(executor: Executor, context: Context, tasks: list[Task], e
         executor.outcomes[task.key] = Outcome(task, "failed", f"{error} Run the command again.")
 
 
-def _running(scripts: Collection[str], earlier: ProcessTable) -> list[Process]:
-    return earlier.settled().running(lambda each: not set(scripts).isdisjoint(map(basename, each.argv)))
+def _running_hooks(
+    rule: WriteBack, host_roots: HostRoots, earlier: ProcessTable, now: float
+) -> list[Process]:
+    hooks = earlier.settled().running(lambda each: any(basename(word) in rule.scripts for word in each.argv))
+    young = [hook for hook in hooks if now - hook.started < rule.timeout]
+    return [hook for hook in young if hook.cwd is None or host_roots.contains(hook.cwd)]

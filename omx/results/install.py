@@ -7,7 +7,7 @@ from typing import Literal
 
 from omx.adapter.client import Client
 from omx.errors import OmxError, explain
-from omx.results.cancel import Document
+from omx.results.cancel import Document, Result
 from omx.text import unique
 
 Kind = Literal["skill", "stop-word", "halt-route"]
@@ -48,13 +48,9 @@ class Part:
 
 
 @dataclass
-class InstallResult(Document):
+class InstallResult(Result):
     parts: list[Part] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # those of the parts too
-    notes: list[str] = field(default_factory=list)
     dry_run: bool = False
-    exit_code: int = 0
-    format: int = 1
 
     @property
     def errors_of_no_part(self) -> list[str]:
@@ -70,12 +66,8 @@ class InstallResult(Document):
             part.fail(explain(error))
         self.parts.append(part)
         for message in part.errors:
-            self.fail(message)
+            self.add_error(message)
         return part
-
-    def fail(self, error: str) -> None:
-        self.errors.append(error)
-        self.exit_code = 1
 
     def add_notes(self, notes: Iterable[str]) -> None:
         self.notes = unique([*self.notes, *notes])
@@ -140,12 +132,8 @@ class HostList(Document):
 
 
 @dataclass
-class CheckResult(Document):
+class CheckResult(Result):
     summary: str
     passed: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    exit_code: int = 0
-    format: int = 1
     sample: list[str] = field(default_factory=list)  # what was active in it, and ended
-    notes: list[str] = field(default_factory=list)
     installed: str | None = None  # where `hosts add` put it

@@ -3,7 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from omx.results.cancel import Active, Document, HeldStatus, JobStatus, LoopStatus, Report, RunnerStatus
+from omx.results.cancel import (
+    Active,
+    Document,
+    HeldStatus,
+    JobStatus,
+    LoopStatus,
+    Report,
+    Result,
+    RunnerStatus,
+)
 
 EventKind = Literal[
     "started", "seen", "changed", "gone", "unprotected", "warning", "limit", "stopped", "failed", "ended"
@@ -165,7 +174,7 @@ class Unprotected:
 
 
 @dataclass
-class LimitsStatus(Document):
+class LimitsStatus(Result):
     summary: str = ""
     max_time: float | None = None  # in seconds
     max_calls: int | None = None
@@ -177,10 +186,6 @@ class LimitsStatus(Document):
     pid: int | None = None  # of the background watch
     cost_today: float | None = None  # of the calls that have a price; None if there are only others
     unprotected: list[Unprotected] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    exit_code: int = 0
-    format: int = 1
 
 
 @dataclass

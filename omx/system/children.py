@@ -3,9 +3,9 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from omx.errors import OmxError
 
@@ -20,37 +20,23 @@ class Output(NamedTuple):
     err: str
 
 
-def run(
-    command: Sequence[str | Path],
-    seconds: float,
-    *,
-    cwd: str | Path | None = None,
-    env: Mapping[str, str] | None = None,
-    given: str = "",
-) -> Output:
-    """Run a program with `given` as all of its input. Raises DidNotRun."""
+def run(command: Sequence[str | Path], seconds: float, given: str = "", **options: Any) -> Output:
+    """Run a program with `given` as all of its input. The options are subprocess's. Raises DidNotRun."""
     try:
         done = subprocess.run(
-            command, input=os.fsencode(given), cwd=cwd, env=env, capture_output=True, timeout=seconds
+            command, input=os.fsencode(given), capture_output=True, timeout=seconds, **options
         )
     except subprocess.TimeoutExpired:
         raise DidNotRun(f"did not finish in {seconds:g} s") from None
     except OSError as error:
         raise DidNotRun(f"could not start: {error.strerror}") from None
-    return Output(
-        done.returncode, *(text.decode(errors="surrogateescape") for text in (done.stdout, done.stderr))
-    )
+    out, err = (text.decode(errors="surrogateescape") for text in (done.stdout, done.stderr))
+    return Output(done.returncode, out, err)
 
 
-def answer_of(
-    command: Sequence[str | Path],
-    seconds: float,
-    *,
-    cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
-) -> str | None:
+def answer_of(command: Sequence[str | Path], seconds: float, **options: Any) -> str | None:
     """Return what a program prints, or None if it is missing, fails or takes too long."""
     with contextlib.suppress(DidNotRun):
-        done = run(command, seconds, cwd=cwd, env=env)
+        done = run(command, seconds, **options)
         return None if done.code else done.out
     return None

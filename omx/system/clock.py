@@ -1,5 +1,6 @@
 """Tells the time and waits, as objects that a test can replace."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +10,8 @@ T = TypeVar("T")
 
 
 class Clock:
+    deadline = math.inf  # on the clock that never jumps; no wait lasts beyond it
+
     def now(self) -> float:
         return time.time()
 
@@ -21,7 +24,7 @@ class Clock:
 
     def wait(self, seconds: float, until: Callable[[], object], every: float = 0.02) -> bool:
         """Poll `until` for at most `seconds`, and say whether it came true."""
-        deadline = self.elapsed() + seconds
+        deadline = min(self.elapsed() + seconds, self.deadline)
         while not until():
             left = deadline - self.elapsed()
             if left <= 0:
@@ -38,7 +41,7 @@ class SharedClock(Clock):
 
     def __init__(self, clock: Clock, seconds: float) -> None:
         self._clock = clock
-        self._deadline = clock.elapsed() + seconds
+        self.deadline = clock.elapsed() + seconds
         self._at_work = threading.Lock()
         self._is_interrupted = False
 
@@ -55,9 +58,6 @@ class SharedClock(Clock):
         finally:
             self._at_work.acquire()
         self._stop_if_interrupted()
-
-    def wait(self, seconds: float, until: Callable[[], object], every: float = 0.02) -> bool:
-        return super().wait(min(seconds, self._deadline - self.elapsed()), until, every)
 
     def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """Return each job's result. Only these jobs may sleep on this clock."""

@@ -21,6 +21,7 @@ from omx.text import printable, shorten, timestamp
 FILE = "crash.log"
 SIZE_LIMIT = 256 * 1024
 _TRACEBACK_LIMIT = 16 * 1024
+_FOR_APPENDING = os.O_WRONLY | os.O_APPEND | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 _TITLE = b"# Failures of omx, oldest first. Format 1.\n"
 _HEADLINE = rb"(?m)^(\d{4}-[\d-]+T[\d:.]+Z)\t(.*?)\t(.*?)\t(.*?)\r?$"
 
@@ -49,7 +50,7 @@ def record(state_folder: Path, source: str, error: BaseException) -> Path | None
     path = state_folder / FILE
     try:
         files.make_folders(state_folder, 0o700)
-        with open(path, "ab", opener=_open_without_blocking) as log:
+        with open(files.open_private(path, _FOR_APPENDING), "ab") as log:
             log.write(entry if log.tell() else _TITLE + entry)
             is_full = log.tell() > SIZE_LIMIT
         if is_full:
@@ -80,10 +81,6 @@ def recent(state_folder: Path, since: float = 0) -> list[Failure]:
         with contextlib.suppress(ValueError):
             failures.append(Failure(datetime.fromisoformat(when).timestamp(), *facts))
     return [failure for failure in failures if failure.time >= since]
-
-
-def _open_without_blocking(path: str, flags: int) -> int:
-    return files.open_private(path, flags | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0))
 
 
 def _drop_older_half(path: Path) -> None:

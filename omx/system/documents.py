@@ -55,13 +55,13 @@ def dump_json(data: Data, indent: int | None = 2) -> bytes:
 
 def restore_odd_bytes(content: bytes, original: bytes) -> bytes:
     """Put back into edited JSON each string of the original that has a byte which is not UTF-8."""
-    if _is_utf8(original) or not json.detect_encoding(original).startswith("utf-8"):
+    if not json.detect_encoding(original).startswith("utf-8"):
         return content
     originals: dict[bytes, deque[bytes]] = defaultdict(deque)
     for match in re.finditer(_JSON_STRING, original):
-        if not _is_utf8(match[0]):
-            as_read = json.loads(match[0].decode(errors="replace"))
-            as_written = json.dumps(as_read, ensure_ascii=False).encode(errors="backslashreplace")
+        as_read = match[0].decode(errors="replace")
+        if as_read.encode() != match[0]:
+            as_written = json.dumps(json.loads(as_read), ensure_ascii=False).encode(errors="backslashreplace")
             originals[as_written].append(match[0])
 
     def original_of(match: re.Match[bytes]) -> bytes:
@@ -69,14 +69,6 @@ def restore_odd_bytes(content: bytes, original: bytes) -> bytes:
         return waiting.popleft() if waiting else match[0]
 
     return re.sub(_JSON_STRING, original_of, content)
-
-
-def _is_utf8(raw: bytes) -> bool:
-    try:
-        raw.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def parse_front_matter(raw: bytes) -> dict[str, Any]:
@@ -158,10 +150,9 @@ def read_only_database(path: Path) -> Iterator["sqlite3.Connection"]:
     import sqlite3
 
     try:
-        with contextlib.closing(
-            sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=2, uri=True)
-        ) as connection:
-            connection.text_factory = lambda raw: raw.decode(errors="replace")
+        connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=2, uri=True)
+        connection.text_factory = lambda raw: raw.decode(errors="replace")
+        with contextlib.closing(connection):
             yield connection
     except (sqlite3.Error, TypeError) as error:
         raise Unreadable(f"{path} cannot be read ({error})") from None

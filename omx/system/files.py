@@ -234,7 +234,7 @@ def inherit(target: str | Path | int, model: str | Path) -> None:
 def make_folder(folder: str | Path, mode: int = 0o777) -> None:
     """Create one folder. Raises FileExistsError if it is there."""
     os.mkdir(folder, mode)
-    inherit(folder, _parent(folder))
+    inherit(folder, Path(folder).parent)
 
 
 def make_folders(folder: str | Path, mode: int = 0o777) -> list[str]:
@@ -242,7 +242,7 @@ def make_folders(folder: str | Path, mode: int = 0o777) -> list[str]:
     if os.path.isdir(folder):
         return []
     made = []
-    if not os.path.lexists(parent := _parent(folder)):
+    if not os.path.lexists(parent := Path(folder).parent):
         made = make_folders(parent, mode)
     try:
         make_folder(folder, mode)
@@ -261,9 +261,5 @@ def open_private(path: str | Path, flags: int) -> int:
         if flags & os.O_EXCL:
             raise
         return os.open(path, flags, 0o600)
-    inherit(descriptor, _parent(path))
+    inherit(descriptor, Path(path).parent)
     return descriptor
-
-
-def _parent(path: str | Path) -> str:
-    return os.path.dirname(path) or os.curdir

@@ -223,10 +223,8 @@ class ProcessTable:
 
     def again(self, changing: Collection[Process] = ()) -> ProcessTable:
         """Look again, at a small part of the cost: read only the new processes, and those that are named."""
-        known = dict(self._listed)
-        for process in changing:
-            known.pop(process.pid, None)
-        table = ProcessTable(known)
+        stale = {process.pid for process in changing}
+        table = ProcessTable({pid: process for pid, process in self._listed.items() if pid not in stale})
         table.callers = self.callers
         return table
 

@@ -60,12 +60,7 @@ class FileStep(Step):
     def save(self, operation: Operation, task: Task) -> None:
         for planned in self.paths:
             for path in _readable_tree(planned):
-                operation.save(path, self.origin(task), is_going=self.is_removal)
-
-    @property
-    def is_removal(self) -> bool:
-        """Say whether all its paths go for certain, so that the journal may link to a large one."""
-        return False
+                operation.save(path, self.origin(task), is_going=planned in self.removed_paths)
 
     def perform(self, executor: Executor, outcome: Outcome) -> None:
         before = {path: fingerprint(path) for path in self.paths}
@@ -98,10 +93,6 @@ class Remove(PathStep):
     @property
     def removed_paths(self) -> list[Path]:
         return self.paths
-
-    @property
-    def is_removal(self) -> bool:
-        return True
 
     def change(self, store: Store, origin: Origin) -> None:
         store.remove(self.path, origin)

@@ -7,10 +7,6 @@ import stat
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Table
-
 from omx.agents.usage import Prices, Work
 from omx.errors import OmxError, UsageError
 from omx.settings import Settings, settings_file
@@ -151,6 +147,8 @@ def _reached(limit: str, used: str, allowed: str) -> Reached:
 
 def change_limits(changes: Mapping[str, object] | None) -> None:
     """Set these keys, and remove those whose value is "none". None removes them all. Raises UsageError."""
+    import tomlkit  # The background watch has no use for it.
+
     path = files.real(settings_file())
     exists = os.path.lexists(path)
     try:
@@ -158,22 +156,16 @@ def change_limits(changes: Mapping[str, object] | None) -> None:
             documents.read_toml(path)  # It names what is wrong with the file.
         before = files.read(path) if exists else b""
         document = tomlkit.parse(before.decode("utf-8-sig").replace("\r\n", "\n"))
-    except (OmxError, TOMLKitError) as error:
-        raise UsageError(error if isinstance(error, OmxError) else f"{path}: {error}") from None
+    except OmxError as error:
+        raise UsageError(str(error)) from None
+    except tomlkit.exceptions.TOMLKitError as error:
+        raise UsageError(f"{path}: {error}") from None
     if changes is None and "limits" not in document:
         return
     table = document.setdefault("limits", tomlkit.table())
     if not isinstance(table, dict):
         raise UsageError(f"{path}: limits has to be a table.")
-    changes = dict.fromkeys(table, "none") if changes is None else changes
-    is_emptied = all(value == "none" for value in (dict(table) | dict(changes)).values())
-    for name, value in changes.items() if isinstance(table, Table) or not is_emptied else ():
-        if value == "none":
-            table.pop(name, None)
-        else:
-            table[name] = value
-    # A table that is written inline or as dotted keys has no comment of its own.
-    if is_emptied and not (isinstance(table, Table) and "#" in tomlkit.dumps({"limits": table})):
+    if not _change_table(table, dict.fromkeys(table, "none") if changes is None else changes):
         del document["limits"]
     text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in before else "\n")
     if not text.strip() and not settings_file().is_symlink():  # Even an empty file slows every command.
@@ -182,3 +174,18 @@ def change_limits(changes: Mapping[str, object] | None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     mark = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
     files.replace(path, mark + text.encode(), stat.S_IMODE(path.stat().st_mode) if exists else 0o600)
+
+
+def _change_table(table: dict[str, object], changes: Mapping[str, object]) -> bool:
+    """Say whether a limit or a comment is left. A table that is inline or has dotted keys has no comment."""
+    import tomlkit
+
+    is_emptied = all(value == "none" for value in (dict(table) | dict(changes)).values())
+    if is_emptied and not isinstance(table, tomlkit.items.Table):
+        return False
+    for name, value in changes.items():
+        if value == "none":
+            table.pop(name, None)
+        else:
+            table[name] = value
+    return bool(table) or "#" in tomlkit.dumps({"limits": table})

@@ -65,10 +65,8 @@ class Run:
     @property
     def is_programs(self) -> bool:
         """True if no person gives this session its prompts, in a terminal or through an editor."""
-        if self.is_one_shot:
-            return True
-        editors = self.client.editors
-        return self.entry.is_headless and not editors.include(self.entry.entrypoint, self._parent_argv)
+        is_editors = self.client.editors.include(self.entry.entrypoint, self._parent_argv)
+        return self.is_one_shot or (self.entry.is_headless and not is_editors)
 
     @property
     def has_plugin(self) -> bool:
@@ -80,16 +78,13 @@ class Run:
 
     def is_gone(self) -> bool:
         """Say whether omx has seen the client exit. It takes its entry along if it exits by itself."""
-        if self.process is not None:
-            return not self.process.alive()
-        return not self.entry.path.exists()
+        return not (self.process.alive() if self.process else self.entry.path.exists())
 
     def is_idle(self) -> bool:
         """Ask the client again. Raises RouteFailed if the process has turned to another conversation."""
-        try:
+        entry = None
+        with contextlib.suppress(Unreadable):
             entry = registry.read_entry(self.entry.path, self.runtime.clock)
-        except Unreadable:
-            return False
         if entry is None:
             return False
         if entry.session_id != self.entry.session_id:
@@ -181,13 +176,15 @@ def add_session(listing: Listing, run: Run) -> None:
     """Add the session, or a problem if its entry names no living client of the caller's."""
     driver, entry, title = run.driver, run.entry, run.client.title
     if reason := _why_passed_over(run):
-        listing.problems.append(
-            driver.skipped(f"{title} lists session {entry.session_id} in {entry.path}{reason}")
-        )
+        cause = f"{title} lists session {entry.session_id} in {entry.path}{reason}"
+        listing.problems.append(driver.skipped(cause))
         return
     history: Summary = {}
     try:
-        history = _history(run)
+        if not run.transcript() and 0 < entry.prompted_at < run.runtime.clock.now() - _FIRST_ROW_SECONDS:
+            raise Unreadable("it is missing")
+        # A halt must not wait for hundreds of megabytes. Each route reads the rest once it is silent.
+        history = run.history(None if entry.is_idle else transcripts.LONG)
     except (OSError, Unreadable) as error:
         cause = f"The transcript of {title}'s session {entry.session_id} cannot be read ({explain(error)})"
         listing.problems.append(driver.skipped(f"{cause}, so its loops may be missing here."))
@@ -233,13 +230,6 @@ def _silence(run: Run) -> float:
     paths = [transcript, *transcript.with_suffix("").rglob("*.jsonl")] if transcript else []
     last = max(entry.started_at, entry.status_at, entry.prompted_at, *map(files.modified, paths))
     return run.runtime.clock.now() - (last or files.modified(entry.path))
-
-
-def _history(run: Run) -> Summary:
-    if not run.transcript() and 0 < run.entry.prompted_at < run.runtime.clock.now() - _FIRST_ROW_SECONDS:
-        raise Unreadable("it is missing")
-    # A halt must not wait for hundreds of megabytes to be read. Each route reads the rest once it is silent.
-    return run.history(None if run.entry.is_idle else transcripts.LONG)
 
 
 def _state(run: Run) -> State:
@@ -297,11 +287,9 @@ def while_idle(run: Run) -> Halted:
     with_process = {member.id for member in run.teammates if member.process or run.process is None}
     suspended, running = [], []
     for loop in left:
-        if loop.id in with_process:
-            running.append(loop)
-        elif loop.kind in ("goal", "teammate"):  # an idle one does nothing before the next turn
-            suspended.append(loop)
-        elif not is_held:
+        # An idle goal or teammate does nothing before the next turn.
+        is_silent = is_held or loop.kind in ("goal", "teammate")
+        if loop.id in with_process or not is_silent:
             running.append(loop)
         elif loop.kind != "shell":
             suspended.append(loop)
