@@ -1,4 +1,4 @@
-"""Describes how a host records its teams, and how its workers can be recognised."""
+"""Defines a host's adapter, with its tables for teams, runners and the skill. `state` has the others."""
 
 import re
 from collections.abc import Iterable

@@ -65,8 +65,10 @@ class Agent(NamedTuple):
 
     @property
     def is_gone(self) -> bool:
-        if self.runner or self.session:
-            return not (self.runner or (self.session and self.session.is_alive))
+        if self.runner:
+            return False
+        if self.session:
+            return not self.session.is_alive
         return all(self.name in snapshot.exited for snapshot, _ in self.loops)
 
     @property

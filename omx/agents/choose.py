@@ -92,18 +92,17 @@ def pick(snapshot: ProjectSnapshot, candidates: Sequence[Agent], words: Sequence
 
 
 def ask_user(
-    snapshot: ProjectSnapshot,
-    agents: Sequence[Agent],
-    words: Sequence[str],
-    why: str = "",
+    snapshot: ProjectSnapshot, agents: Sequence[Agent], words: Sequence[str], why: str = ""
 ) -> Agent:
-    """Return the agent that the user picks. Raises ChoiceNeeded if there is no answer."""
-    choices = [as_choice(agent, words) for agent in agents]
-    newest_first = sorted(choices, key=lambda choice: choice.age_seconds)
-    ask = snapshot.runtime.choose
-    answer = ask(newest_first) if ask else None
+    """Return the agent that the user picks. Raises ChoiceNeeded if there is no answer.
+
+    The newest is offered first, unless `why` says that these are others than the one that was asked for.
+    """
+    choices, ask = [as_choice(agent, words) for agent in agents], snapshot.runtime.choose
+    offered = choices if why else sorted(choices, key=lambda choice: choice.age_seconds)
+    answer = ask(offered) if ask else None
     if answer not in choices:
-        raise ChoiceNeeded(snapshot, newest_first, why or "Several sessions are active, and none was named.")
+        raise ChoiceNeeded(snapshot, offered, why or "Several sessions are active, and none was named.")
     return agents[choices.index(answer)]
 
 

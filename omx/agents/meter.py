@@ -10,7 +10,7 @@ from omx.agents.choose import as_choice
 from omx.agents.observe import MachineSnapshot, observe_machine
 from omx.agents.usage import Members, Prices, Tally, Timeline, Work
 from omx.clients.driver import Listing, Session
-from omx.clients.protocol import Usage
+from omx.clients.spending import Usage
 from omx.project.records import Record
 from omx.project.search import Search
 from omx.project.snapshot import Runner

@@ -12,7 +12,7 @@ from omx.errors import Problem, sentences
 from omx.modes.observe import add_findings, find_notices, set_tracked_files_aside, unread_hosts
 from omx.project.caller import Caller, identify_caller
 from omx.project.records import RecordReader, read_pointer
-from omx.project.roots import HostRoots, ProjectRoots, Root, find_project
+from omx.project.roots import HostRoots, ProjectRoots, Root, project_of_search
 from omx.project.search import Project, Search
 from omx.project.snapshot import HostSnapshot, ProjectSnapshot, RunnerListing, SharedRoot, project_of
 from omx.project.teams import Leftovers, TeamRun, processes_of, read_teams
@@ -214,7 +214,7 @@ def observe_machine(
     tops = list(bases_by_top)
     for top in tops:
         with _as_one_problem(runtime, problems, f"the project {top}"):
-            project = find_project(runtime, top, bases=bases_by_top.get(top, []))
+            project = project_of_search(Search(runtime, top, bases_by_top.get(top)), top)
             caller = identify_caller(runtime, project.adapters)._replace(inherited={})
             own = runners._replace(runners=[each for each in runners.runners if project.holds(each.folder)])
             known = with_closed_sessions(runtime, listed, project.state_bases)

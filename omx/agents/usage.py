@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from omx.clients import spending
 from omx.clients.driver import Driver, Session, driver_of
-from omx.clients.protocol import Dialog, PastRun, Rounds, Usage
-from omx.clients.spending import Spent, Tokens, alike_calls
+from omx.clients.protocol import Dialog, PastRun, Rounds
+from omx.clients.spending import Spent, Tokens, Usage, alike_calls
 from omx.clients.transcripts import Span
 from omx.project.snapshot import Runner
 from omx.recognise import home_of

@@ -10,9 +10,9 @@ from omx.cancel.carry_out import Filing, carry_out
 from omx.cancel.hold import Holding
 from omx.cancel.plan import Plan, make_plan
 from omx.options import Options
-from omx.project.roots import find_project
+from omx.project.roots import ProjectRoots, project_of_search
 from omx.project.scope import Request, Scope
-from omx.project.search import search_around
+from omx.project.search import Search, search_around
 from omx.project.targets import select
 from omx.results.cancel import Active, Choice, Report
 from omx.runners.observe import find_suspects
@@ -37,9 +37,7 @@ def cancel_everywhere(
     if agents and not (yes or request.dry_run):
         choices = [as_choice(agent, ["cancel"]) for agent in agents]
         if not (options and options.confirm and options.confirm(choices)):
-            command = find_project(runtime, cwd, bases=[]).commands.line(
-                *request.words, "--everywhere", "--yes"
-            )
+            command = _project_at(runtime, cwd).commands.line(*request.words, "--everywhere", "--yes")
             return unconfirmed_report(choices, command, [*machine.errors, *machine.notes])
     suspects = find_suspects(runtime, table, lambda folder: True)
     runners = [agent.runner for agent in agents if agent.runner]
@@ -62,13 +60,18 @@ def cancel_agents(
     plans = [_plan(runtime, agent, request) for agent in agents]
     if not plans and holding and holding.suspects and machine and machine.projects:
         plans = [_plan(runtime, Agent(machine.projects[0], "runner", "", []), request)]  # it reaches nothing
-    filing = Filing(find_project(runtime, cwd, bases=[]), [agent.folder for agent in agents], why=why)
+    filing = Filing(_project_at(runtime, cwd), [agent.folder for agent in agents], why=why)
 
     def sum_up(parts: list[Report]) -> Report:
         errors, notes = (machine.errors, machine.notes) if machine else ([], [])
         return merged_report(parts[: len(agents)], errors, notes, dry_run=request.dry_run)
 
     return carry_out(runtime, plans, filing, sum_up, holding)
+
+
+def _project_at(runtime: Runtime, cwd: Directory) -> ProjectRoots:
+    folder = working_directory(cwd)
+    return project_of_search(Search(runtime, folder), folder, is_named=cwd is not None)
 
 
 def _has_something_to_stop(agent: Agent) -> bool:

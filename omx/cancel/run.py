@@ -145,11 +145,12 @@ def check_request(runtime: Runtime, hosts: Sequence[Adapter], caller: Caller, re
         check_session_variables(runtime, hosts, caller)
     check_modes(hosts, request.modes)
     _check_options_go_together(caller, request)
+    if request.jobs:
+        refuse_worker(runtime, "end jobs", hosts)
     _check_pid(caller, request)
-    deeds = {"reset the project": request.all, "stop a team": request.team, "end jobs": request.jobs}
-    for deed, is_asked in (deeds | {"stop a runner": request.pid}).items():
-        if is_asked:
-            refuse_worker(runtime, deed, hosts)
+    deeds = {"stop a runner": request.pid, "reset the project": request.all, "stop a team": request.team}
+    for deed in filter(deeds.get, deeds):
+        refuse_worker(runtime, deed, hosts)
 
 
 def _check_options_go_together(caller: Caller, request: Request) -> None:

@@ -16,9 +16,17 @@ from omx.adapter.client import FOLDER_PLACEHOLDERS, Rows
 from omx.adapter.state import alternatives
 from omx.clients import transcripts
 from omx.clients.marker import is_session_id
-from omx.clients.protocol import Usage
-from omx.clients.spending import Spent, Tokens
-from omx.clients.transcripts import Reader, Row, Span, Summaries, Summary, usage_from_first_call
+from omx.clients.spending import (
+    Spent,
+    Summary,
+    Tokens,
+    Usage,
+    count_once,
+    restart_usage,
+    usage_from_first_call,
+    usage_of_calls,
+)
+from omx.clients.transcripts import Reader, Row, Span, Summaries
 from omx.errors import Unreadable
 from omx.system import documents, files
 from omx.system.processes import Process
@@ -47,7 +55,7 @@ class Conversation(NamedTuple):
         return Usage(self.prompted_at or None, self.calls, self.tokens, self.spent)
 
 
-class Owner(NamedTuple):
+class Candidate(NamedTuple):
     """Describes a running agent that may be writing a transcript."""
 
     family: Sequence[Process]
@@ -71,7 +79,7 @@ class Conversations:
         prompts = _needles([rules.prompt])
         self._reader = Reader(self._name, self._needles, self._fold, prompts=prompts, prompt_key="prompt")
 
-    def of_owners(self, home: Path, owners: Sequence[Owner]) -> list[Conversation | None]:
+    def of_owners(self, home: Path, owners: Sequence[Candidate]) -> list[Conversation | None]:
         """Return each agent's conversation. One that two of them could own is neither's."""
         owned = [self._by_pid_file(home, owner) for owner in owners]
         taken = {conversation.path for conversation in owned if conversation}
@@ -121,7 +129,7 @@ class Conversations:
         names = [field for field, value in self.rules.header.items() if value == "{folder}"]
         return files.absolute(fields.first(self._first_row(conversation.path), [*names, "cwd"]))
 
-    def _by_pid_file(self, home: Path, owner: Owner) -> Conversation | None:
+    def _by_pid_file(self, home: Path, owner: Candidate) -> Conversation | None:
         pattern, field = self.rules.pid_file, self.rules.pid_file_session
         for process in owner.family if pattern else ():
             own = fill(str(pattern), {"pid": process.pid})
@@ -162,7 +170,7 @@ class Conversations:
             if text and not text.startswith(rules.not_typed):
                 summary.update(prompt=text[:_PROMPT_LENGTH], prompted_at=self._time_of(row))
                 summary["is_in_turn"] = True
-                transcripts.restart_usage(summary)
+                restart_usage(summary)
             elif "prompted_at" in summary:
                 summary["is_in_turn"] = True
         elif fields.matches(row, rules.call):
@@ -188,7 +196,7 @@ class Conversations:
         )
         model = fields.first(row, rules.model) if rules.output_tokens else None
         call_id = fields.first(row, [rules.call_id]) if rules.call_id else None
-        transcripts.count_once(summary, call_id and str(call_id), transcripts.usage_of_calls((model, tokens)))
+        count_once(summary, call_id and str(call_id), usage_of_calls((model, tokens)))
 
     def _time_of(self, row: Row) -> float:
         return fields.moment(fields.first(row, [self.rules.time])) or 0

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from omx.adapter.client import Client, Interrupt
 from omx.clients import keys, marker, signals
-from omx.clients.conversations import Conversation, Conversations, Owner
+from omx.clients.conversations import Candidate, Conversation, Conversations
 from omx.clients.protocol import (
     Dialog,
     Halted,
@@ -26,8 +26,8 @@ from omx.clients.protocol import (
     RouteSetup,
     State,
     StepHolder,
-    Usage,
 )
+from omx.clients.spending import Usage
 from omx.clients.transcripts import Span
 from omx.errors import OmxError, Problem
 from omx.recognise import family_of, home_of, home_used_by, processes_of, recognise, role_of
@@ -219,11 +219,13 @@ class Driver:
             raise RouteFailed("omx cannot tell which process runs this session")
         return session.process
 
-    def running_commands(self, session: Session, process: Process) -> signals.Commands:
+    def running_commands(self, session: Session, process: Process) -> signals.ToolCommands:
         """List the commands that a session's tools are running in this process."""
         return self.tools_of(process, process.look_below(), self.step_began(session))
 
-    def tools_of(self, process: Process, table: ProcessTable, since: float | None = None) -> signals.Commands:
+    def tools_of(
+        self, process: Process, table: ProcessTable, since: float | None = None
+    ) -> signals.ToolCommands:
         """List the commands below a process of the client. Any child that began `since` then is one."""
         family = family_of(self.runtime, process, table)
         children = living(
@@ -299,14 +301,14 @@ class Driver:
             return join(self.client.resume_last) or None
         return join(fill(word, {"session": session_id}) for word in self.client.resume)
 
-    def _agents(self, table: ProcessTable) -> list[Owner]:
+    def _agents(self, table: ProcessTable) -> list[Candidate]:
         """List the client's agents by their processes alone. What runs below one is a part of it."""
         own = processes_of(self.runtime, self.client, table)
         roles = {process: role_of(self.runtime, process) for process in own}
         agents = [process for process in own if roles[process] not in ("server", "helper")]
         above = set(own if self.client.driver else agents)  # A driver accounts for what its servers run.
         return [
-            Owner(family_of(self.runtime, process, table), process.cwd, roles[process] == "headless")
+            Candidate(family_of(self.runtime, process, table), process.cwd, roles[process] == "headless")
             for process in agents
             if process.cwd and above.isdisjoint(table.ancestors_of(process))
         ]

@@ -27,9 +27,10 @@ def find_pane(process: Process) -> Pane | None:
     Its TMUX variable only says which server to ask, since variables are inherited. The proof is that the
     pane's first process leads the process's session, which gives both the same terminal.
     """
-    can_read = process.alive() and not process.is_suspended()
-    leader = platform.terminal_session_of(process.pid) if can_read else None
-    for socket in _sockets_around(process) if leader else ():
+    leader = platform.terminal_session_of(process.pid)
+    if leader is None or process.is_suspended() or not process.alive():  # Its pid may have been reused.
+        return None
+    for socket in _sockets_around(process):
         for pane in tmux.panes(socket):
             if pane.pid == leader and not pane.dead and not pane.synchronized and _reads(process, pane):
                 return pane

@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from omx.clients.spending import Spent
+from omx.clients.spending import Usage
 from omx.errors import OmxError
 
 State = Literal["busy", "idle", "held", "gone", "unknown"]
 LoopKind = Literal["goal", "schedule", "wakeup", "agent", "teammate", "todo", "shell"]
 Dialog = Literal["permission", "question"]
-
 # Where omx cannot see a session's process, it takes a turn for dead once it has written nothing this long.
 HIDDEN_IS_DEAD_AFTER = 15 * 60
+# Holds a session at its next step, and returns a test for whether its running command has finished.
+StepHolder = Callable[[], Callable[[], bool]]
 
 
 class StoredEntry(NamedTuple):
@@ -34,15 +35,6 @@ class Loop(NamedTuple):
     end_with: str | None = None  # what the user does in the session to end it
     entry: StoredEntry | None = None  # omx removes this entry itself, through the journal
     id: str = ""  # by which its client knows it, where the driver needs that
-
-
-class Usage(NamedTuple):
-    """Counts a session's work, with that of its subagents, since its user last typed or answered."""
-
-    since: float | None
-    calls: int | None  # None if it has made some that cannot be counted
-    tokens: int
-    spent: Spent = {}
 
 
 class PastRun(NamedTuple):
@@ -100,10 +92,6 @@ class Route(NamedTuple):
     name: str
     attempt: Callable[[], Halted]
     serves_when_busy: bool = True  # False if nothing would take its place once the session starts a turn
-
-
-# Holds a session at its next step, and returns a test for whether its running command has finished.
-StepHolder = Callable[[], Callable[[], bool]]
 
 
 class HookEntry(NamedTuple):

@@ -11,12 +11,12 @@ from omx.system import job_control
 from omx.system.known_programs import SHELLS, WINDOWS_SHELLS
 from omx.system.processes import Process
 
-Commands = dict[Process, str]  # those that a client's tools are running, each with its text
+ToolCommands = dict[Process, str]  # those that a client's tools are running, each with its text
 
 
 def terminate(runtime: Runtime, process: Process) -> None:
     """End a headless run with SIGTERM, so that it saves its conversation. Raises RouteFailed."""
-    _end(runtime, Tree(family_of(runtime, process, process.table)), by_force=False)
+    _end(runtime, _whole_client(runtime, process), by_force=False)
 
 
 def kill(runtime: Runtime, process: Process, *, is_headless: bool = False) -> None:
@@ -27,7 +27,7 @@ def kill(runtime: Runtime, process: Process, *, is_headless: bool = False) -> No
     _refuse_to_end_omx([process])
     device = None if is_headless else process.terminal()
     job_control.restore_terminal(device)  # first, as a shell keeps the modes that it finds when its job exits
-    _end(runtime, Tree(family_of(runtime, process, process.table)))
+    _end(runtime, _whole_client(runtime, process))
     job_control.show_cursor(device)  # the client may have drawn once more
 
 
@@ -37,10 +37,15 @@ def end_tools(runtime: Runtime, tools: Sequence[Process]) -> None:
         _end(runtime, Tree(others=tools))
 
 
-def with_ended(halted: Halted, running: Commands) -> Halted:
+def with_ended(halted: Halted, running: ToolCommands) -> Halted:
     """Add to what a route has seen those of the commands that have gone since they were listed."""
     ended = [text for process, text in running.items() if not process.alive()]
     return halted._replace(commands=tuple(dict.fromkeys([*halted.commands, *ended])))
+
+
+def _whole_client(runtime: Runtime, process: Process) -> Tree:
+    """Take a launcher's child for a leader too, since it may go on when the launcher dies."""
+    return Tree(family_of(runtime, process, process.table))
 
 
 def _end(runtime: Runtime, tree: Tree, *, by_force: bool = True) -> None:

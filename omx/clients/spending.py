@@ -1,13 +1,15 @@
-"""Keeps what calls have used in a form that can be added up, stored as JSON, and priced later."""
+"""Counts what calls have used, in a form that can be added up, stored as JSON, and priced later."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 Spent = Mapping[str, int]  # by "FIELD SIZE MODEL"
 # Some models cost more from a certain length of prompt on. So calls are only added up with others of their
 # size, and each such threshold is a multiple of this.
 _SIZE_STEP = 8000
+Summary = dict[str, Any]
+_RECENT_CALLS = 8
 
 
 class Tokens(NamedTuple):
@@ -52,3 +54,52 @@ def alike_calls(spent: Spent) -> Iterator[tuple[str, int, Tokens]]:
         groups[model, size][field] = amount
     for (model, _), fields in groups.items():
         yield model, fields.pop("calls", 1), Tokens(**fields)
+
+
+class Usage(NamedTuple):
+    """Counts a session's work, with that of its subagents, since its user last typed or answered."""
+
+    since: float | None
+    calls: int | None  # None if it has made some that cannot be counted
+    tokens: int
+    spent: Spent = {}
+
+
+def add_usage(summary: Summary, usage: Usage, less: Sequence[Any] = (0, 0, None)) -> None:
+    """Add calls to a summary. `less` has the calls, the tokens and the spending that they replace."""
+    calls, tokens, spent = less
+    summary["calls"] = summary.get("calls", 0) + (usage.calls or 0) - calls
+    summary["tokens"] = summary.get("tokens", 0) + usage.tokens - tokens
+    summary["spent"] = added([summary.get("spent", {}), usage.spent], spent)
+
+
+def restart_usage(summary: Summary) -> None:
+    summary.update(calls=0, tokens=0, spent={}, recent={})
+
+
+def usage_of_calls(*calls: tuple[object, Tokens]) -> Usage:
+    """Count these calls, each given as its model and its tokens."""
+    spent = added(one_call(*call) for call in calls)
+    return Usage(None, len(calls), sum(sum(tokens) for _, tokens in calls), spent)
+
+
+def count_once(summary: Summary, call_id: str | None, usage: Usage) -> None:
+    """Add a call that may have several rows, of which the last has the final figures."""
+    recent = summary.setdefault("recent", {})
+    add_usage(summary, usage, recent.get(call_id, (0, 0, None)))
+    if call_id:
+        recent[call_id] = usage[1:]
+    if len(recent) > _RECENT_CALLS:
+        del recent[next(iter(recent))]
+
+
+def total_usage(summaries: Sequence[Summary], since: float | None) -> Usage:
+    """Add up what `add_usage` has put into these summaries."""
+    calls, tokens = (sum(summary.get(key, 0) for summary in summaries) for key in ("calls", "tokens"))
+    return Usage(since, calls, tokens, added(summary.get("spent", {}) for summary in summaries))
+
+
+def usage_from_first_call(summaries: Sequence[Summary]) -> Usage:
+    """Add up summaries of a span, and date the total by the first row that it has admitted."""
+    moments = [summary["first"] for summary in summaries if "first" in summary]
+    return total_usage(summaries, min(moments, default=None))

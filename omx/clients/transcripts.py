@@ -19,17 +19,15 @@ from msgspec.structs import asdict
 
 from omx import schema
 from omx.adapter import fields
-from omx.clients import spending
-from omx.clients.protocol import Usage
-from omx.clients.spending import Tokens
+from omx.clients.spending import (
+    Summary,
+)
 from omx.errors import Unreadable
 from omx.schema import Value
 from omx.system import documents, files
 from omx.system.folders import cache_folder
 
 Row = dict[str, Any]
-Summary = dict[str, Any]
-
 FORMAT = 2
 _BLOCK = 256 * 1024
 _LONGEST_LINE = 8 * 1024 * 1024
@@ -38,7 +36,6 @@ _BEFORE_A_PROMPT = 1024 * 1024  # these hold the settings of its turn
 _WORTH_SAVING = 256 * 1024  # reading fewer bytes than this again costs less than saving what they said
 _SEAM = 256  # the bytes before a saved offset, which show whether the file has been rewritten
 _KEPT_SECONDS = 30 * 24 * 3600
-_RECENT_CALLS = 8
 _MOST_REMEMBERED = 2000
 _CLOCK_BLUR = 2
 _JUST_NOW = 10  # the seconds around the present in which a row that was just written is dated
@@ -104,46 +101,6 @@ def time_of(row: Row) -> float:
 def text_of(parts: list[object]) -> str:
     """Join the texts of a message's parts."""
     return " ".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))
-
-
-def add_usage(summary: Summary, usage: Usage, less: Sequence[Any] = (0, 0, None)) -> None:
-    """Add calls to a summary. `less` has the calls, the tokens and the spending that they replace."""
-    calls, tokens, spent = less
-    summary["calls"] = summary.get("calls", 0) + (usage.calls or 0) - calls
-    summary["tokens"] = summary.get("tokens", 0) + usage.tokens - tokens
-    summary["spent"] = spending.added([summary.get("spent", {}), usage.spent], spent)
-
-
-def restart_usage(summary: Summary) -> None:
-    summary.update(calls=0, tokens=0, spent={}, recent={})
-
-
-def usage_of_calls(*calls: tuple[object, Tokens]) -> Usage:
-    """Count these calls, each given as its model and its tokens."""
-    spent = spending.added(spending.one_call(*call) for call in calls)
-    return Usage(None, len(calls), sum(sum(tokens) for _, tokens in calls), spent)
-
-
-def count_once(summary: Summary, call_id: str | None, usage: Usage) -> None:
-    """Add a call that may have several rows, of which the last has the final figures."""
-    recent = summary.setdefault("recent", {})
-    add_usage(summary, usage, recent.get(call_id, (0, 0, None)))
-    if call_id:
-        recent[call_id] = usage[1:]
-    if len(recent) > _RECENT_CALLS:
-        del recent[next(iter(recent))]
-
-
-def total_usage(summaries: Sequence[Summary], since: float | None) -> Usage:
-    """Add up what `add_usage` has put into these summaries."""
-    calls, tokens = (sum(summary.get(key, 0) for summary in summaries) for key in ("calls", "tokens"))
-    return Usage(since, calls, tokens, spending.added(summary.get("spent", {}) for summary in summaries))
-
-
-def usage_from_first_call(summaries: Sequence[Summary]) -> Usage:
-    """Add up summaries of a span, and date the total by the first row that it has admitted."""
-    moments = [summary["first"] for summary in summaries if "first" in summary]
-    return total_usage(summaries, min(moments, default=None))
 
 
 def first_row(path: Path) -> Row:
@@ -241,9 +198,8 @@ class Summaries:
     def _load(self, path: Path, reader: Reader) -> _Position | None:
         with contextlib.suppress(schema.Invalid):
             known = schema.load(_Position, documents.peek(self._cache_file(path, reader)))
-            if (known.format, known.path) == (FORMAT, str(path)) and 0 <= known.offset <= os.stat(
-                path
-            ).st_size:
+            is_its_own = (known.format, known.path) == (FORMAT, str(path))
+            if is_its_own and 0 <= known.offset <= os.stat(path).st_size:
                 return known.replace(saved_offset=known.offset)
         return None
 

@@ -4,15 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from omx.agents.observe import observe
-from omx.doctor.checks import (
-    check_client_version,
-    check_host_version,
-    check_limits,
-    check_own_files,
-    check_project,
-    check_sessions,
-    name_other_loops,
-)
+from omx.doctor import checks
 from omx.doctor.clients import ClientCheck
 from omx.doctor.diagnosis import Diagnosis, warning
 from omx.errors import OmxError, explain
@@ -52,7 +44,7 @@ def doctor(*, fix: bool = False, cwd: Directory = None, options: Options | None 
 
 
 def _examine(runtime: Runtime, project: ProjectRoots) -> list[Diagnosis]:
-    diagnoses = [*check_own_files(runtime, project.commands), *check_limits(runtime)]
+    diagnoses = [*checks.check_own_files(runtime, project.commands), *checks.check_limits(runtime)]
     folders = unique([project.folder, project_at(project.folder, runtime.home)])
     clients = [client for client in runtime.adapters.clients if is_installed(client, runtime.env)]
     if not clients:
@@ -62,12 +54,17 @@ def _examine(runtime: Runtime, project: ProjectRoots) -> list[Diagnosis]:
         )
     for client in clients:
         diagnoses += ClientCheck(runtime, client, folders, project.commands).run()
-        diagnoses += check_client_version(client, runtime.env)
+        diagnoses += checks.check_client_version(client, runtime.env)
     for host in runtime.adapters.all:
-        diagnoses += check_host_version(host, runtime.env)
+        diagnoses += checks.check_host_version(host, runtime.env)
     caller = identify_caller(runtime, runtime.adapters.all)
     snapshot = observe(runtime, project, caller)
-    return [*diagnoses, *check_sessions(runtime), *check_project(snapshot), *name_other_loops(snapshot)]
+    return [
+        *diagnoses,
+        *checks.check_sessions(runtime),
+        *checks.check_project(snapshot),
+        *checks.name_other_loops(snapshot),
+    ]
 
 
 def _repair(

@@ -1,5 +1,6 @@
 """Turns a paused run back on, at the phase where it was."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from omx.errors import OmxError, Unreadable, explain
 from omx.journal.folder import Journal, RootLock, recording
 from omx.journal.history import Origin
 from omx.journal.store import Store, Verdict
-from omx.modes.steps import Edit, edited
+from omx.modes.steps import Edit, apply_edit
 from omx.options import Options
 from omx.project.records import Record, interpret, named_owner, read_pointer
 from omx.project.roots import Root
@@ -81,12 +82,12 @@ def _deleted_runs(journal: Journal, snapshot: ProjectSnapshot) -> Iterator[Pause
                 yield from _from_copy(*place, change.path, operation.folder / change.before.copy)
 
 
-def _from_copy(host: HostSnapshot, root: Root, path: Path, copy: Path) -> Iterator[PausedRun]:
+def _from_copy(host: HostSnapshot, root: Root, path: Path, saved: Path) -> Iterator[PausedRun]:
     if os.path.lexists(path):
         return
     adapter = host.adapter
     try:
-        data = documents.read_document(copy) | {"active": False}
+        data = documents.read_document(saved) | {"active": False}
     except (FileNotFoundError, Unreadable):
         return
     owner = named_owner(adapter, data)
@@ -131,7 +132,8 @@ def _turn_on_newest(journal: Journal, paused: Sequence[PausedRun]) -> ResumeRepo
                 _turn_on(store, host, record)
                 report.resumed.append(str(record.path))
             except (OmxError, OSError) as error:
-                report.add_error(explain(error))
+                report.errors.append(explain(error))
+                report.exit_code = 1
         if report.resumed:
             whose = f" in session {newest.owner}" if newest.owner else ""
             where = f" at phase: {newest.phase}" if newest.phase else ""
@@ -148,7 +150,7 @@ def _turn_on(store: Store, host: HostSnapshot, record: Record) -> None:
     edit = Edit(record.mode.values_to_resume, activity_keys=record.mode.activity_keys)
 
     def decide() -> bytes | Verdict:
-        data = load_json(store, path) or dict(record.data)
+        data = load_json(store, path) or copy.deepcopy(dict(record.data))
         current = interpret(adapter, record, data)
         if cause := current.integrity_error:
             raise OmxError(f"{path}: it fails the host's integrity check ({cause}), so it cannot resume.")
@@ -156,7 +158,7 @@ def _turn_on(store: Store, host: HostSnapshot, record: Record) -> None:
             raise OmxError(f"{path}: another run has started since omx looked.")
         if current.active:
             return Verdict.KEEP
-        return dump_json(path, edited(store, data, edit, adapter.records.nested))
+        return dump_json(path, apply_edit(store, data, edit, adapter.records.nested))
 
     if record.integrity_error:
         decide()  # fails before the signal is touched

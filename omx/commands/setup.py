@@ -40,7 +40,7 @@ def setup(
                 set_up(runtime, client, writer, result)
     if not chosen:
         valid = ", ".join(client.name for client in runtime.adapters.clients)
-        result.add_error(f"omx found no client to set up. Install one, or name it with --client: {valid}.")
+        result.fail(f"omx found no client to set up. Install one, or name it with --client: {valid}.")
     result.notes += [f"An adapter was not loaded: {text}" for text in runtime.adapters.errors.values()]
     if not remove:
         result.notes += _offer_of_limits(runtime) if chosen else []
@@ -75,6 +75,6 @@ def _end_limits(runtime: Runtime, result: InstallResult) -> None:
     try:
         result.notes += turn_off(runtime)
     except (OmxError, OSError) as error:
-        result.add_error(f"The limits were not removed: {explain(error)}")
+        result.fail(f"The limits were not removed: {explain(error)}")
     else:
         result.notes += ["The limits are removed, and the background watch has ended."] * had_limits

@@ -13,12 +13,7 @@ from omx.install import skill
 from omx.install.clients import clients_named, installed_or_first
 from omx.install.ledger import FILE, Writer, open_writer, read_manifest
 from omx.install.skill import (
-    DEFAULT_NAME,
     SkillFolder,
-    check_name,
-    default_names,
-    installed_skills,
-    skills_folder,
 )
 from omx.results.install import InstallResult, Part
 from omx.runtime import Runtime
@@ -39,7 +34,7 @@ def skill_text(runtime: Runtime, request: SkillRequest) -> str:
     _check(runtime, request)
     adapter, client = runtime.adapters.get(request.host), _one_client(runtime, request.host, request.client)
     language = request.language or skill.SOURCE_LANGUAGE
-    return skill.render(adapter, client, request.name or DEFAULT_NAME, language)["SKILL.md"].decode()
+    return skill.render(adapter, client, request.name or skill.DEFAULT_NAME, language)["SKILL.md"].decode()
 
 
 def export_skill(runtime: Runtime, request: SkillRequest, out: str) -> InstallResult:
@@ -101,7 +96,7 @@ def _in_each_client(
 
 def _check(runtime: Runtime, request: SkillRequest) -> None:
     skill.skill_of(runtime.adapters.get(request.host))
-    check_name(request.name)
+    skill.check_name(request.name)
     skill.check_language(request.language)
 
 
@@ -113,8 +108,11 @@ def _one_client(runtime: Runtime, host: str, name: str | None) -> Client | None:
 
 
 def _folder_in(runtime: Runtime, request: SkillRequest, client: Client) -> SkillFolder:
-    parent = skills_folder(client, request.project, runtime.env)
-    name = request.name or default_names(client, [request.host], installed_skills(parent))[request.host]
+    parent = skill.skills_folder(client, request.project, runtime.env)
+    name = (
+        request.name
+        or skill.default_names(client, [request.host], skill.installed_skills(parent))[request.host]
+    )
     # A project's skill is shared with other machines, so it cannot name a path on this one.
     program = skill.PROGRAM if request.project else skill.own_program()
     return SkillFolder(parent / name, runtime.adapters.get(request.host), client, name, program)
@@ -131,6 +129,8 @@ def _exported(runtime: Runtime, request: SkillRequest, out: str) -> SkillFolder:
     with contextlib.suppress(OmxError):  # writing or checking the folder reports a bad manifest
         if (manifest := read_manifest(path)) and manifest.host == request.host:
             name, client_name = name or manifest.name, client_name or manifest.client
-    check_name(name)
+    skill.check_name(name)
     client = _one_client(runtime, request.host, client_name)
-    return SkillFolder(path, runtime.adapters.get(request.host), client, name or DEFAULT_NAME, is_export=True)
+    return SkillFolder(
+        path, runtime.adapters.get(request.host), client, name or skill.DEFAULT_NAME, is_export=True
+    )

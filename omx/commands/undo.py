@@ -108,7 +108,7 @@ def _take_back(runtime: Runtime, journal: Journal, plan: UndoPlan, notes: list[s
             report.undone, operation.header.status = header.id, "done"
             verdict = f"Took back {header.kind} {header.id}"
         except (OmxError, OSError) as error:
-            report.add_error(explain(error))
+            report.errors, report.exit_code = [explain(error)], 1
             verdict = "The undo is not complete; run it again"
         report.restored = [str(path) for path in dict.fromkeys(store.changed)]
         report.summary = f"{verdict}: {count(len(report.restored), 'path')} restored."

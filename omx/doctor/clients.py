@@ -96,7 +96,8 @@ class ClientCheck:
         """Find settings, at any level, that turn hooks off."""
         for switch in self.client.hook.switches if self.client.hook else ():
             for path in files.expand_in(self.folders, switch.files, self.runtime.env):
-                if fields.first(documents.peek(path), [switch.key]) is switch.off:
+                read = documents.read_toml if path.suffix == ".toml" else documents.read_document
+                if fields.first(documents.peek(path, read), [switch.key]) is switch.off:
                     message = f"{switch.key} is {str(switch.off).lower()} in {path}, so {switch.effect}."
                     yield problem("hooks-off", self.client.title, message, "Remove that key.")
 

@@ -71,8 +71,9 @@ def prompt_text(value: object) -> str | None:
     """Return a payload's prompt, which is a string or a list of parts that are all text."""
     if isinstance(value, str):
         return value
-    parts = value if isinstance(value, list) else [None]
-    texts = [part.get("text") if isinstance(part, dict) else None for part in parts]
+    if not isinstance(value, list):
+        return None
+    texts = [part.get("text") if isinstance(part, dict) else None for part in value]
     return "\n".join(map(str, texts)) if all(isinstance(text, str) for text in texts) else None
 
 

@@ -60,7 +60,7 @@ def _halt_route(
     try:
         needs = driver_of(runtime, client).route_setup()
     except (OmxError, OSError) as error:
-        result.add_error(f"{client.title}: {explain(error)}")
+        result.fail(f"{client.title}: {explain(error)}")
         return
     if needs is None:
         return

@@ -93,7 +93,8 @@ class PromptHook:
         approval = self.config.approval
         if approval is None:
             return None
-        trusted = fields.first(documents.peek(files.expand(approval.file, self.env)), [approval.table]) or ()
+        config = documents.peek(files.expand(approval.file, self.env), documents.read_toml)
+        trusted = fields.first(config, [approval.table]) or ()
         with reading(self.settings.path) as text:
             hooks = json_groups.locate(text)
         for located in hooks:

@@ -244,14 +244,16 @@ class ClientHooks:
         others = [entry for entry in stored if not is_own(entry.command)]
         vacated = self._misplaced(is_own)  # an older client refuses even an empty list for such an event
         is_changed = self.settings.update(writer, is_own, common, owner=owner, values=values, vacated=vacated)
-        if plugin := self.plugin:
-            # Sorted, the plugin's file is the same whichever part wrote it last.
-            hooks = sorted(others + newer or stored, key=lambda entry: (entry.event, entry.command))
-            if newer or (others and others != stored):
-                is_changed |= put(writer, self._owner, plugin.holding(hooks), self._set_values)
-            elif not others and (os.path.lexists(plugin.hooks_file) or writer.owned.get(self._owner)):
-                take_back(writer, self._owner, plugin.holding(hooks), self._set_values, is_there=True)
-                return True
+        if self.plugin is None:
+            return is_changed
+        if newer or others:
+            needs = self.plugin.holding(_in_order(others + newer))
+            is_due = newer or others != stored
+            return bool(is_due and put(writer, self._owner, needs, self._set_values)) or is_changed
+        if os.path.lexists(self.plugin.hooks_file) or writer.owned.get(self._owner):
+            needs = self.plugin.holding(_in_order(stored))
+            take_back(writer, self._owner, needs, self._set_values, is_there=True)
+            return True
         return is_changed
 
     def _misplaced(self, is_own: IsOwn) -> list[str]:
@@ -297,3 +299,8 @@ def take_back(
         writer.remove_scratch(folder)
     adopt(writer, owner, needs.files)
     return remove_owned(writer, owner) or is_changed
+
+
+def _in_order(hooks: Sequence[HookEntry]) -> list[HookEntry]:
+    """Sort hooks, so that the plugin's file is the same whichever part wrote it last."""
+    return sorted(hooks, key=lambda entry: (entry.event, entry.command))

@@ -243,10 +243,7 @@ def _origin_of(event: Event) -> Origin:
 def _checked(version: Version | None) -> Version:
     if version is None:
         raise Unreadable("a line does not say what its file held")
-    copy = version.copy or "files/"
-    if not copy.startswith("files/") or ".." in PurePosixPath(copy).parts or "\0" in copy:
-        raise Unreadable("a line names a saved file outside the operation")
-    return version
+    copy = "files/" if version.copy is None else version.copy
     if not copy.startswith("files/") or ".." in PurePosixPath(copy).parts or "\0" in copy:
         raise Unreadable("a line names a saved file outside the operation")
     return version

@@ -188,15 +188,19 @@ class Operation:
         """Copy a file into the operation, and return the copy's digest."""
         status = os.stat(source)
         self.header.size += status.st_size
+        if not (is_going and status.st_size > files.SIZE_LIMIT and _link(source, copy)):
+            with files.open_regular(source) as reader, open(copy, "xb", opener=files.open_private) as writer:
+                shutil.copyfileobj(reader, writer)
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
         self._unsynced.add(copy)
-        if is_going and status.st_size > files.SIZE_LIMIT:
-            with contextlib.suppress(OSError):  # Nothing will write to it again, so a link will do.
-                os.link(source, copy)
-                return digest(Path(copy))
-        with files.open_regular(source) as reader, open(copy, "xb", opener=files.open_private) as writer:
-            shutil.copyfileobj(reader, writer)
-        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
         return digest(Path(copy))
+
+
+def _link(source: Path, copy: str) -> bool:
+    """Try a link in place of a copy, which will do for a file that nothing is going to write to again."""
+    with contextlib.suppress(OSError):
+        os.link(source, copy)
+    return os.path.lexists(copy)
 
 
 def started_by_name(folder: Path) -> float:

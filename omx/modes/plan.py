@@ -50,7 +50,9 @@ def _with_steps(task: Task, context: Context, target: Target, records: Sequence[
     records = [record for record, obstacle in zip(records, obstacles, strict=True) if not obstacle]
     ending = Ending(details=record_details(context.adapter, records[0]) if records else [])
     _add_teams(ending, context, target, records)
-    ending.message = _message(context, target, records, is_unconfirmed=bool(ending.manual))
+    ending.message = _message(
+        context, target, records, is_unconfirmed=any(step for _, step in ending.natives.values())
+    )
     for record in records:
         _add_steps(ending, context, target, record)
     steps = [step for index, step in enumerate(ending.steps) if step not in ending.steps[:index]]
@@ -62,9 +64,9 @@ def _with_steps(task: Task, context: Context, target: Target, records: Sequence[
         details=tuple(unique(ending.details)),
         notes=(" ".join(mode.notes),) if mode and mode.notes else (),
         can_resume=mode is not None and mode.resume is not None,
-        manual=tuple(ending.manual),
+        manual=(*ending.manual, *(step for _, step in ending.natives.values() if step)),
         errors=tuple(ending.errors),
-        natives=tuple({native.name: native for native in ending.natives}.values()),
+        natives=tuple(report for report, _ in ending.natives.values()),
     )
 
 
@@ -204,11 +206,9 @@ def add_teammates(ending: Ending, context: Context, team: Teammates) -> None:
     report = TeamReport(context.adapter.name, team.name, "native", signaled, state_cleared=False)
     report.members, report.responded, report.unresponsive = members, responded, unique(request.unresponsive)
     report.manual_cleanup = report.unconfirmed = bool(unconfirmed)
-    ending.natives.append(report)
-    if unconfirmed:
-        where = "the lead's conversation" + (f" (see {team.config})" if team.config else "")
-        line = f"No shutdown is confirmed for {some_of(unconfirmed)} of team {team.name}."
-        ending.manual.append(f"{line} Stop them from {where}.")
+    where = "the lead's conversation" + (f" (see {team.config})" if team.config else "")
+    step = f"No shutdown is confirmed for {some_of(unconfirmed)} of team {team.name}. Stop them from {where}."
+    ending.natives[team.name] = report, step if unconfirmed else None
     running = [name for name in team.listed if name not in responded]
     if running and team.lead != "gone":
         lead = "a living lead" if team.lead == "alive" else "a lead that omx cannot see from here"

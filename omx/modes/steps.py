@@ -78,7 +78,9 @@ class EndRecord(RecordStep):
                 current = interpret(adapter, planned, data)
                 self._check_is_same_run(adapter, current)
                 if self.edit and current.active:
-                    verdict = dump_json(planned.path, edited(store, data, self.edit, adapter.records.nested))
+                    verdict = dump_json(
+                        planned.path, apply_edit(store, data, self.edit, adapter.records.nested)
+                    )
                 elif self.edit:
                     verdict = Verdict.KEEP
             # The record goes last: as long as it is there, running the command again finds the rest.
@@ -119,14 +121,16 @@ class Patch(PathStep):
     edit: Edit
 
     def change(self, store: Store, origin: Origin) -> None:
-        def apply_edit(data: dict[str, Any]) -> Verdict | None:
+        def change_if_needed(data: dict[str, Any]) -> Verdict | None:
             before = dump_json(self.path, data)
-            return Verdict.KEEP if dump_json(self.path, edited(store, data, self.edit)) == before else None
+            return (
+                Verdict.KEEP if dump_json(self.path, apply_edit(store, data, self.edit)) == before else None
+            )
 
-        rewrite(store, self.path, origin, apply_edit)
+        rewrite(store, self.path, origin, change_if_needed)
 
 
-def edited(store: Store, data: dict[str, Any], edit: Edit, nested: str | None = None) -> dict[str, Any]:
+def apply_edit(store: Store, data: dict[str, Any], edit: Edit, nested: str | None = None) -> dict[str, Any]:
     """Make the edit in the data, and return it. Activity is set where it is read from."""
     now = timestamp(store.runtime.clock.now())
     for key in edit.drop:

@@ -25,7 +25,7 @@ class Ending(Struct):
     details: list[str] = []
     manual: list[str] = []
     errors: list[str] = []
-    natives: list[TeamReport] = []
+    natives: dict[str, tuple[TeamReport, str | None]] = {}  # by name, each with the step left to the user
 
 
 class Strategy(Reading[Config]):

@@ -167,9 +167,10 @@ def _replay_files(context: Context) -> Iterator[str]:
     """Name the scope's files from which the host may write a record anew."""
     adapter, session = context.adapter, context.selection.scope.session
     patterns = [fill(template, {"file": adapter.file_of("*")}) for template in adapter.records.replayed_from]
-    for root, listing in context.snapshot.listing.items() if patterns else ():
-        for folder, names in () if root.other_project else listing.items():
-            if folder.name == session or folder == root.state or context.resets_project:
+    for root, listing in context.snapshot.listing.items():
+        for folder, names in listing.items():
+            is_in_scope = folder.name == session or folder == root.state or context.resets_project
+            if patterns and is_in_scope and not root.other_project:
                 for path in (folder / name for name in names if fits(name, patterns)):
                     yield f"{path} was left. The host may bring a mode back from it."
 

@@ -267,21 +267,19 @@ def _other_project_at(folder: Path, others: Sequence[Path], here: Path) -> Path 
     return innermost
 
 
-def find_project(
-    runtime: Runtime,
-    cwd: Directory,
-    hosts: Sequence[Adapter] | None = None,
-    *,
-    bases: list[Path] | None = None,
-) -> ProjectRoots:
-    """Find the roots for the project around `cwd`. The command is about `hosts`, by default all of them.
+def find_project(runtime: Runtime, cwd: Directory, hosts: Sequence[Adapter] | None = None) -> ProjectRoots:
+    """Search the project around `cwd` for roots. The command is about `hosts`, by default all of them."""
+    folder = working_directory(cwd)
+    return project_of_search(search_around(runtime, folder), folder, hosts, is_named=cwd is not None)
 
-    With `bases`, the folders that may hold a root, omx does not search for any.
-    """
-    folder = cwd if bases is not None and isinstance(cwd, Path) else working_directory(cwd)
+
+def project_of_search(
+    search: Search, folder: Path, hosts: Sequence[Adapter] | None = None, *, is_named: bool = True
+) -> ProjectRoots:
+    """Find the roots in the folders that a search has. One that has not run has only those it was given."""
+    runtime = search.runtime
     hosts = runtime.adapters.all if hosts is None else hosts
     others = [host for host in runtime.adapters.all if all(host.name != each.name for each in hosts)]
-    search = Search(runtime, folder, bases) if bases is not None else search_around(runtime, folder)
     return ProjectRoots(
         folder=folder,
         hosts=[_host_roots(runtime, adapter, folder, search) for adapter in hosts],
@@ -289,7 +287,7 @@ def find_project(
         bases=search.bases,
         other_projects=list(search.other_projects),
         search_warning=search.warning,
-        commands=Commands(runtime.program, None if cwd is None else str(folder)),
+        commands=Commands(runtime.program, str(folder) if is_named else None),
     )
 
 

@@ -1,4 +1,4 @@
-"""Defines what a snapshot knows about a runner. `omx.runners` finds it out."""
+"""Defines a snapshot: one project's hosts, sessions and runners, as one caller sees them at one moment."""
 
 from collections.abc import Sequence
 from pathlib import Path

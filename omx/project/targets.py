@@ -1,4 +1,9 @@
-"""Works out which modes of one session are linked, and the order in which they end."""
+"""Selects the runs that a cancel is to end, with those that are linked to them, and puts them in order.
+
+They are selected once, from the first snapshot. Every later round, and a rerun after a crash, plans for
+these same runs, so a run that starts meanwhile is never ended by mistake. The journal stores them as they
+are, so the fields of `Selection` and of all that it holds are a released format.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -17,20 +17,6 @@ class Document:
         return asdict(self)
 
 
-@dataclass(kw_only=True)
-class Result(Document):
-    """Stands for the result of a command that may fail in part."""
-
-    errors: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    exit_code: int = 0
-    format: int = 1
-
-    def add_error(self, error: str) -> None:
-        self.errors.append(error)
-        self.exit_code = 1
-
-
 @dataclass
 class Action:
     """Says what became of one mode, session, runner or job."""
@@ -180,15 +166,18 @@ class Choice:
 
 
 @dataclass
-class Report(Result):
+class Report(Document):
     """Says what a cancel has done, and what is left."""
 
     cancelled: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
     dependencies_cleared: bool = True
     legacy_cleanup_run: bool = False
     manual_steps_required: bool = False
     summary: str = ""
+    format: int = 1
+    exit_code: int = 0
     dry_run: bool = False
     host: str | None = None  # None unless it is exactly one
     hosts: dict[str, str] = field(default_factory=dict)  # name: title
@@ -202,6 +191,7 @@ class Report(Result):
     teams: list[TeamReport] = field(default_factory=list)
     still_active: list[Active] = field(default_factory=list)
     manual_steps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     closing: list[str] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
     operation: str | None = None

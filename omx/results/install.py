@@ -7,7 +7,7 @@ from typing import Literal
 
 from omx.adapter.client import Client
 from omx.errors import OmxError, explain
-from omx.results.cancel import Document, Result
+from omx.results.cancel import Document
 from omx.text import unique
 
 Kind = Literal["skill", "stop-word", "halt-route"]
@@ -48,9 +48,13 @@ class Part:
 
 
 @dataclass
-class InstallResult(Result):
+class InstallResult(Document):
     parts: list[Part] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # those of the parts too
+    notes: list[str] = field(default_factory=list)
     dry_run: bool = False
+    exit_code: int = 0
+    format: int = 1
 
     @property
     def errors_of_no_part(self) -> list[str]:
@@ -66,8 +70,12 @@ class InstallResult(Result):
             part.fail(explain(error))
         self.parts.append(part)
         for message in part.errors:
-            self.add_error(message)
+            self.fail(message)
         return part
+
+    def fail(self, error: str) -> None:
+        self.errors.append(error)
+        self.exit_code = 1
 
     def add_notes(self, notes: Iterable[str]) -> None:
         self.notes = unique([*self.notes, *notes])
@@ -132,8 +140,12 @@ class HostList(Document):
 
 
 @dataclass
-class CheckResult(Result):
+class CheckResult(Document):
     summary: str
     passed: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    exit_code: int = 0
+    format: int = 1
     sample: list[str] = field(default_factory=list)  # what was active in it, and ended
+    notes: list[str] = field(default_factory=list)
     installed: str | None = None  # where `hosts add` put it

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from omx.results.cancel import Choice, Document, Result
+from omx.results.cancel import Choice, Document
 
 
 @dataclass
@@ -21,21 +21,29 @@ class LogEntry(Document):
 
 
 @dataclass
-class UndoReport(Result):
+class UndoReport(Document):
     summary: str
     undone: str | None = None
     restored: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     operation: str | None = None
+    exit_code: int = 0
+    format: int = 1
 
 
 @dataclass
-class ResumeReport(Result):
+class ResumeReport(Document):
     summary: str
     resumed: list[str] = field(default_factory=list)
     session: str | None = None
     phase: str | None = None
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
     operation: str | None = None
+    exit_code: int = 0
+    format: int = 1
 
 
 @dataclass

@@ -3,16 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from omx.results.cancel import (
-    Active,
-    Document,
-    HeldStatus,
-    JobStatus,
-    LoopStatus,
-    Report,
-    Result,
-    RunnerStatus,
-)
+from omx.results.cancel import Active, Document, HeldStatus, JobStatus, LoopStatus, Report, RunnerStatus
 
 EventKind = Literal[
     "started", "seen", "changed", "gone", "unprotected", "warning", "limit", "stopped", "failed", "ended"
@@ -174,7 +165,7 @@ class Unprotected:
 
 
 @dataclass
-class LimitsStatus(Result):
+class LimitsStatus(Document):
     summary: str = ""
     max_time: float | None = None  # in seconds
     max_calls: int | None = None
@@ -186,6 +177,10 @@ class LimitsStatus(Result):
     pid: int | None = None  # of the background watch
     cost_today: float | None = None  # of the calls that have a price; None if there are only others
     unprotected: list[Unprotected] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    exit_code: int = 0
+    format: int = 1
 
 
 @dataclass

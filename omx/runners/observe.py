@@ -53,8 +53,8 @@ def find_runners(
             runners += [
                 _lone(each, each.cwd, runner) for each in runner.agents if each.cwd and is_here(each.cwd)
             ]
-    hidden = [*hidden_runners(runtime, record_folders), *finder.doubtful_agents(is_here)]
-    return RunnerListing(runners, daemons, hidden)
+    doubts = [*finder.opaque_agents(), *finder.unproven_agents(is_here)]
+    return RunnerListing(runners, daemons, [*hidden_runners(runtime, record_folders), *doubts])
 
 
 def as_runner(runtime: Runtime, table: ProcessTable, process: Process) -> Runner:
@@ -86,20 +86,21 @@ class _Finder:
         runners = [self._with_scripts_above(runner) for runner in runners]
         return [self.with_launcher(self._with_agents(runner, agents)) for runner in self._merged(runners)]
 
-    def doubtful_agents(self, is_here: IsHere) -> Iterator[Problem]:
-        """Yield the agents of which omx may not read where they work, or whose they are."""
-        runtime = self.runtime
-        for process in self.table.running(lambda each: role_of(runtime, each) in _RUNS_AN_AGENT):
-            name, folder = programs.describe(process), process.cwd
-            if process.is_opaque or (folder is None and has_callers_home(runtime, process)):
-                if process.pid not in self.table.own_line and process.alive():
-                    cause = f"{name} is running, and omx may not read where it works."
-                    yield Problem("agent", name, cause, "Run omx in a terminal outside any sandbox.")
-            elif folder and is_here(folder) and self._is_unproven(process):
-                if not has_callers_home(runtime, process):
-                    continue
+    def opaque_agents(self) -> Iterator[Problem]:
+        """Yield the agents of which omx may not read where they work."""
+        for process in self.table.running(lambda each: role_of(self.runtime, each) in _RUNS_AN_AGENT):
+            is_ours = process.is_opaque or (process.cwd is None and has_callers_home(self.runtime, process))
+            if is_ours and process.pid not in self.table.own_line and process.alive():
+                name = programs.describe(process)
+                cause = f"{name} is running, and omx may not read where it works."
+                yield Problem("agent", name, cause, "Run omx in a terminal outside any sandbox.")
+
+    def unproven_agents(self, is_here: IsHere) -> Iterator[Problem]:
+        for process in self.table.running(self._is_unproven):
+            if process.cwd and is_here(process.cwd) and has_callers_home(self.runtime, process):
+                name = programs.describe(process)
                 cause = f"{name} is running, and may have another HOME: it hides its variables."
-                command = hints.stop_process(Commands(runtime.program).inside(folder), process.pid)
+                command = hints.stop_process(Commands(self.runtime.program).inside(process.cwd), process.pid)
                 yield Problem("agent", name, cause, f"To end it: {command}")
 
     def _is_unproven(self, process: Process) -> bool:

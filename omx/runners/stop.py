@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from omx.clients.driver import driver_of
-from omx.clients.signals import Commands
+from omx.clients.signals import ToolCommands
 from omx.ending import Ended, Follower, Tree, end_processes
 from omx.project.snapshot import Runner
 from omx.recognise import is_headless, recognise
@@ -66,9 +66,9 @@ def stop_runners(
     return [tree.result(its_end, follower.table) for tree, its_end in zip(trees, ended, strict=True)]
 
 
-def _commands_of(runtime: Runtime, runner: Runner) -> Commands:
+def _commands_of(runtime: Runtime, runner: Runner) -> ToolCommands:
     """List what the tools of a runner's agents are still running."""
-    commands: Commands = {}
+    commands: ToolCommands = {}
     for agent in runner.agents:
         if agent.table.children_of(agent) and (recognised := recognise(runtime, agent)):
             commands |= driver_of(runtime, recognised.client).tools_of(agent, agent.table)
@@ -88,7 +88,7 @@ class _RunnerTree(Tree):
         self.launchers = [*self.seen.ancestors_of(runner.process), *filter(None, [runner.prompt])]
         self.terminal_sessions = {platform.terminal_session_of(each.pid) for each in runner.loop} - {None}
         self.folders = {runner.folder, *(agent.cwd for agent in runner.agents)}
-        self.commands: Commands = {} if watches_only else _commands_of(runtime, runner)
+        self.commands: ToolCommands = {} if watches_only else _commands_of(runtime, runner)
         self.restarted: Process | None = None
         self.restarted_by: Process | None = None
         self.has_missed_prompt = False

@@ -85,12 +85,12 @@ def _try_routes(runtime: Runtime, routes: Sequence[Route], halted: Halted) -> Ha
     for route in routes:
         try:
             seen = route.attempt()
-        except Exception as error:  # The client's interface may have changed.
-            if not isinstance(error, RouteFailed):
+        except Exception as error:
+            cause = str(error)
+            if not isinstance(error, RouteFailed):  # The client's interface may have changed.
                 crash_log.record(runtime.state_folder, "halting a session", error)
-            halted = halted._replace(
-                failures=(*halted.failures, f"{route.name}: {crash_log.describe(error)}")
-            )
+                cause = crash_log.describe(error)
+            halted = halted._replace(failures=(*halted.failures, f"{route.name}: {cause}"))
             continue
         ended = tuple(dict.fromkeys([*halted.ended, *seen.ended]))
         commands = tuple(dict.fromkeys([*halted.commands, *seen.commands]))

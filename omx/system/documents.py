@@ -122,10 +122,10 @@ def read_settled(path: Path, wait: Callable[[float], None], format: str = "json"
     return read_document(path, format)
 
 
-def peek(path: Path) -> dict[str, Any]:
-    """Read a JSON or TOML file that only adds detail. One that is missing or broken counts as empty."""
+def peek(path: Path, read: Callable[[Path], dict[str, Any]] = read_document) -> dict[str, Any]:
+    """Read a file that only adds detail, by default as JSON. One that is missing or broken is empty."""
     try:
-        return read_toml(path) if path.name.endswith(".toml") else read_document(path)
+        return read(path)
     except (FileNotFoundError, OmxError):
         return {}
 

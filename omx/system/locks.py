@@ -1,4 +1,4 @@
-"""Locks a file in the ways that hosts do. Each way waits for the lock, and names the holder if it gives up.
+"""Locks a file as hosts do, or by the kernel. Each way waits, and names the holder if it gives up.
 
 On a full disk no lock can be made, by omx or by the host. omx then only waits until nobody holds it.
 """

@@ -38,7 +38,7 @@ class FileStep(Step):
 
     @property
     def removed_paths(self) -> list[Path]:
-        """Return those of `paths` that will be gone, so that a dry run knows which folders become empty."""
+        """Return those of `paths` that will be gone. The journal may link to one too large to edit."""
         return []
 
     @property

@@ -1,7 +1,4 @@
-"""Adds up the agents that one program starts or feeds, since no person's prompt lies between them.
-
-It follows a script too, so that its rounds count while it is between two of them.
-"""
+"""Decides which agents a watch cancels, and runs each cancel beside the watch."""
 
 import contextlib
 import math
@@ -62,6 +59,11 @@ class Program:
 
 
 class Programs:
+    """Adds up the agents that one program starts or feeds, since no person's prompt lies between them.
+
+    It follows a script too, so that its rounds count while it is between two of them.
+    """
+
     def __init__(self, runtime: Runtime, meter: Meter) -> None:
         self.runtime, self.meter = runtime, meter
         self._known: dict[Process, Program] = {}

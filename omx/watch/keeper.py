@@ -7,7 +7,8 @@ from pathlib import Path
 
 from omx.errors import OmxError, Unreadable
 from omx.journal.operation import Operation
-from omx.project.roots import find_project
+from omx.project.roots import project_of_search
+from omx.project.search import Search
 from omx.project.snapshot import Runner
 from omx.recognise import recognise, recognise_command
 from omx.results.status import EventKind
@@ -209,7 +210,8 @@ class Keeper:
             return False
         if hold.project is None or str(folder) == hold.project:
             return True
-        return find_project(self.runtime, Path(hold.project), bases=[]).holds(folder)
+        project = Path(hold.project)
+        return project_of_search(Search(self.runtime, project), project).holds(folder)
 
 
 def _add_to_log(runtime: Runtime, folder: Path, message: str) -> None:

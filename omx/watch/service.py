@@ -1,4 +1,4 @@
-"""Takes the background watch's events to its log and to the user's command. Neither can delay a stop."""
+"""Runs the watch in the background, for as long as there is a limit or a hold. `omx.background` starts it."""
 
 import contextlib
 import itertools
@@ -14,7 +14,6 @@ from pathlib import Path
 import omx
 from omx import background
 from omx.errors import OmxError
-from omx.journal.history import fingerprint
 from omx.options import make_runtime
 from omx.results.status import EventKind, WatchEvent
 from omx.runners.holds import read_holds, release_hold
@@ -45,6 +44,8 @@ def log_file(runtime: Runtime) -> Path:
 
 
 class Outlet:
+    """Takes the events to the log and to the user's command. Neither can delay a stop."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.command: str | None = None
@@ -240,7 +241,8 @@ def _stamp_of_program() -> object:
 
 def _stamp_of(path: Path) -> object:
     with contextlib.suppress(OSError):
-        return fingerprint(files.real(path))
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
     return None
 
 

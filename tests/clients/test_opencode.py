@@ -8,6 +8,7 @@ from support.box import OMX, alive, load, save, wait_for
 from support.clients import is_running
 from support.model import TOKENS_PER_CALL, Tool
 
+from omx import api
 from omx.clients.protocol import Rounds
 from omx.clients.transcripts import Span
 
@@ -209,3 +210,14 @@ def test_a_session_of_the_newer_api_gets_no_all_clear(box, model, opencode):
 
     assert box.omx("ps", "--json").json["complete"] is False
     assert box.omx("cancel").code == 1
+
+
+def test_a_prompt_that_has_the_servers_last_argument_hides_no_other_session(box, model, opencode):
+    opencode.serve()
+    model.script = lambda call: model.never_stop(call, session_of(call))
+    sessions = [opencode.new_session(), opencode.new_session()]
+    for session, text in zip(sessions, ["serve it on port 0", "write the docs"], strict=True):
+        opencode.prompt(session, text)
+        model.assert_goes_on(session)
+
+    assert {agent.session for agent in api.status(options=box.options()).agents} == set(sessions)

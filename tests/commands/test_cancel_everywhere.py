@@ -1,5 +1,6 @@
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 from support import teams
@@ -95,3 +96,12 @@ def test_it_works_from_a_deleted_folder_and_so_does_its_undo(box):
     assert (report["exit_code"], record.exists()) == (0, False)
     assert box.run("sh", "-c", from_nowhere + report["undo_command"]).code == 0
     assert record.exists()
+
+
+def test_it_is_filed_in_the_project_that_a_relative_path_names(box):
+    box.live("kimi", "ralph")
+
+    report = api.cancel(everywhere=True, yes=True, cwd=Path(), options=box.options())
+
+    assert [entry.id for entry in api.log()] == [report.operation]
+    assert report.undo_command.endswith(str(box.repo))

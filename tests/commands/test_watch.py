@@ -14,7 +14,8 @@ from support.stand_in import StandIn, calls_as_text, transcript_of
 from support.tui import Tui
 
 from omx import api
-from omx.clients.protocol import Halted, Usage
+from omx.clients.protocol import Halted
+from omx.clients.spending import Usage
 from omx.watch import poller
 
 HOUR = 3600

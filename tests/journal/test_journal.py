@@ -7,6 +7,8 @@ import pytest
 from support.box import SkippingClock, iso, load, save, tree
 
 from omx import api
+from omx.journal.history import Header, Origin
+from omx.journal.operation import Operation
 
 
 def test_each_undo_takes_the_next_older_cancel(box):
@@ -256,3 +258,20 @@ def test_a_reset_that_is_large_enough_for_batching_is_undone_whole(box):
     assert box.cancel(all=True).exit_code == 0
     assert (list(box.repo.rglob("*ralph*")), psutil.Process().num_fds()) == ([], open_files)
     assert (box.undo().exit_code, tree(box.repo)) == (0, before)
+
+
+def test_a_copy_that_fails_leaves_the_operation_usable(box, monkeypatch):
+    def refuse(path):
+        raise PermissionError
+
+    (folder := box.folder / "operation").mkdir()
+    operation = Operation(folder, Header("id", "cancel", str(box.repo), iso()))
+    with monkeypatch.context() as patch:
+        patch.setattr("omx.system.files.open_regular", refuse)
+        with pytest.raises(PermissionError):
+            operation.save(box.live("kimi", "ralph"), Origin("kimi", str(box.repo)), is_going=True)
+
+    operation.lasting("team", "It stays ended.")
+    operation.release()
+
+    assert operation.history().lasting == {"team": "It stays ended."}

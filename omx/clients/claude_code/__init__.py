@@ -1,6 +1,7 @@
 """Sees and halts Claude Code's sessions.
 
-Most commands find no session, so `RunDriver`, which deals with one, is imported only once it is found.
+This driver lists them, and gives each a `RunDriver` (in `routes`), which has the ways to halt it. Most
+commands find no session, so that is imported only once one is found.
 """
 
 import contextlib

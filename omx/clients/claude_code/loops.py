@@ -1,4 +1,4 @@
-"""Finds in a session's transcript the loops that it has started and not ended.
+"""Finds in a session's transcript the loops that it has not ended, each with the way to end it.
 
 The summary has `goal` and `wakeup`, `schedules` and `tasks` by their ids, the last `prompt` that the user
 gave, and the tool `calls` whose results are still to come. `answered_at` is when the user last answered a
@@ -14,7 +14,8 @@ from typing import Any
 from omx.adapter import fields
 from omx.clients.claude_code.registry import Entry, Teammate
 from omx.clients.protocol import Loop, LoopKind, StoredEntry
-from omx.clients.transcripts import Reader, Row, Summary, time_of
+from omx.clients.spending import Summary
+from omx.clients.transcripts import Reader, Row, time_of
 from omx.system import documents
 from omx.system.documents import Data
 from omx.text import shorten

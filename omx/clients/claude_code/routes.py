@@ -16,7 +16,8 @@ from omx.clients.claude_code.run import (
     while_idle,
 )
 from omx.clients.driver import Session
-from omx.clients.protocol import Halted, Route, RouteFailed, StepHolder, Usage
+from omx.clients.protocol import Halted, Route, RouteFailed, StepHolder
+from omx.clients.spending import Usage
 from omx.system import children, documents, files
 from omx.system.children import DidNotRun
 from omx.system.command_lines import join
@@ -76,7 +77,7 @@ class RunDriver(ClaudeCode):
         running = self.run.commands()
         return signals.with_ended(stop_job(self.run, self.run.process), running)
 
-    def running_commands(self, session: Session, process: Process) -> signals.Commands:
+    def running_commands(self, session: Session, process: Process) -> signals.ToolCommands:
         return self.run.commands()
 
     def explain_next_halt(self, session: Session, text: str) -> None:

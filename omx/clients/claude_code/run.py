@@ -11,7 +11,8 @@ from omx.clients.claude_code.loops import HISTORY
 from omx.clients.claude_code.registry import Entry, Places, Teammate, find_teammates
 from omx.clients.driver import Driver, Listing, Session
 from omx.clients.protocol import HIDDEN_IS_DEAD_AFTER, Halted, Loop, RouteFailed, State
-from omx.clients.transcripts import Row, Summaries, Summary, time_of
+from omx.clients.spending import Summary
+from omx.clients.transcripts import Row, Summaries, time_of
 from omx.ending import Follower, Tree, end_processes
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
@@ -92,9 +93,9 @@ class Run:
         self.entry = self._corrected(entry)
         return self.entry.is_idle
 
-    def commands(self, *, teammates_only: bool = False) -> signals.Commands:
+    def commands(self, *, teammates_only: bool = False) -> signals.ToolCommands:
         """List the commands that its tools and its teammates' are running, in the background too."""
-        commands: signals.Commands = {}
+        commands: signals.ToolCommands = {}
         own = None if teammates_only else self.process
         for process in filter(None, (own, *(member.process for member in self.teammates))):
             commands |= self.driver.tools_of(process, process.look_below())

@@ -9,23 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from omx.adapter import fields
+from omx.clients import spending
 from omx.clients.claude_code.loops import HISTORY
 from omx.clients.claude_code.registry import Entry, Places, pane_transcripts
 from omx.clients.claude_code.run import Run
-from omx.clients.protocol import PastRun, Rounds, Usage
-from omx.clients.spending import Tokens
-from omx.clients.transcripts import (
-    Reader,
-    Row,
-    Span,
-    Summaries,
+from omx.clients.protocol import PastRun, Rounds
+from omx.clients.spending import (
     Summary,
-    count_once,
-    time_of,
-    total_usage,
-    usage_from_first_call,
-    usage_of_calls,
+    Tokens,
+    Usage,
 )
+from omx.clients.transcripts import Reader, Row, Span, Summaries, time_of
 from omx.errors import Unreadable
 from omx.system import files
 from omx.text import timestamp
@@ -49,7 +43,7 @@ def count(run: Run) -> Usage | None:
         run.entry, run.places.home, main, 0 if span.was_clock_set_back else span.since
     )
     others = run.summaries.of_readable([*_of_subagents(main, span), *in_panes], reader)
-    return total_usage([own, *others], span.since)
+    return spending.total_usage([own, *others], span.since)
 
 
 def _last_input(entry: Entry, history: Summary, now: float) -> float:
@@ -76,7 +70,7 @@ def past_runs(summaries: Summaries, places: Places, span: Span, rounds: Rounds |
         paths = list(filter(span.may_have_changed, places.home.glob("projects/*/*.jsonl")))
     for main in paths:
         if any(parts := summaries.of_readable([main, *_of_subagents(main, span)], reader)):
-            folder, usage = files.absolute(parts[0].get("folder")), usage_from_first_call(parts)
+            folder, usage = files.absolute(parts[0].get("folder")), spending.usage_from_first_call(parts)
             yield PastRun(main.stem, folder, usage, files.modified(main), functools.partial(task_in, main))
 
 
@@ -100,17 +94,11 @@ def _reader(span: Span, *, only_headless: bool = False) -> Reader:
 
 def _add(summary: Summary, call_id: str, message: Row) -> None:
     """Count a call once. Each block of its answer has a row, and the last one has the final figures."""
-    usage = message.get("usage")
-    parts = [
-        (usage if isinstance(usage, dict) else {}),
-        *(
-            part
-            for part in fields.tables((usage if isinstance(usage, dict) else {}).get("iterations"))
-            if part.get("type") in _SEPARATE_CALLS
-        ),
-    ]
+    usage = message["usage"] if isinstance(message.get("usage"), dict) else {}
+    iterations = fields.tables(usage.get("iterations"))  # The server may have made further calls for it.
+    parts = [usage, *(part for part in iterations if part.get("type") in _SEPARATE_CALLS)]
     calls = [(part.get("model") or message.get("model"), _tokens_in(part)) for part in parts]
-    count_once(summary, call_id, usage_of_calls(*calls))
+    spending.count_once(summary, call_id, spending.usage_of_calls(*calls))
 
 
 def _tokens_in(figures: Row) -> Tokens:

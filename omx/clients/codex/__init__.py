@@ -9,7 +9,8 @@ from omx.clients.codex import daemon, standalone
 from omx.clients.codex.daemon import NoDaemon
 from omx.clients.codex.threads import UsageCounter, by_session, details_of
 from omx.clients.driver import Driver, Listing, Session, Wanted
-from omx.clients.protocol import Halted, PastRun, Rounds, Route, RouteFailed, Usage
+from omx.clients.protocol import Halted, PastRun, Rounds, Route, RouteFailed
+from omx.clients.spending import Usage
 from omx.clients.transcripts import Span
 from omx.recognise import home_used_by
 from omx.system.processes import Process, ProcessTable

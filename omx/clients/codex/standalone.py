@@ -115,7 +115,7 @@ def press_escape(runtime: Runtime, session: Session, process: Process) -> Halted
     details = details_of(session)
     rollout = details.threads[0].rollout
     assert rollout is not None
-    awaited: signals.Commands = {}
+    awaited: signals.ToolCommands = {}
 
     def is_idle() -> bool:
         return latest_turn(rollout) is None and not _goals(details.home, session.id)

@@ -8,25 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from omx.clients import transcripts
+from omx.clients import spending, transcripts
 from omx.clients.driver import Driver, Session
-from omx.clients.protocol import Dialog, Loop, PastRun, Rounds, Usage
-from omx.clients.spending import Tokens
-from omx.clients.transcripts import (
-    Reader,
-    Row,
-    Span,
-    Summaries,
+from omx.clients.protocol import Dialog, Loop, PastRun, Rounds
+from omx.clients.spending import (
     Summary,
-    add_usage,
-    restart_usage,
-    rows_backwards,
-    text_of,
-    time_of,
-    total_usage,
-    usage_from_first_call,
-    usage_of_calls,
+    Tokens,
+    Usage,
 )
+from omx.clients.transcripts import Reader, Row, Span, Summaries, rows_backwards, text_of, time_of
 from omx.errors import Unreadable
 from omx.system import files
 from omx.system.processes import Process
@@ -221,7 +211,7 @@ class UsageCounter:
         span = Span(since or 0, now)
         paths = self._subagent_rollouts(home, threads, span)
         parts = self._summaries.of_readable(paths, _own_calls_in(own.id, span))
-        return total_usage([summary, *parts], since)
+        return spending.total_usage([summary, *parts], since)
 
     def past_runs(self, home: Path, span: Span, rounds: Rounds | None) -> Iterator[PastRun]:
         """Count the work of each session, with that of its subagents."""
@@ -236,7 +226,7 @@ class UsageCounter:
             ]
             parts = self._summaries.of_readable([main], _own_calls_in(None, span))
             parts += self._summaries.of_readable(paths, _own_calls_in(own.session_id, span))
-            usage, task = usage_from_first_call(parts), functools.partial(_last_typed, main)
+            usage, task = spending.usage_from_first_call(parts), functools.partial(_last_typed, main)
             yield PastRun(own.session_id, own.folder, usage, files.modified(main), task)
 
     def _subagent_rollouts(self, home: Path, threads: Sequence[Thread], span: Span) -> set[Path]:
@@ -275,9 +265,9 @@ def _days_since(sessions: Path, since: float) -> list[Path]:
 def _fold_own(summary: Summary, row: Row) -> None:
     if typed_text(row) is not None or _is_answer(summary, row):
         summary["since"] = time_of(row)
-        restart_usage(summary)
+        spending.restart_usage(summary)
     elif (tokens := _tokens_of_call(summary, row)) is not None:
-        add_usage(summary, usage_of_calls((summary.get("model"), tokens)))
+        spending.add_usage(summary, spending.usage_of_calls((summary.get("model"), tokens)))
 
 
 def _is_answer(summary: Summary, row: Row) -> bool:
@@ -299,7 +289,7 @@ def _own_calls_in(parent_id: str | None, span: Span) -> Reader:
         if tokens is None or (parent_id and _is_inherited(summary, row["payload"], parent_id)):
             return
         if span.admits(summary, time_of(row)):
-            add_usage(summary, usage_of_calls((summary.get("model"), tokens)))
+            spending.add_usage(summary, spending.usage_of_calls((summary.get("model"), tokens)))
 
     return Reader(f"codex-2-since-{round(span.since * 1000)}", _CALLS, fold)
 

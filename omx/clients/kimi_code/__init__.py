@@ -13,7 +13,8 @@ from omx.clients.kimi_code import wire
 from omx.clients.kimi_code.gate import Gate, hook_plugin
 from omx.clients.kimi_code.sessions import Search, details_of, headless_sessions
 from omx.clients.kimi_code.wire import MAIN, Activity, Step, Wires, path_of
-from omx.clients.protocol import Halted, Loop, PastRun, Rounds, Route, RouteFailed, RouteSetup, Usage
+from omx.clients.protocol import Halted, Loop, PastRun, Rounds, Route, RouteFailed, RouteSetup
+from omx.clients.spending import Usage
 from omx.clients.transcripts import Span
 from omx.errors import Unreadable, explain
 from omx.runtime import Runtime
@@ -124,7 +125,7 @@ class Interruption:
     def __init__(self, gate: Gate, wires: Wires, session: Session, process: Process) -> None:
         self.gate, self.wires, self.session, self.process = gate, wires, session, process
         self.driver, self.runtime, self.details = session.driver, session.driver.runtime, details_of(session)
-        self.running: signals.Commands = {}
+        self.running: signals.ToolCommands = {}
 
     def with_escape(self) -> Halted:
         """End the turn and its tool, which also pauses the goal. The gate holds the background agents."""

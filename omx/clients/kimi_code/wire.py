@@ -3,21 +3,14 @@
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from omx.clients import transcripts
-from omx.clients.protocol import Dialog, Loop, Usage
-from omx.clients.spending import Tokens
-from omx.clients.transcripts import (
-    Reader,
-    Row,
-    Span,
+from omx.clients import spending, transcripts
+from omx.clients.protocol import Dialog, Loop
+from omx.clients.spending import (
     Summary,
-    add_usage,
-    restart_usage,
-    text_of,
-    total_usage,
-    usage_from_first_call,
-    usage_of_calls,
+    Tokens,
+    Usage,
 )
+from omx.clients.transcripts import Reader, Row, Span, text_of
 from omx.errors import Unreadable
 from omx.system import files
 
@@ -129,16 +122,20 @@ class Wires:
         of_subagents = self._dialogs(folder, summary)[1:]
         answered_at = max((part.get("input_at", 0) for part in of_subagents), default=0)
         if (since or 0) < answered_at <= now:
-            return total_usage(self._work_in(folder, agents_of(folder), Span(answered_at, now)), answered_at)
+            return spending.total_usage(
+                self._work_in(folder, agents_of(folder), Span(answered_at, now)), answered_at
+            )
         subagents = [agent for agent in agents_of(folder) if agent != MAIN]
-        return total_usage([summary, *self._work_in(folder, subagents, Span(since or 0, now))], since)
+        return spending.total_usage(
+            [summary, *self._work_in(folder, subagents, Span(since or 0, now))], since
+        )
 
     def last_typed(self, folder: Path) -> str | None:
         return self._summary(folder).get("typed")
 
     def usage_in(self, folder: Path, span: Span) -> Usage:
         """Count what the session's agents have done in that time, whoever prompted them."""
-        return usage_from_first_call(self._work_in(folder, agents_of(folder), span))
+        return spending.usage_from_first_call(self._work_in(folder, agents_of(folder), span))
 
     def _work_in(self, folder: Path, agents: list[str], span: Span) -> list[Summary]:
         paths = [path_of(folder, agent) for agent in agents]
@@ -256,14 +253,14 @@ def _note_typing(summary: Summary, row: Row) -> None:
             before = {key: summary.get(key, 0) for key in _OF_A_PROMPT} | {"spent": summary.get("spent", {})}
             summary["before_steering"] = before if row["type"] == "turn.steer" else None
             summary.update(typed=text_of(parts), typed_at=_time_of(row), input_at=_time_of(row))
-            restart_usage(summary)
+            spending.restart_usage(summary)
 
 
 def _take_steering_back(summary: Summary, cancel: Row) -> None:
     """Forget a message whose turn was cancelled at once. No hook can keep the stop word out of a turn."""
     before = summary.pop("before_steering", None)
     if before and before["typed"] and _time_of(cancel) - summary["typed_at"] < _STOP_WORD_SECONDS:
-        add_usage(before, total_usage([summary], None))
+        spending.add_usage(before, spending.total_usage([summary], None))
         summary.update(before)
 
 
@@ -276,7 +273,7 @@ def _note_dialog(summary: Summary, row: Row) -> None:
             match row.get("response"):
                 case {"answers": _} | {"decision": "approved" | "rejected"}:
                     summary["input_at"] = _time_of(row)
-                    restart_usage(summary)
+                    spending.restart_usage(summary)
 
 
 def _calls_in(span: Span) -> Reader:
@@ -291,7 +288,7 @@ def _add_call(summary: Summary, row: Row) -> None:
     if row.get("type") == "usage.record":
         usage = row["usage"] if isinstance(row.get("usage"), dict) else {}
         tokens = Tokens.of(**{kind: usage.get(field) for kind, field in _TOKEN_KINDS.items()})
-        add_usage(summary, usage_of_calls((row.get("model"), tokens)))
+        spending.add_usage(summary, spending.usage_of_calls((row.get("model"), tokens)))
 
 
 def _time_of(row: Row) -> float:

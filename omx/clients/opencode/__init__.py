@@ -15,7 +15,8 @@ from omx.clients.driver import Driver, Listing, Session, Wanted
 from omx.clients.opencode import database, server, sessions
 from omx.clients.opencode.database import Conversation
 from omx.clients.opencode.sessions import Instance, agent_loops, details_of
-from omx.clients.protocol import Halted, PastRun, Rounds, Route, RouteFailed, Usage
+from omx.clients.protocol import Halted, PastRun, Rounds, Route, RouteFailed
+from omx.clients.spending import Usage
 from omx.clients.transcripts import Span
 from omx.errors import Unreadable
 from omx.system.clock import Clock

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from omx.clients.protocol import Loop, PastRun, Rounds, Usage
-from omx.clients.spending import Tokens
-from omx.clients.transcripts import Span, usage_of_calls
+from omx.clients.protocol import Loop, PastRun, Rounds
+from omx.clients.spending import Tokens, Usage, usage_of_calls
+from omx.clients.transcripts import Span
 from omx.system import documents, files
 
 if TYPE_CHECKING:

@@ -134,14 +134,8 @@ class Search:
         *_, before, last = "", *instance.process.argv
         is_value = before in self.driver.client.headless.value_options
         if instance.kind != "run" or last == "run" or last.startswith("-") or is_value:
-            return [
-                each for each, prompt in self._prompts.items() if last in prompt and instance.may_run(each)
-            ]
-        return [
-            session
-            for session, prompt in self._prompts.items()
-            if last in prompt and instance.may_run(session)
-        ]
+            return []
+        return [each for each, prompt in self._prompts.items() if last in prompt and instance.may_run(each)]
 
     def _keeps_open(self, instance: Instance, idle: Conversation, taken: set[Instance]) -> bool:
         """Say whether this idle session is still the process's. Only a server has many."""

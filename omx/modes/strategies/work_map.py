@@ -9,7 +9,7 @@ from omx.adapter import fields
 from omx.adapter.state import Works
 from omx.journal.store import Store, Verdict
 from omx.modes.plan import edit_for
-from omx.modes.steps import Edit, EditSharedFile, edited
+from omx.modes.steps import Edit, EditSharedFile, apply_edit
 from omx.modes.strategy import Ending, Strategy
 from omx.project.records import Record, RecordReader, interpret
 from omx.project.targets import Context, Target
@@ -85,7 +85,7 @@ class LeaveWorks(EditSharedFile):
 
     def _leave(self, store: Store, work: Work) -> None:
         if self.work_map.sessions_of(work) == [self.record.owner]:
-            edited(store, work, self.ending_edit)
+            apply_edit(store, work, self.ending_edit)
             return
         key = self.work_map.config.sessions
         work[key] = [entry for entry in work[key] if self.work_map.without_prefix(entry) != self.record.owner]
