@@ -1,36 +1,43 @@
 """Sees and halts Claude Code's sessions.
 
-This driver lists them, and gives each a `RunDriver` (in `routes`), which has the ways to halt it. Most
-commands find no session, so that is imported only once one is found.
+Most commands find no session, so the modules that deal with one are imported only once it is found.
 """
+
+from __future__ import annotations
 
 import contextlib
 import shlex
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from omx.adapter.client import Client
 from omx.clients import signals
 from omx.clients.claude_code import registry
 from omx.clients.claude_code.registry import Places
-from omx.clients.driver import Driver, Listing, Wanted
-from omx.clients.protocol import PastRun, Rounds, RouteSetup
+from omx.clients.driver import Driver, Listing, Session, Wanted
+from omx.clients.protocol import Halted, PastRun, Rounds, Route, RouteFailed, RouteSetup, StepHolder
+from omx.clients.spending import Usage
 from omx.clients.transcripts import Span, Summaries
 from omx.errors import Unreadable, explain
 from omx.recognise import home_used_by
 from omx.runtime import Runtime
+from omx.system.command_lines import join
 from omx.system.platforms import platform
 from omx.system.processes import Process, ProcessTable
 
+if TYPE_CHECKING:
+    from omx.clients.claude_code.run import Run
+
 _END_OF_SCRIPT = "pwd -P >|"
-HOME_VARIABLE = "CLAUDE_CONFIG_DIR"
+_HOME_VARIABLE = "CLAUDE_CONFIG_DIR"
 
 
 class ClaudeCode(Driver):
     def __init__(self, runtime: Runtime, client: Client) -> None:
         super().__init__(runtime, client)
         self.places = Places.of(runtime, client)
-        self.summaries = Summaries()  # what has been read of each transcript, for the next look
 
     def add_sessions(
         self, listing: Listing, home: Path, processes: Sequence[Process], wanted: Wanted, table: ProcessTable
@@ -53,15 +60,42 @@ class ClaudeCode(Driver):
             if entry and (process := registry.find_process(entry, table)):
                 listing.explained.add(process)
             if entry and wanted(entry.session_id, entry.folder):
-                from omx.clients.claude_code.routes import RunDriver
-                from omx.clients.claude_code.run import add_session
+                from omx.clients.claude_code.run import Run, add_session
 
-                add_session(listing, RunDriver(self, home, entry, table).run)
+                add_session(listing, Run(self, self._runtime_in(home), self._summaries, entry, table))
+
+    def is_callers(self, session: Session, table: ProcessTable) -> bool:
+        teammates = [member.process.pid for member in _run_of(session).teammates if member.process]
+        return not table.own_line.isdisjoint(teammates) or super().is_callers(session, table)
+
+    def usage(self, session: Session) -> Usage | None:
+        from omx.clients.claude_code import usage
+
+        return usage.count(_run_of(session))
 
     def past_runs(self, span: Span, rounds: Rounds | None = None) -> Iterable[PastRun]:
         from omx.clients.claude_code import usage
 
-        return usage.past_runs(self.summaries, self.places, span, rounds)
+        return usage.past_runs(self._summaries, self.places, span, rounds)
+
+    def routes(self, session: Session) -> list[Route]:
+        from omx.clients.claude_code.routes import routes
+
+        return routes(_run_of(session))
+
+    def kill(self, session: Session) -> Halted:
+        from omx.clients.claude_code.routes import stop_job
+
+        run = _run_of(session)
+        if run.process is None:
+            raise RouteFailed("its process cannot be seen from here")
+        if not run.entry.job_id:
+            return super().kill(session)
+        running = run.commands()
+        return signals.with_ended(stop_job(run, run.process), running)
+
+    def running_commands(self, session: Session, process: Process) -> signals.ToolCommands:
+        return _run_of(session).commands()
 
     def is_tool(self, child: Process) -> bool:
         """Say whether a child is a tool's command, by its script or by the file that takes its output."""
@@ -79,24 +113,71 @@ class ClaudeCode(Driver):
                     return command
         return script
 
+    def explain_next_halt(self, session: Session, text: str) -> None:
+        run = _run_of(session)
+        if run.has_plugin:
+            run.files.leave_reason(self.clock.now(), text)
+
+    def step_holder(self, session: Session) -> StepHolder | None:
+        from omx.clients.claude_code.hook_routes import step_holder
+
+        return step_holder(_run_of(session))
+
+    def after_exit(self, session: Session) -> Halted:
+        from omx.clients.claude_code.run import after_exit
+
+        return after_exit(_run_of(session))
+
     def lift(self, session_id: str) -> None:
         from omx.clients.claude_code.halt_files import Mailbox
 
         in_use = [home_used_by(process, self.client) for process in self.processes(ProcessTable())]
         for home in {self.home, *in_use}:
-            Mailbox(Places.of(self.runtime_in(home), self.client).markers(), session_id).lift()
+            Mailbox(Places.of(self._runtime_in(home), self.client).markers(), session_id).lift()
 
     def route_setup(self) -> RouteSetup:
         from omx.clients.claude_code import setup
 
         return setup.route_setup(self.places, self.client)
 
-    def runtime_in(self, home: Path) -> Runtime:
+    def lacks_setup(self, session: Session) -> bool:
+        from omx.clients.claude_code import hook_routes
+
+        run = _run_of(session)
+        is_settled = hook_routes.is_gate_installed(run) or hook_routes.why_hooks_are_off(run)
+        return run.places.home == self.home and not is_settled
+
+    def manual_step(self, session: Session) -> str:
+        from omx.clients.claude_code.routes import manual_step
+
+        return manual_step(_run_of(session))
+
+    def resume_command(self, session: Session) -> str | None:
+        run = _run_of(session)
+        if run.entry.job_id:
+            command: str | None = join([*self.client.resume[:1], "attach", run.entry.job_id])
+        else:  # It has no transcript if it was started with --no-session-persistence.
+            command = super().resume_command(session) if run.transcript() else None
+        if command and run.places.home != self.home:
+            return f"{platform.setting(_HOME_VARIABLE, str(run.places.home))} {command}"
+        return command
+
+    @cached_property
+    def _summaries(self) -> Summaries:
+        """Keep what has been read of each transcript, so that a second look costs next to nothing."""
+        return Summaries()
+
+    def _runtime_in(self, home: Path) -> Runtime:
         """Return a runtime in which the client's own command and a suggested `omx setup` use this folder."""
         if home == self.home:
             return self.runtime
-        program = f"{platform.setting(HOME_VARIABLE, str(home))} {self.runtime.program}"
-        return self.runtime._replace(env={**self.runtime.env, HOME_VARIABLE: str(home)}, program=program)
+        program = f"{platform.setting(_HOME_VARIABLE, str(home))} {self.runtime.program}"
+        return self.runtime._replace(env={**self.runtime.env, _HOME_VARIABLE: str(home)}, program=program)
+
+
+def _run_of(session: Session) -> Run:
+    run: Run = session.details
+    return run
 
 
 DRIVER = ClaudeCode

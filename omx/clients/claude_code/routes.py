@@ -1,12 +1,10 @@
-"""Drives one running session: chooses its routes, and has those that press keys or end the client."""
+"""Chooses the routes that are open now, and holds those that press keys or make the client exit."""
 
 import contextlib
 import functools
-from pathlib import Path
 
 from omx.clients import keys, marker, signals
-from omx.clients.claude_code import HOME_VARIABLE, ClaudeCode, hook_routes, registry, usage
-from omx.clients.claude_code.registry import Entry
+from omx.clients.claude_code import hook_routes, registry
 from omx.clients.claude_code.run import (
     RESUMED_WITH_THE_CONVERSATION,
     Run,
@@ -15,14 +13,10 @@ from omx.clients.claude_code.run import (
     stays_idle,
     while_idle,
 )
-from omx.clients.driver import Session
-from omx.clients.protocol import Halted, Route, RouteFailed, StepHolder
-from omx.clients.spending import Usage
+from omx.clients.protocol import Halted, Route, RouteFailed
 from omx.system import children, documents, files
 from omx.system.children import DidNotRun
-from omx.system.command_lines import join
-from omx.system.platforms import platform
-from omx.system.processes import Process, ProcessTable
+from omx.system.processes import Process
 from omx.text import shorten
 
 _GATE_SECONDS = 3  # a running session takes about 1.2 s to notice a new hook
@@ -39,87 +33,28 @@ _STOP_SECONDS = 10
 _EXIT_SECONDS = 3
 
 
-class RunDriver(ClaudeCode):
-    """Stands as the driver of one listed session, and keeps what is known about it."""
+def routes(run: Run) -> list[Route]:
+    open_routes = _without_hooks(run)
+    has_lasting_loops = any(
+        each.kind in RESUMED_WITH_THE_CONVERSATION and not each.entry for each in run.listed
+    )
+    if run.is_one_shot and run.process and not run.entry.job_id:
+        if has_lasting_loops and run.has_plugin and hook_routes.holds_programs(run):
+            end = functools.partial(end_loops_and_exit, run, run.process)
+            open_routes.insert(0, Route("plugin", end))
+    elif _may_use_hooks(run):
+        seconds = _GATE_SECONDS if open_routes else _GATE_SECONDS_AS_LAST_ROUTE
+        if run.has_plugin:
+            open_routes.insert(0, Route("plugin", lambda: hook_routes.halt_by_plugin(run)))
+        elif hook_routes.is_gate_installed(run):
+            open_routes.insert(0, Route("hook", lambda: hook_routes.halt_by_gate(run, seconds)))
+    return [route._replace(attempt=functools.partial(_attempt, run, route)) for route in open_routes]
 
-    def __init__(self, lister: ClaudeCode, home: Path, entry: Entry, table: ProcessTable) -> None:
-        super().__init__(lister.runtime, lister.client)
-        self.run = Run(self, lister.runtime_in(home), lister.summaries, entry, table)
 
-    def is_callers(self, session: Session, table: ProcessTable) -> bool:
-        teammates = [member.process.pid for member in self.run.teammates if member.process]
-        return not table.own_line.isdisjoint(teammates) or super().is_callers(session, table)
-
-    def usage(self, session: Session) -> Usage | None:
-        return usage.count(self.run)
-
-    def routes(self, session: Session) -> list[Route]:
-        run, routes = self.run, _without_hooks(self.run)
-        if run.is_one_shot and run.process and not run.entry.job_id:
-            lasting = [loop for loop in run.listed if loop.kind in RESUMED_WITH_THE_CONVERSATION]
-            if any(not loop.entry for loop in lasting) and run.has_plugin and hook_routes.holds_programs(run):
-                routes.insert(0, Route("plugin", functools.partial(end_loops_and_exit, run, run.process)))
-        # A program's run gets SIGTERM where the hooks could let it seem a success.
-        elif run.process is None or not run.is_programs or hook_routes.holds_programs(run):
-            seconds = _GATE_SECONDS if routes else _GATE_SECONDS_AS_LAST_ROUTE
-            are_on = not hook_routes.why_hooks_are_off(run)
-            if are_on and run.has_plugin:
-                routes.insert(0, Route("plugin", lambda: hook_routes.halt_by_plugin(run)))
-            elif are_on and hook_routes.is_gate_installed(run):
-                routes.insert(0, Route("hook", lambda: hook_routes.halt_by_gate(run, seconds)))
-        return [route._replace(attempt=functools.partial(_attempt, run, route)) for route in routes]
-
-    def kill(self, session: Session) -> Halted:
-        if self.run.process is None:
-            raise RouteFailed("its process cannot be seen from here")
-        if not self.run.entry.job_id:
-            return super().kill(session)
-        running = self.run.commands()
-        return signals.with_ended(stop_job(self.run, self.run.process), running)
-
-    def running_commands(self, session: Session, process: Process) -> signals.ToolCommands:
-        return self.run.commands()
-
-    def explain_next_halt(self, session: Session, text: str) -> None:
-        if self.run.has_plugin:
-            self.run.files.leave_reason(self.clock.now(), text)
-
-    def step_holder(self, session: Session) -> StepHolder | None:
-        return hook_routes.step_holder(self.run)
-
-    def after_exit(self, session: Session) -> Halted:
-        return after_exit(self.run)
-
-    def lacks_setup(self, session: Session) -> bool:
-        is_settled = hook_routes.is_gate_installed(self.run) or hook_routes.why_hooks_are_off(self.run)
-        return self.run.places.home == self.home and not is_settled
-
-    def manual_step(self, session: Session) -> str:
-        run, entry, program = self.run, self.run.entry, self.run.runtime.program
-        if entry.job_id:
-            return f"Run: claude stop {entry.job_id}"
-        if run.process is None:
-            return "Run the same command in a terminal outside this sandbox or container."
-        if run.is_programs:
-            return "Press Ctrl+C where it runs."
-        if run.process.is_suspended():
-            return "It is suspended. Bring it back with `fg` in its terminal, and cancel again."
-        step = "End its loops in the session." if entry.is_idle else "Press Escape in its terminal."
-        if reason := hook_routes.why_hooks_are_off(run):
-            return f"{step} omx cannot reach it, because {reason}."
-        if not hook_routes.is_gate_installed(run):
-            return f"{step} Or run `{program} setup`, which reaches a running session, and cancel again."
-        return step
-
-    def resume_command(self, session: Session) -> str | None:
-        job_id, home = self.run.entry.job_id, self.run.places.home
-        if job_id:
-            command: str | None = join([*self.client.resume[:1], "attach", job_id])
-        else:  # It has no transcript if it was started with --no-session-persistence.
-            command = super().resume_command(session) if self.run.transcript() else None
-        if command and home != self.home:
-            return f"{platform.setting(HOME_VARIABLE, str(home))} {command}"
-        return command
+def _may_use_hooks(run: Run) -> bool:
+    """Say whether hooks may halt it. A program's run gets SIGTERM where they could let it seem a success."""
+    is_safe = run.process is None or not run.is_programs or hook_routes.holds_programs(run)
+    return is_safe and not hook_routes.why_hooks_are_off(run)
 
 
 def _attempt(run: Run, route: Route) -> Halted:
@@ -160,6 +95,24 @@ def _while_idle(run: Run) -> Halted:
     if not stays_idle(run):
         raise RouteFailed("it has started a turn")
     return while_idle(run)
+
+
+def manual_step(run: Run) -> str:
+    entry, program = run.entry, run.runtime.program
+    if entry.job_id:
+        return f"Run: claude stop {entry.job_id}"
+    if run.process is None:
+        return "Run the same command in a terminal outside this sandbox or container."
+    if run.is_programs:
+        return "Press Ctrl+C where it runs."
+    if run.process.is_suspended():
+        return "It is suspended. Bring it back with `fg` in its terminal, and cancel again."
+    step = "End its loops in the session." if entry.is_idle else "Press Escape in its terminal."
+    if reason := hook_routes.why_hooks_are_off(run):
+        return f"{step} omx cannot reach it, because {reason}."
+    if not hook_routes.is_gate_installed(run):
+        return f"{step} Or run `{program} setup`, which reaches a running session, and cancel again."
+    return step
 
 
 def halt_with_keys(run: Run, process: Process) -> Halted:
