@@ -176,11 +176,14 @@ def write_owned(writer: Writer, owner: str, contents: Mapping[Path, bytes]) -> b
 
 
 def remove_owned(writer: Writer, owner: str, keep: Iterable[Path] = ()) -> bool:
-    """Remove the owner's files but for those to keep, and say whether there were any."""
+    """Remove the owner's files but for those to keep, and say whether there were any.
+
+    The same file in another home of the client is kept too, since that home's settings still name it.
+    """
     is_changed = False
-    kept = {str(_resolved(path)) for path in keep}
+    kept = {_resolved(path).parts[-2:] for path in keep}
     recorded = writer.owned.get(owner, [])
-    for name in sorted(set(recorded) - kept):
+    for name in sorted({name for name in recorded if Path(name).parts[-2:] not in kept}):
         is_changed |= digest_at(Path(name)) is not None
         writer.remove(Path(name))
         recorded.remove(name)

@@ -204,7 +204,8 @@ def add_teammates(ending: Ending, context: Context, team: Teammates) -> None:
     if team.size > len(members):
         unconfirmed.append(count(team.size - len(members), "unnamed member"))
     report = TeamReport(context.adapter.name, team.name, "native", signaled, state_cleared=False)
-    report.members, report.responded, report.unresponsive = members, responded, unique(request.unresponsive)
+    report.members, report.responded = members, responded
+    report.unresponsive = [name for name in signaled if name not in responded]
     report.manual_cleanup = report.unconfirmed = bool(unconfirmed)
     where = "the lead's conversation" + (f" (see {team.config})" if team.config else "")
     step = f"No shutdown is confirmed for {some_of(unconfirmed)} of team {team.name}. Stop them from {where}."

@@ -38,7 +38,7 @@ class FileStep(Step):
 
     @property
     def removed_paths(self) -> list[Path]:
-        """Return those of `paths` that will be gone. The journal may link to one too large to edit."""
+        """Return those of `paths` that will be gone. If all will, the journal may link to a large one."""
         return []
 
     @property
@@ -60,7 +60,7 @@ class FileStep(Step):
     def save(self, operation: Operation, task: Task) -> None:
         for planned in self.paths:
             for path in _readable_tree(planned):
-                operation.save(path, self.origin(task), is_going=planned in self.removed_paths)
+                operation.save(path, self.origin(task), is_going=self.removed_paths == self.paths)
 
     def perform(self, executor: Executor, outcome: Outcome) -> None:
         before = {path: fingerprint(path) for path in self.paths}

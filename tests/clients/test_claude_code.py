@@ -203,6 +203,19 @@ def test_a_busy_sessions_backlog_is_left_until_it_is_silent(box, client, monkeyp
     assert loops(box) == [("goal", "long ago")]
 
 
+def test_a_goal_that_the_whole_transcript_dates_earlier_is_not_said_to_have_ended(box, client, monkeypatch):
+    monkeypatch.setattr("omx.clients.transcripts.LONG", 1000)
+    status = {"attachment": {"type": "goal_status", "met": False, "condition": "pass"}}
+    calls = [model_call(f"msg_{number}") for number in range(50)]
+    client.writes(status | {"timestamp": "2020-01-01T00:00:00Z"}, *calls, status)
+    (session,) = driver(box).list_sessions(lambda *_: True, ProcessTable()).sessions
+
+    halted = session.driver.after_exit(session)
+
+    assert [loop.kind for loop in session.loops] == [loop.kind for loop in halted.suspended] == ["goal"]
+    assert halted.ended == ()
+
+
 def test_usage_counts_each_call_once_since_the_user_typed(box, client):
     client.says(promptedAt=int(time.time() - 60) * 1000)
     subagent = save(client.transcript.with_suffix("") / "subagents/agent-a.jsonl", "")

@@ -163,3 +163,17 @@ def test_removal_names_what_stays_and_leaves_no_empty_settings_file(box):
     said = box.omx("setup", "--remove").out
     assert ("Restart the sessions" in said, str(box.journal.parent) in said) == (True, True)
     assert not (box.config / "config.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("client", "variable"), [("claude-code", "CLAUDE_CONFIG_DIR"), ("kimi-code", "KIMI_CODE_HOME")]
+)
+def test_a_second_home_of_a_client_leaves_the_first_set_up(box, client, variable):
+    first, second = (box.options(env={variable: str(box.home / name)}) for name in ("first", "second"))
+    assert api.setup(client, options=first).exit_code == 0
+    before = tree(box.home / "first")
+
+    assert api.setup(client, options=second).exit_code == 0
+
+    assert tree(box.home / "first") == before
+    assert {part.status for part in api.setup(client, options=first).parts} == {"current"}

@@ -81,7 +81,7 @@ def _without_hooks(run: Run) -> list[Route]:
     if entry.job_id:
         return [Route("claude stop", lambda: stop_job(run, process))]
     if run.is_programs:
-        return [Route("SIGTERM", lambda: _terminate(run, process))]
+        return [Route("SIGTERM", lambda: _end_headless(run, process))]
     if not entry.is_idle and keys.find_pane(process):
         return [Route("Escape", lambda: halt_with_keys(run, process))]
     if entry.is_idle:
@@ -158,9 +158,8 @@ def stop_job(run: Run, process: Process) -> Halted:
     return after_exit(run)
 
 
-def _terminate(run: Run, process: Process) -> Halted:
-    if process.alive():
-        signals.terminate(run.runtime, process)
+def _end_headless(run: Run, process: Process) -> Halted:
+    signals.terminate(run.runtime, process)
     return after_exit(run)
 
 
@@ -172,6 +171,7 @@ def end_loops_and_exit(run: Run, process: Process) -> Halted:
     running = run.commands()
     with contextlib.suppress(RouteFailed):
         hook_routes.halt_by_plugin(run)
-    halted = _terminate(run, process)
+    if process.alive():
+        signals.terminate(run.runtime, process)
     run.files.lift()
-    return signals.with_ended(halted, running)
+    return signals.with_ended(after_exit(run), running)

@@ -298,7 +298,9 @@ def while_idle(run: Run) -> Halted:
 
 
 def _ended(run: Run, left: Sequence[Loop]) -> tuple[Loop, ...]:
-    not_ended = {loop.id for loop in left}
-    return tuple(
-        each for each in run.listed if not (each.id in not_ended or each.entry or each.kind == "shell")
-    )
+    def identity(loop: Loop) -> Loop:  # The id of a goal or a wakeup depends on when it was read.
+        return loop._replace(id="")
+
+    not_ended = set(map(identity, left))
+    own = [loop for loop in run.listed if loop.entry is None and loop.kind != "shell"]
+    return tuple(loop for loop in own if identity(loop) not in not_ended)
