@@ -114,6 +114,7 @@ def signal_tasks(context: Context) -> Iterator[Task]:
         # One at root level mutes every session, but in a shared root it may be another project's.
         for folder in (*folders, root.state) if root.shared_with == "none" else folders:
             path = folder / signal.file
-            if path in snapshot.signals or (resets and folder in folders and signal.file in listing[folder]):
+            is_reset = resets and folder != root.state and signal.file in listing[folder]
+            if is_reset or path in snapshot.signals:
                 key = context.key(None, str(path))
                 yield Task(key, "a cancel signal", (Remove(root, path),), role="signal", message=message)
