@@ -75,10 +75,11 @@ def objects(value: object) -> list[dict[str, Any]]:
 
 def matches(data: Data, conditions: Mapping[str, object], nested: str | None = None) -> bool:
     """Say whether every field has the value that is wanted for it, or one of those in a list."""
-    return all(
-        any(_is_like(first(data, [name], nested), each) for each in alternatives(wanted))
-        for name, wanted in conditions.items()
-    )
+    for name, wanted in conditions.items():
+        value = first(data, [name], nested)
+        if not any(_is_like(value, alternative) for alternative in alternatives(wanted)):
+            return False
+    return True
 
 
 def _is_like(value: object, wanted: object) -> bool:

@@ -344,9 +344,11 @@ class RecordReader:
         """Add the mode's side files that lie beside the record or at root level, and are this run's."""
         if record.mode is None or record.is_shared:
             return record
-        folders = unique([record.path.parent, self.root.state])
-        paths = [folder / name for folder in folders for name in self.adapter.side_files_of(record.mode)]
-        present = [path for path in paths if path.name in self._names.get(path.parent, ())]
+        folders, names = (
+            unique([record.path.parent, self.root.state]),
+            self.adapter.side_files_of(record.mode),
+        )
+        present = [each / name for each in folders for name in names if name in self._names.get(each, ())]
         return record._replace(side_files=tuple(path for path in present if self._belongs_to(record, path)))
 
     def _belongs_to(self, record: Record, side_file: Path) -> bool:

@@ -223,8 +223,10 @@ class ProcessTable:
 
     def again(self, changing: Collection[Process] = ()) -> ProcessTable:
         """Look again, at a small part of the cost: read only the new processes, and those that are named."""
-        stale = {process.pid for process in changing}
-        table = ProcessTable({pid: process for pid, process in self._listed.items() if pid not in stale})
+        known = dict(self._listed)
+        for process in changing:
+            known.pop(process.pid, None)
+        table = ProcessTable(known)
         table.callers = self.callers
         return table
 
