@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -188,19 +189,28 @@ class Operation:
         """Copy a file into the operation, and return the copy's digest."""
         status = os.stat(source)
         self.header.size += status.st_size
-        if not (is_going and status.st_size > files.SIZE_LIMIT and _link(source, copy)):
-            with files.open_regular(source) as reader, open(copy, "xb", opener=files.open_private) as writer:
-                shutil.copyfileobj(reader, writer)
+        if status.st_size > files.SIZE_LIMIT:
+            _copy_large_file(source, copy, is_going=is_going)
+            content = digest(Path(copy))
+        else:
+            data = files.read(source, status)
+            with open(copy, "xb", opener=files.open_private) as file:
+                file.write(data)
             os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            content = hashlib.sha256(data).hexdigest()
         self._unsynced.add(copy)
-        return digest(Path(copy))
+        return content
 
 
-def _link(source: Path, copy: str) -> bool:
-    """Try a link in place of a copy, which will do for a file that nothing is going to write to again."""
-    with contextlib.suppress(OSError):
-        os.link(source, copy)
-    return os.path.lexists(copy)
+def _copy_large_file(source: Path, copy: str, *, is_going: bool) -> None:
+    if is_going:
+        with contextlib.suppress(OSError):  # Nothing will write to it again, so a link will do.
+            os.link(source, copy)
+            return
+    status = os.stat(source)
+    with files.open_regular(source) as reader, open(copy, "xb", opener=files.open_private) as writer:
+        shutil.copyfileobj(reader, writer)
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def started_by_name(folder: Path) -> float:

@@ -261,13 +261,13 @@ def test_a_reset_that_is_large_enough_for_batching_is_undone_whole(box):
 
 
 def test_a_copy_that_fails_leaves_the_operation_usable(box, monkeypatch):
-    def refuse(path):
+    def refuse(path, flags):
         raise PermissionError
 
     (folder := box.folder / "operation").mkdir()
     operation = Operation(folder, Header("id", "cancel", str(box.repo), iso()))
     with monkeypatch.context() as patch:
-        patch.setattr("omx.system.files.open_regular", refuse)
+        patch.setattr("omx.system.files.open_private", refuse)
         with pytest.raises(PermissionError):
             operation.save(box.live("kimi", "ralph"), Origin("kimi", str(box.repo)), is_going=True)
 
