@@ -57,12 +57,14 @@ class ClaudeCode(Driver):
                 may_run = registry.may_be_running(path, table)
                 listing.problems.append(self.unlisted(cause, step) if may_run else self.skipped(cause))
                 continue
-            if entry and (process := registry.find_process(entry, table)):
+            process = registry.find_process(entry, table) if entry else None
+            if process:
                 listing.explained.add(process)
             if entry and wanted(entry.session_id, entry.folder):
                 from omx.clients.claude_code.run import Run, add_session
 
-                add_session(listing, Run(self, self._runtime_in(home), self._summaries, entry, table))
+                runtime, places = self._runtime_in(home), self.places._replace(home=home)
+                add_session(listing, Run(self, runtime, places, self._summaries, entry, process, table))
 
     def is_callers(self, session: Session, table: ProcessTable) -> bool:
         teammates = [member.process.pid for member in _run_of(session).teammates if member.process]
@@ -133,7 +135,7 @@ class ClaudeCode(Driver):
 
         in_use = [home_used_by(process, self.client) for process in self.processes(ProcessTable())]
         for home in {self.home, *in_use}:
-            Mailbox(Places.of(self._runtime_in(home), self.client).markers(), session_id).lift()
+            Mailbox(self.places._replace(home=home).markers(), session_id).lift()
 
     def route_setup(self) -> RouteSetup:
         from omx.clients.claude_code import setup

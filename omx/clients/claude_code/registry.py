@@ -1,6 +1,7 @@
 """Reads the client's folder: its running sessions with the process of each, their teams and transcripts."""
 
 import contextlib
+import functools
 import os
 import re
 import unicodedata
@@ -60,9 +61,7 @@ class Places(NamedTuple):
 
     def transcripts_of(self, folder: Path) -> Path:
         """Return where the sessions that work in a folder usually have their transcripts."""
-        return (
-            self.home / "projects" / re.sub(r"[^A-Za-z0-9]", "-", unicodedata.normalize("NFC", str(folder)))
-        )
+        return _transcripts_of(self.home, folder)
 
     def transcript(self, session_id: str, folder: Path) -> Path | None:
         """Find a session's transcript. It has none before its first prompt."""
@@ -241,3 +240,8 @@ def _process_of(agent_id: str, client: Client, home: Path, table: ProcessTable) 
     members = table.running(lambda each: option_value(each.argv, "--agent-id") == agent_id and each.env)
     led = (member for member in members if option_value(member.argv, "--parent-session-id"))
     return next((member for member in led if uses_home(member, client, home)), None)
+
+
+@functools.lru_cache(maxsize=1024)  # a watch asks several times a second
+def _transcripts_of(home: Path, folder: Path) -> Path:
+    return home / "projects" / re.sub(r"[^A-Za-z0-9]", "-", unicodedata.normalize("NFC", str(folder)))

@@ -39,13 +39,19 @@ class Run:
     """Stands for a session in one process of the client. `process` is None if omx cannot see it."""
 
     def __init__(
-        self, driver: Driver, runtime: Runtime, summaries: Summaries, entry: Entry, table: ProcessTable
+        self,
+        driver: Driver,
+        runtime: Runtime,
+        places: Places,
+        summaries: Summaries,
+        entry: Entry,
+        process: Process | None,
+        table: ProcessTable,
     ) -> None:
         self.driver, self.client, self.runtime = driver, driver.client, runtime
         self.summaries, self.table = summaries, table
         self.listed: list[Loop] = []  # the loops that it had when it was listed
-        self.places = Places.of(runtime, self.client)
-        self.process: Process | None = registry.find_process(entry, table)
+        self.places, self.process = places, process
         self.files = Mailbox(self.places.markers(), entry.session_id)
         self.entry, self._began = entry, self.process.started if self.process else entry.started_at
         self.teammates = self._find_teammates(table)
