@@ -48,13 +48,7 @@ def _with_steps(task: Task, context: Context, target: Target, records: Sequence[
     if refusals and task.goes_first:
         return task._replace(steps=tuple(refusals), needs=())
     records = [record for record, obstacle in zip(records, obstacles, strict=True) if not obstacle]
-    ending = Ending(details=record_details(context.adapter, records[0]) if records else [])
-    _add_teams(ending, context, target, records)
-    ending.message = _message(
-        context, target, records, is_unconfirmed=any(step for _, step in ending.natives.values())
-    )
-    for record in records:
-        _add_steps(ending, context, target, record)
+    ending = _ending_of(context, target, records)
     steps = [step for index, step in enumerate(ending.steps) if step not in ending.steps[:index]]
     mode = None if context.request.resets else context.adapter.mode_named.get(target.name)
     return task._replace(
@@ -77,13 +71,19 @@ def _obstacle(context: Context, target: Target, record: Record) -> str | None:
     return exemption or needs_force(context, record, target.owner)
 
 
-def _add_teams(ending: Ending, context: Context, target: Target, records: Sequence[Record]) -> None:
-    workers = filter(None, (context.snapshot.survey.workers.get(team.key) for team in target.teams))
+def _ending_of(context: Context, target: Target, records: Sequence[Record]) -> Ending:
+    ending = Ending(details=record_details(context.adapter, records[0]) if records else [])
+    workers = list(filter(None, (context.snapshot.survey.workers.get(team.key) for team in target.teams)))
     if any(each.unproven for each in workers):
         ending.details.append("except what could not be proven to be the team's")
     ending.details += [f"linked team {name} cancelled first" for name in _linked_teams(context, target)]
     for team in teams_without_workers(context, target, records):
         add_teammates(ending, context, team)
+    is_unconfirmed = any(each.hidden for each in workers) or any(step for _, step in ending.natives.values())
+    ending.message = _message(context, target, records, is_unconfirmed=is_unconfirmed)
+    for record in records:
+        _add_steps(ending, context, target, record)
+    return ending
 
 
 def needs_force(context: Context, record: Record, owner: str | None) -> str | None:
@@ -132,8 +132,7 @@ def _message(context: Context, target: Target, records: Sequence[Record], *, is_
     mode = context.adapter.mode_named.get(target.name)
     if mode is None:
         return f"Removed {target.name} state."
-    workers = filter(None, (context.snapshot.survey.workers.get(team.key) for team in target.teams))
-    if is_unconfirmed or any(each.hidden for each in workers):
+    if is_unconfirmed:
         return "Team state cleared."
     if context.request.resets and not mode.team and not _outlive_a_reset(records):
         return f"Removed {mode.label} state."
