@@ -248,12 +248,14 @@ class SkillFolder(NamedTuple):
         for path in dict.fromkeys([*contents, *written]):
             on_disk = digest_at(self.path / path)
             expected = digest(contents[path]) if path in contents else None
-            if on_disk != expected:
-                is_as_written = on_disk == written.get(path)
-                fault = (
-                    "is missing" if on_disk is None else "is out of date" if is_as_written else "was edited"
-                )
-                part.fail(f"{self.path / path} {fault}.")
+            if on_disk == expected:
+                continue
+            if on_disk is None:
+                part.fail(f"{self.path / path} is missing.")
+            elif on_disk == written.get(path):
+                part.fail(f"{self.path / path} is out of date.")
+            else:
+                part.fail(f"{self.path / path} was edited.")
 
     def _render(self, language: str) -> dict[str, bytes]:
         return render(self.adapter, self.client, self.name, language, self.program)

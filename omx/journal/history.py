@@ -109,7 +109,11 @@ def version_at(path: Path) -> Version:
     except (FileNotFoundError, NotADirectoryError):
         return NOTHING
     kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
-    content = digest(path, status) if kind == "file" else os.readlink(path) if kind == "link" else ""
+    content = ""
+    if kind == "file":
+        content = digest(path, status)
+    elif kind == "link":
+        content = os.readlink(path)
     mode = stat.S_IMODE(status.st_mode)
     return Version(kind, content, mode, status.st_mtime_ns, uid=status.st_uid, gid=status.st_gid)
 

@@ -105,7 +105,12 @@ def _check_descriptor(workflow: Data) -> None:
 
 def _check_stages(names: list[str], stages: list[Any], position: int) -> None:
     for index, (name, stage) in enumerate(zip(names, stages, strict=True)):
-        status = "complete" if index < position else "active" if index == position else "pending"
+        if index < position:
+            status = "complete"
+        elif index == position:
+            status = "active"
+        else:
+            status = "pending"
         _with_keys(stage, f"id status iterations {_STAGE_TIMES[status]}", f"stage {index + 1}")
         is_dated = all(moment(stage[key]) is not None for key in _STAGE_TIMES[status].split())
         is_in_order = (stage["id"], stage["status"]) == (name, status) and _is_count(stage["iterations"])
